@@ -1,0 +1,7 @@
+"""Order books with exact numbers."""
+
+from polybus.book.levels import NO_ASK, NO_BID, Book
+from polybus.book.numbers import BadNumber, exact_price, exact_size, spell
+from polybus.book.view import MarketView
+
+__all__ = ["NO_ASK", "NO_BID", "BadNumber", "Book", "MarketView", "exact_price", "exact_size", "spell"]

@@ -1,0 +1,1 @@
+"""What the services need from an exchange, with nothing particular to one."""

@@ -1,0 +1,113 @@
+"""The stream of an exchange: commands out, events in."""
+
+from collections.abc import Sequence
+from typing import Final, Protocol
+
+from msgspec import Struct
+
+# What a piece of a frame is. Plain integers, because every frame is dispatched on one.
+DELTA: Final = 0
+BOOK: Final = 1
+"""A whole book that nobody asked for."""
+OPENING: Final = 2
+"""A whole book sent in answer to a subscription."""
+TRADE: Final = 3
+TICK: Final = 4
+RESOLVED: Final = 5
+LISTED: Final = 6
+BROKEN: Final = 7
+"""Something about `market` that cannot be read, and may have changed its book."""
+PONG: Final = 8
+ALREADY_SUBSCRIBED: Final = 9
+IGNORED: Final = 10
+"""Valid, and of no use to us."""
+JUNK: Final = 11
+
+
+class BadEvent(ValueError):
+    """An event that cannot be read."""
+
+
+class Event(Struct, gc=False):
+    """As much of a venue event as merging needs."""
+
+    kind: int
+    raw: bytes
+    market: str = ""
+    ms: int = 0
+    identity: int = 0
+    """Equal for copies of one event, within one process."""
+    token: str = ""
+
+
+class Change(Protocol):
+    """One level of a delta. Numbers are the venue's text, not yet checked."""
+
+    token: str
+    price: str
+    size: str
+    side: str
+    """BUY or SELL."""
+    hash: str | None
+    best_bid: str | None
+    best_ask: str | None
+
+
+class VenueLevel(Protocol):
+    price: str
+    size: str
+
+
+class BookEvent(Protocol):
+    """A delta, which has `changes`, or else a whole book of `token`."""
+
+    ms: int
+    token: str
+    hash: str | None
+    tick_size: str | None
+    last_trade_price: str | None
+
+    @property
+    def changes(self) -> Sequence[Change] | None: ...
+    @property
+    def bids(self) -> Sequence[VenueLevel]: ...
+    @property
+    def asks(self) -> Sequence[VenueLevel]: ...
+
+
+class VenueTrade(Struct):
+    id: str
+    """Derived from the trade's whole content, so the same in every process."""
+    token: str
+    price: str
+    size: str | None
+    side: str
+    tx: str | None
+
+
+class Notice(Struct):
+    """News about a market, on its way from the stream to the catalogue."""
+
+    kind: str
+    """`listed`, `resolved`, `tick_size`, or `recheck` when the stream has no book for it."""
+    market: str
+    slug: str | None = None
+    winner: str | None = None
+    tick_size: str | None = None
+
+
+class Codec(Protocol):
+    """Methods that read one event raise `BadEvent`; `split` never raises."""
+
+    ping: str
+
+    def subscribe(self, tokens: Sequence[str], *, first: bool) -> str: ...
+    def unsubscribe(self, tokens: Sequence[str]) -> str: ...
+    def split(self, frame: bytes) -> list[Event]: ...
+    def book_event(self, raw: bytes) -> BookEvent: ...
+    def trade(self, raw: bytes) -> VenueTrade: ...
+    def notice(self, raw: bytes) -> Notice:
+        """Read a `TICK`, `RESOLVED` or `LISTED` event."""
+
+    def is_final_close(self, code: int, reason: str) -> bool:
+        """Whether the venue closed a socket because all of its markets have ended."""

@@ -1,0 +1,1 @@
+"""Everything that polybus knows about Polymarket."""

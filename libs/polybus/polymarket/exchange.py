@@ -1,0 +1,64 @@
+"""Polymarket behind the exchange protocols.
+
+Parts are imported when asked for: every command loads this module for its default settings.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from polybus.exchange.protocol import BookHash, Limits
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    from aiohttp import ClientSession
+
+    from polybus.exchange.catalogue import Catalogue, Scorer
+    from polybus.exchange.stream import Codec
+    from polybus.runtime.config import Settings
+    from polybus.wire.market import Market
+
+
+class Polymarket:
+    limits = Limits(
+        tokens_per_socket=500,  # larger sets have failed silently
+        tokens_per_audit=500,  # the most that POST /books takes
+        max_frame_bytes=32 * 2**20,  # 500 deep opening books come as one frame
+        ping_secs=10,
+        pong_timeout_secs=30,  # PONG queues behind data, so it is often many seconds late
+    )
+    defaults: Mapping[str, Any] = {
+        "exchange_config": {
+            "connections": {
+                "ws_url": "wss://ws-subscriptions-clob.polymarket.com/ws/market",
+                "api_url": "https://clob.polymarket.com",
+                "gamma_url": "https://gamma-api.polymarket.com",
+            }
+        }
+    }
+
+    def codec(self) -> Codec:
+        from polybus.polymarket.codec import PolymarketCodec
+
+        return PolymarketCodec()
+
+    def book_hash(self, market: Market) -> BookHash:
+        from polybus.polymarket.hash import PolymarketHash
+
+        return PolymarketHash(market)
+
+    def catalogue(self, settings: Settings, http: ClientSession) -> Catalogue:
+        from polybus.polymarket.gamma import Gamma
+
+        return Gamma(settings, http)
+
+    def scorer(self, settings: Settings) -> Scorer:
+        from polybus.polymarket.scorer import PolymarketScorer
+
+        return PolymarketScorer(settings)
+
+    async def book_times(self, settings: Settings, http: ClientSession, tokens: Sequence[str]) -> dict[str, int]:
+        from polybus.polymarket.rest import book_times
+
+        return await book_times(http, settings.exchange_config.connections.api_url, tokens)

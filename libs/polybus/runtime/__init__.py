@@ -1,0 +1,1 @@
+"""What every service stands on: configuration, logs, the bus, HTTP, membership."""

@@ -1,0 +1,132 @@
+"""Reads settings from the profile, then the exchange's defaults, then the file, then the environment."""
+
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from polybus.exchange.factory import load_exchange
+from polybus.runtime.config.section import Section
+from polybus.runtime.config.settings import PROFILES, Settings
+
+PREFIX = "POLYBUS_"
+FILE_VARIABLE = "POLYBUS_CONFIG"
+DEFAULT_FILE = Path("polybus.toml")
+MAX_FILE_BYTES = 2**20
+
+Key = tuple[str, ...]
+Entry = tuple[Key, object, str]  # a key, its value, and where that came from
+
+
+class ConfigError(Exception):
+    """A mistake in the configuration, described for the person who made it."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    settings: Settings
+    origins: dict[str, str]
+    """Where each dotted key was set; one left at its default is absent."""
+    file: Path | None
+
+
+def load_settings(path: Path | None = None, environ: Mapping[str, str] | None = None) -> Settings:
+    return load(path, environ).settings
+
+
+def load(path: Path | None = None, environ: Mapping[str, str] | None = None) -> Loaded:
+    """Without a `path`, the file is `$POLYBUS_CONFIG`, else `polybus.toml` if there is one."""
+    environ = os.environ if environ is None else environ
+    if path is None and environ.get(FILE_VARIABLE):
+        path = Path(environ[FILE_VARIABLE])
+    elif path is None and DEFAULT_FILE.is_file():
+        path = DEFAULT_FILE
+    given = [*(_from_file(path) if path else ()), *_from_environment(environ)]
+    chosen = {key: str(value).strip() for key, value, _ in given}
+    profile, exchange = chosen.get(("profile",), "local"), chosen.get(("exchange",), "polymarket")
+    try:
+        defaults = load_exchange(exchange).defaults
+    except ValueError as error:
+        raise ConfigError(f"exchange: {error}") from None
+    entries = [
+        *_entries(PROFILES.get(profile, {}), f"profile {profile}"),
+        *_entries(defaults, f"exchange {exchange}"),
+        *given,
+    ]
+    origins = {".".join(key): origin for key, _, origin in entries}
+    try:
+        return Loaded(Settings.model_validate(_nest(entries)), origins, path)
+    except ValidationError as error:
+        raise ConfigError("\n".join(_describe(problem, origins) for problem in error.errors())) from None
+
+
+def known_keys(section: type[Section] = Settings, prefix: str = "") -> Iterator[str]:
+    """Every table and setting, dotted."""
+    for name, field in section.model_fields.items():
+        yield prefix + name
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from known_keys(field.annotation, f"{prefix}{name}.")
+
+
+def _from_file(path: Path) -> list[Entry]:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ConfigError(f"{path} is larger than the limit of {MAX_FILE_BYTES} bytes")
+        return list(_entries(tomllib.loads(path.read_text(encoding="utf-8-sig")), str(path)))
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not UTF-8 (byte {error.start}): save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+
+
+def _from_environment(environ: Mapping[str, str]) -> Iterator[Entry]:
+    """An empty variable counts as unset, which is how compose passes on one that the user did not set."""
+    for name, value in environ.items():
+        if name.startswith(PREFIX) and name != FILE_VARIABLE and value:
+            yield tuple(name.removeprefix(PREFIX).lower().split("__")), value, name
+
+
+def _entries(table: Mapping[str, Any], origin: str, prefix: Key = ()) -> Iterator[Entry]:
+    for name, value in table.items():
+        if isinstance(value, Mapping):
+            if not value:
+                yield (*prefix, name), {}, origin
+            yield from _entries(value, origin, (*prefix, name))
+        else:
+            yield (*prefix, name), value, origin
+
+
+def _nest(entries: list[Entry]) -> dict[str, Any]:
+    root: dict[str, Any] = {}
+    for key, value, origin in entries:
+        table = root
+        for name in key[:-1]:
+            table = table.setdefault(name, {})
+            if not isinstance(table, dict):
+                raise ConfigError(f"{'.'.join(key)} (in {origin}): {name} is set both as a value and as a table")
+        if value != {} or key[-1] not in table:
+            table[key[-1]] = value
+    return root
+
+
+def _describe(problem: ErrorDetails, origins: dict[str, str]) -> str:
+    """Names the key and never repeats the value, which may be a secret."""
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    message = problem["msg"].removeprefix("Value error, ")
+    origin = origins.get(key)
+    if problem["type"] == "extra_forbidden":
+        known = list(known_keys())
+        misplaced = [each for each in known if each.rpartition(".")[2] == key.rpartition(".")[2].lower()]
+        near = misplaced or get_close_matches(key.lower(), known, 1)
+        message = "unknown key" + (f"; did you mean {' or '.join(near)}?" if near else "")
+        origin = next((place for each, place in origins.items() if f"{each}.".startswith(f"{key}.")), None)
+    where = f" (in {origin})" if origin else ""
+    return f"{key if key.isprintable() else ascii(key)}{where}: {message}" if key else message

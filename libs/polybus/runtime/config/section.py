@@ -1,0 +1,47 @@
+"""The base of every table in the configuration, and the value types that they share."""
+
+from collections.abc import Callable
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+from pydantic_core import from_json
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        str_strip_whitespace=True,
+        defer_build=True,
+    )
+
+
+def _as_list(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("["):
+        return from_json(value)
+    return [part for part in value.split(",") if part.strip()]
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+"""A list of strings, which the environment gives as JSON or separated by commas."""
+
+
+def check_url(*schemes: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        try:
+            parts = urlsplit(text)
+            valid = parts.scheme in schemes and (parts.hostname or parts.scheme == "unix") and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            raise ValueError(f"must be a URL like {schemes[0]}://host:port")
+        return text.rstrip("/")
+
+    return check
+
+
+HttpUrl = Annotated[str, AfterValidator(check_url("https", "http"))]

@@ -1,0 +1,115 @@
+"""The whole configuration. Defaults are those of the `production` profile."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, FilePath, SecretStr, model_validator
+
+from polybus.exchange.factory import load_exchange
+from polybus.runtime.config.feed import ConnectionSettings, DedupSettings, PoolSettings, WorkerSettings
+from polybus.runtime.config.gateway import GatewaySettings
+from polybus.runtime.config.recorder import RecorderSettings
+from polybus.runtime.config.section import Names, Section, check_url
+from polybus.runtime.config.selection import (
+    DiscoverySettings,
+    FollowSettings,
+    GovernorSettings,
+    MarketFilter,
+    ResourceSettings,
+    ScoringSettings,
+)
+from polybus.runtime.config.sim import SimSettings
+from polybus.runtime.config.trading import HandlerSettings, StrategySettings, TraderSettings
+
+PROFILES: dict[str, dict[str, Any]] = {
+    "production": {},
+    "custom": {},
+    "local": {
+        "resources": {"auto_detect": False, "worker_threads": 2},
+        "governor": {"enabled": False},
+        "exchange_config": {"market_filter": {"max_markets": 50, "max_subscriptions": 200}},
+        "connection_pool": {"num_shards": 1, "connections_per_shard": 1},
+    },
+}
+
+
+def _check_servers(urls: tuple[str, ...]) -> tuple[str, ...]:
+    if not urls:
+        raise ValueError("must name at least one server")
+    return tuple(map(check_url("nats", "tls"), urls))
+
+
+class NatsSettings(Section):
+    user: str | None = Field(None, description="User name; `nats://user:password@host` works too")
+    password: SecretStr | None = Field(None, description="That user's password")
+    token: SecretStr | None = Field(None, description="A token, instead of a user")
+    credentials_file: FilePath | None = Field(None, description="A `.creds` file; needs the `nkeys` extra")
+    tls_ca_file: FilePath | None = Field(None, description="The authority that signed the server's certificate")
+    tls_cert_file: FilePath | None = Field(None, description="Our certificate, if the server asks for one")
+    tls_key_file: FilePath | None = Field(None, description="Its key")
+
+
+class HttpSettings(Section):
+    host: str = Field("127.0.0.1", description="Where each service offers `/metrics`, `/healthz`, `/readyz`, `/stats`")
+    port: int = Field(0, ge=0, le=65535, description="0 takes a free port, which is logged")
+
+
+class LogSettings(Section):
+    level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least that is logged")
+    format: Literal["json", "text"] = Field("json", description="One JSON object a line, or text for people")
+
+
+class ExchangeSettings(Section):
+    type: str | None = Field(None, description="If set, it must equal `exchange`")
+    environment: Literal["mainnet"] = Field("mainnet", description="Polymarket has no usable testnet")
+    connections: ConnectionSettings
+    dedup: DedupSettings = DedupSettings()
+    market_filter: MarketFilter = MarketFilter()
+    scoring: ScoringSettings = ScoringSettings()
+
+
+class Settings(Section):
+    profile: Literal["local", "production", "custom"] = Field("local", description="The defaults to start from")
+    exchange: str = Field("polymarket", description="`polymarket`, or `module:Class` for an adapter of your own")
+    nats_url: Annotated[Names, AfterValidator(_check_servers)] = Field(
+        ("nats://127.0.0.1:4222",), description="One server, or several as a list or separated by commas"
+    )
+    redis_url: Annotated[str, AfterValidator(check_url("redis", "rediss", "unix"))] = Field(
+        "redis://127.0.0.1:6379", description="A password goes in the URL: `redis://:password@host`"
+    )
+    heartbeat_secs: float = Field(5, ge=0.5, description="A quiet market repeats its status after half of this")
+    data_dir: Path = Field(Path("polybus-data"), description="Where `polybus up` keeps its Redis data and logs")
+
+    nats: NatsSettings = NatsSettings()
+    http: HttpSettings = HttpSettings()
+    log: LogSettings = LogSettings()
+    follow: FollowSettings = FollowSettings()
+    resources: ResourceSettings = ResourceSettings()
+    discovery: DiscoverySettings = DiscoverySettings()
+    governor: GovernorSettings = GovernorSettings()
+    exchange_config: ExchangeSettings
+    connection_pool: PoolSettings = PoolSettings()
+    worker: WorkerSettings = WorkerSettings()
+    strategies: StrategySettings = StrategySettings()
+    handlers: HandlerSettings = HandlerSettings()
+    trader: TraderSettings = TraderSettings()
+    recorder: RecorderSettings = RecorderSettings()
+    gateway: GatewaySettings = GatewaySettings()
+    sim: SimSettings = SimSettings()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        config, legs = self.exchange_config, self.connection_pool.connections_per_shard
+        if config.type not in (None, self.exchange):
+            raise ValueError(f"exchange_config.type: must equal exchange, which is {self.exchange!r}")
+        if not config.dedup.enabled and legs > 1:
+            raise ValueError("exchange_config.dedup.enabled: false needs connection_pool.connections_per_shard = 1")
+        most = load_exchange(self.exchange).limits.tokens_per_socket
+        if config.connections.subscriptions_per_connection > most:
+            raise ValueError(f"exchange_config.connections.subscriptions_per_connection: the venue takes {most}")
+        if (needed := self.connection_pool.num_shards * legs + 1) > config.connections.max_connections:
+            raise ValueError(
+                f"exchange_config.connections.max_connections: num_shards, connections_per_shard"
+                f" and one replacement need {needed}"
+            )
+        return self

@@ -1,0 +1,7 @@
+"""Settings of the simulated venue."""
+
+from polybus.runtime.config.section import Section
+
+
+class SimSettings(Section):
+    pass

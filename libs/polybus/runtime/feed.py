@@ -1,0 +1,82 @@
+"""The merged stream from ingestors to workers: MessagePack batches on `polybus.feed.<partition>`."""
+
+import msgspec
+from msgspec import Struct
+
+from polybus.wire.market import Market
+
+SUBJECT = "polybus.feed"
+RESYNC = "polybus.resync"
+"""Carries a list of markets, as JSON, whose books a worker needs afresh."""
+IDLE_SECS = 0.5
+"""An ingestor sends at least this often on each partition in which it has markets."""
+
+
+class _Record(Struct, array_like=True, gc=False):
+    market: str
+
+
+class Change(_Record, tag=0):
+    """The first copy of a book event, in the venue's own bytes."""
+
+    recv_us: int
+    raw: bytes
+
+
+class Books(_Record, tag=1):
+    """Opening books, and the events that bring them level with the stream. Only the result is a state to show."""
+
+    recv_us: int
+    record: Market
+    openings: list[bytes]
+    events: list[bytes]
+    gap: bool
+    """Changes or trades before these books may have been missed."""
+    rewound: bool
+    """The venue insists on books older than events that it sent before."""
+    since_ms: int | None
+    """Where this ingestor's stream of the market began; None if it begins here."""
+
+
+class Stale(_Record, tag=2):
+    reason: str
+
+
+class Suspect(_Record, tag=3):
+    """The ingestor has seen that a change was missed, and is fetching books."""
+
+    reason: str
+
+
+class Tick(_Record, tag=4):
+    tick_size: str
+
+
+class Closed(_Record, tag=5):
+    pass
+
+
+class Leave(_Record, tag=6):
+    """The stream goes on, with nothing missing, from the `Resume` of another ingestor."""
+
+    to: str
+
+
+class Resume(_Record, tag=7):
+    pass
+
+
+Record = Change | Books | Stale | Suspect | Tick | Closed | Leave | Resume
+
+
+class Batch(Struct, array_like=True, gc=False):
+    source: str
+    seq: int
+    """Rises by one with each batch of this source and partition."""
+    sent: float
+    """On the source's monotonic clock."""
+    records: list[Record]
+
+
+encode = msgspec.msgpack.Encoder().encode
+decode = msgspec.msgpack.Decoder(Batch).decode

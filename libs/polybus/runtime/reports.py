@@ -1,0 +1,94 @@
+"""What every service tells the governor, once a second, on `polybus.report.<service>` as JSON."""
+
+from msgspec import Struct
+
+SUBJECT = "polybus.report"
+INTERVAL_SECS = 1.0
+NOTICES = "polybus.notice"
+"""Carries `polybus.exchange.stream.Notice`, as JSON, to discovery."""
+
+
+class Close(Struct):
+    code: int
+    uptime_secs: float
+    token_added: bool
+    """A token was added in the socket's last minute, which has been seen to precede 1006."""
+
+
+class LegReport(Struct):
+    leg: int
+    role: str
+    """`member`, `replacement` or `scout`."""
+    state: str
+    """`dialling`, `opening` (no book yet), `working` or `ailing`."""
+    age_secs: float
+    tokens: int
+    dead_tokens: int
+    messages: int
+    bytes: int
+    parse_errors: int
+    races_won: int
+    round_trip_ms: float | None
+
+
+class ShardReport(Struct):
+    shard: int
+    markets: int
+    """Those whose stream this ingestor publishes, or is about to."""
+    covered: int
+    """Of those, the ones that a working leg carries."""
+    breaker: str
+    """`closed`, `open` or `half_open`."""
+    legs: list[LegReport]
+    reconnects: int
+    closes: dict[int, int]
+    """By code, since the ingestor took the shard."""
+    last_closes: list[Close]
+    last_error: str | None
+    """Why the latest dial failed, until one succeeds."""
+    venue_lag_ms: float | None
+    """Our clock less the venue's timestamp, at its least in the last second. It includes any clock offset."""
+
+
+class IngestorLoad(Struct):
+    shards: list[ShardReport]
+    events: int
+    duplicates: int
+    recycles: dict[str, int]
+    """`started`, `completed`, `failed` and `markets_moved`."""
+    bookless: list[str]
+    rates: dict[str, float] | None = None
+    """Events a second of each market that had any; present in every fifth report."""
+
+
+class WorkerLoad(Struct):
+    partitions: list[int]
+    books: dict[str, int]
+    """By status."""
+    followed_live: list[str]
+    unverifiable: int
+    """Markets whose fresh snapshot failed its own hash."""
+    lagging: bool
+    events: int
+    latency: list[int]
+    """From our receipt to our publish, since the start, in the buckets of `metrics.Latency`."""
+
+
+class Report(Struct, kw_only=True):
+    service: str
+    member: str
+    sent_us: int
+    uptime_secs: float
+    http: str
+    cpu: float
+    """Cores in use since the last report."""
+    rss_bytes: int
+    cpu_limit: float | None = None
+    """Cores that the member's cgroup allows."""
+    memory_limit_bytes: int | None = None
+    host: str = ""
+    not_ready: str | None = None
+    alerts: list[str] = []
+    """Troubles that belong in `pm.v1.health`."""
+    ingestor: IngestorLoad | None = None
+    worker: WorkerLoad | None = None

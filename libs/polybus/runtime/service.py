@@ -1,0 +1,201 @@
+"""The frame of every service: signals, supervised tasks, the bus, reports and the four HTTP routes."""
+
+import asyncio
+import contextlib
+import gc
+import inspect
+import secrets
+import signal
+import socket
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+import msgspec
+import psutil
+import uvloop
+from aiohttp import web
+
+from polybus.runtime import reports, resources
+from polybus.runtime.bus import Bus
+from polybus.runtime.config import ConfigError, Settings
+from polybus.runtime.log import Log, configure
+from polybus.runtime.metrics import Metrics
+from polybus.runtime.ports import SystemClock
+from polybus.runtime.reports import Report
+
+STOP_SECS = 4.0  # with the last flush and the exit, that makes under 5
+STUCK_SECS = 30.0
+
+log = Log(__name__)
+
+
+class Service:
+    """Handed to a service's `run`, which sets it up, awaits `stopping`, and has `STOP_SECS` to wind down."""
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name, self.settings = name, settings
+        self.member = f"{name}-{secrets.token_hex(4)}"
+        self.clock = SystemClock()
+        self.bus = Bus(settings, self.member)
+        self.metrics = Metrics()
+        self.stopping = asyncio.Event()
+        self.http_url = ""
+        self.stats: Callable[[], object] = dict
+        """The service's part of `/stats`."""
+        self.not_ready: Callable[[], str | None] = lambda: None
+        """Why the service cannot do its job, if so."""
+        self.extend_report: Callable[[Report], None] = lambda report: None
+        self._failed = False
+        self._uses_bus = False
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._deadlines: dict[object, tuple[str, float]] = {}
+        self._process = psutil.Process()
+        self._started = time.monotonic()
+        self._limits = resources.cpu_limit(), resources.memory_limit()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run `work` until the service ends. If it raises, the service stops and exits with an error."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def every(self, secs: float, step: Callable[[], Awaitable[None] | None], stuck_secs: float = STUCK_SECS) -> None:
+        """Run `step` now and `secs` after each time it ends. One that takes `stuck_secs` fails `/healthz`."""
+
+        async def repeat() -> None:
+            while True:
+                self._deadlines[repeat] = getattr(step, "__name__", "a task"), time.monotonic() + secs + stuck_secs
+                if inspect.isawaitable(result := step()):
+                    await result
+                await asyncio.sleep(secs)
+
+        self.spawn(repeat())
+
+    async def run(self, body: Callable[["Service"], Coroutine[Any, Any, None]], *, bus: bool = True) -> int:
+        """Run `body` to its end, and return the exit code."""
+        runner = await self._listen()
+        self._uses_bus = bus
+        self.metrics.gauge("ready", "Whether the service can do its job", lambda: self._why_not_ready() is None)
+        self.metrics.gauge("tasks", "Asyncio tasks", lambda: len(asyncio.all_tasks()))
+        if bus:
+            self._export_bus()
+            self.spawn(self.bus.run())
+            self.every(reports.INTERVAL_SECS, self._report)
+        log.info("started", member=self.member, http=self.http_url)
+        main = self.spawn(body(self))
+        main.add_done_callback(lambda _: self.stopping.set())
+        await self.stopping.wait()
+        await asyncio.wait([main], timeout=STOP_SECS)
+        await self.bus.flush(0.3)
+        for task in (tasks := list(self._tasks)):
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=0.3)
+        await runner.cleanup()
+        log.info("stopped")
+        return int(self._failed)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if task.cancelled():
+            return
+        try:
+            task.result()
+        except ConfigError as error:
+            log.error("cannot start", cause=str(error))
+        except Exception:
+            log.exception("stopping after an unexpected error")
+        else:
+            return
+        self._failed = True
+        self.stopping.set()
+
+    def _export_bus(self) -> None:
+        bus, metrics = self.bus, self.metrics
+        metrics.gauge("bus_connected", "Whether NATS is connected", lambda: bool(bus.connection))
+        metrics.counter("bus_connections", "Connections made to NATS", lambda: bus.connections)
+        metrics.gauge("bus_queued_bytes", "Bytes waiting to be sent to NATS", lambda: bus.queued_bytes)
+        metrics.gauge("bus_unread_messages", "Messages received and not yet handled", lambda: bus.unread)
+        bus.dropped.update(dict.fromkeys(("disconnected", "overflow", "slow_consumer", "too_large", "unhandled"), 0))
+        metrics.counter("bus_dropped", "Messages that were not sent or not handled", lambda: bus.dropped, "cause")
+
+    def _why_not_ready(self) -> str | None:
+        if self.stopping.is_set():
+            return "stopping"
+        if self._uses_bus and not self.bus.connection:
+            return "waiting for NATS"
+        return self.not_ready()
+
+    def _why_stuck(self) -> str | None:
+        late = [name for name, deadline in self._deadlines.values() if time.monotonic() > deadline]
+        return f"stuck in {', '.join(late)}" if late else None
+
+    def _report(self) -> None:
+        report = Report(
+            service=self.name,
+            member=self.member,
+            sent_us=self.clock.wall_us(),
+            uptime_secs=round(time.monotonic() - self._started, 1),
+            http=self.http_url,
+            cpu=self._process.cpu_percent() / 100,
+            rss_bytes=self._process.memory_info().rss,
+            cpu_limit=self._limits[0],
+            memory_limit_bytes=self._limits[1],
+            host=socket.gethostname(),
+            not_ready=self._why_not_ready(),
+        )
+        self.extend_report(report)
+        if self.bus.connection:
+            self.bus.publish(f"{reports.SUBJECT}.{self.name}", msgspec.json.encode(report))
+
+    async def _listen(self) -> web.AppRunner:
+        def verdict(problem: Callable[[], str | None]) -> Callable[[web.Request], Awaitable[web.Response]]:
+            async def handle(_: web.Request) -> web.Response:
+                why = problem()
+                return web.Response(text=f"{why or 'ok'}\n", status=503 if why else 200)
+
+            return handle
+
+        async def metrics(_: web.Request) -> web.Response:
+            return web.Response(body=self.metrics.render(), headers={"Content-Type": "text/plain; version=0.0.4"})
+
+        async def stats(_: web.Request) -> web.Response:
+            body = {"service": self.name, "member": self.member, "stats": self.stats()}
+            return web.Response(body=msgspec.json.encode(body), content_type="application/json")
+
+        app = web.Application()
+        app.router.add_get("/healthz", verdict(self._why_stuck))
+        app.router.add_get("/readyz", verdict(self._why_not_ready))
+        app.router.add_get("/metrics", metrics)
+        app.router.add_get("/stats", stats)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        await runner.setup()
+        http = self.settings.http
+        try:
+            await web.TCPSite(runner, http.host, http.port).start()
+        except OSError as error:
+            raise ConfigError(f"http.host, http.port: cannot listen on {http.host}:{http.port}: {error}") from None
+        self.http_url = f"http://{http.host}:{runner.addresses[0][1]}"
+        return runner
+
+
+def run_service(
+    name: str, settings: Settings, body: Callable[[Service], Coroutine[Any, Any, None]], *, bus: bool = True
+) -> int:
+    """Run a service in the foreground until SIGINT or SIGTERM, and return the exit code."""
+
+    async def main() -> int:
+        service = Service(name, settings)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, service.stopping.set)
+        return await service.run(body, bus=bus)
+
+    configure(name, settings.log)
+    # Full collections would otherwise walk every imported module, and show up as latency.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+    with contextlib.suppress(KeyboardInterrupt):
+        return uvloop.run(main())
+    return 0

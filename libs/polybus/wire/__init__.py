@@ -1,0 +1,1 @@
+"""The public surface: subjects and the messages that travel on them."""

@@ -1,0 +1,14 @@
+"""The request and reply on `pm.v1.ctl.recycle`."""
+
+from msgspec import Struct
+
+
+class RecycleRequest(Struct):
+    shard: int | None = None
+    """Null asks for every shard."""
+
+
+class Recycling(Struct, tag="recycling"):
+    """These shards' sockets will be replaced, one at a time and without loss."""
+
+    shards: list[int]
