@@ -1,7 +1,61 @@
-"""Settings of the simulated venue."""
+"""The `[sim]` section: what the simulated venue lists and how busy it is."""
 
-from polybus.runtime.config.section import Section
+import re
+from typing import Self
+
+from pydantic import Field, field_validator, model_validator
+
+from polybus.runtime.config.section import Names, Section
 
 
 class SimSettings(Section):
-    pass
+    """Settings of the simulated venue. The same settings and start time give the same traffic."""
+
+    host: str = Field(default="127.0.0.1", description="Address to listen on")
+    port: int = Field(default=8900, ge=0, le=65535, description="Port of the channel, REST, Gamma and control routes")
+    seed: int = Field(default=1, description="Seed of all ids, names and traffic")
+    markets: int = Field(default=40, ge=0, le=100_000, description="Markets with traffic, besides series windows")
+    rate: float = Field(default=200, ge=0, le=1_000_000, description="Events a second over all markets")
+    depth: int = Field(default=12, ge=1, le=500, description="Most levels on a side")
+    catalogue: int = Field(default=0, ge=0, le=5_000_000, description="Further markets that are listed but never trade")
+    neg_risk_events: int | None = Field(
+        default=None, ge=0, description="Neg-risk events; by default one per ten markets"
+    )
+    event_size: int = Field(default=4, ge=2, le=100, description="Markets in each neg-risk event")
+    v2_every: int = Field(default=10, ge=0, description="One in this many single markets is `v2`; 0 for none")
+    series: Names = Field(default=("btc-updown-5m",), description="Rolling series")
+    series_period_secs: int | None = Field(
+        default=None, ge=1, description="Length of a window; by default what its name says"
+    )
+    series_ahead: int = Field(default=3, ge=1, le=500, description="Windows listed before they open")
+    churn_secs: float = Field(
+        default=0, ge=0, description="Resolve one market and open another this often; 0 for never"
+    )
+    list_delay_secs: float = Field(default=1, ge=0, description="From `new_market` until Gamma knows the market")
+    close_delay_secs: float = Field(default=60, ge=0, description="From `market_resolved` until Gamma says `closed`")
+    plant_every_secs: float = Field(default=0, ge=0, description="Plant an arbitrage this often; 0 for never")
+    plant_secs: float = Field(default=4, gt=0, description="How long a planted arbitrage lasts")
+    faults_per_min: float = Field(default=0, ge=0, description="Random passing faults a minute")
+    quirks: bool = Field(default=True, description="Repeats, late books, unannounced levels and delayed opening books")
+    history: bool = Field(default=False, description="Keep every true state of every market")
+
+    @property
+    def event_count(self) -> int:
+        """How many neg-risk events there are."""
+        if self.neg_risk_events is None:
+            return self.markets // max(10, self.event_size)
+        return self.neg_risk_events
+
+    @field_validator("series")
+    @classmethod
+    def _series_named_well(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            if not re.fullmatch(r"[a-z]+-updown-[1-9][0-9]{0,3}[smh]", name):
+                raise ValueError(f"{name!r} is not a name like btc-updown-5m")
+        return names
+
+    @model_validator(mode="after")
+    def _events_fit(self) -> Self:
+        if self.event_count * self.event_size > self.markets:
+            raise ValueError("neg_risk_events times event_size is more than markets")
+        return self

@@ -1,0 +1,151 @@
+"""One market's true book. Only the first outcome's levels are kept; the second's are their mirror image."""
+
+import hashlib
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import NamedTuple
+
+from polybus.sim.listing import Market
+
+ONE = 10_000
+"""Prices are whole numbers of the finest tick, 0.0001. Sizes stay the strings that go on the wire."""
+
+CENT = 100
+MILL = 10
+BID, ASK = 0, 1
+GONE = "0"
+MIN_ORDER_SIZE = 5
+
+PRICE_TEXT = ("0", *(f"0.{price:04d}".rstrip("0") for price in range(1, ONE)), "1")
+
+Levels = dict[int, str]
+Level = tuple[str, str]
+
+
+class Depth(NamedTuple):
+    """A token's levels as (price, size) decimal strings, best first."""
+
+    bids: tuple[Level, ...]
+    asks: tuple[Level, ...]
+
+
+class Change(NamedTuple):
+    """A level of the first outcome has a new size. `taken` says that a trade consumed it whole."""
+
+    side: int
+    price: int
+    size: str
+    taken: bool = False
+
+
+class Book:
+    """Levels, the other fields that the hash covers, and the changes that have not been sent yet."""
+
+    __slots__ = ("changed_ms", "last_trade", "market", "sides", "tick", "unsent")
+
+    def __init__(self, market: Market, tick: int, changed_ms: int) -> None:
+        self.market = market
+        self.tick = tick
+        self.changed_ms = changed_ms
+        self.last_trade = ""
+        self.sides: tuple[Levels, Levels] = ({}, {})
+        self.unsent: list[Change] = []
+
+    def best(self, side: int) -> int:
+        """The best price, or the end of the price range for an empty side."""
+        return max(self.sides[BID], default=0) if side == BID else min(self.sides[ASK], default=ONE)
+
+    def top(self, outcome: int = 0) -> tuple[int, int]:
+        bid, ask = self.best(BID), self.best(ASK)
+        return (ONE - ask, ONE - bid) if outcome else (bid, ask)
+
+    def place(self, side: int, price: int, size: str) -> None:
+        """Rest an order. Whatever it crosses is consumed first, so the book is never crossed."""
+        other = 1 - side
+        while self.sides[other] and not beyond(other, price, crossed := self.best(other)):
+            self.remove(other, crossed, taken=True)
+        if self.sides[side].get(price) != size:
+            self.sides[side][price] = size
+            self.unsent.append(Change(side, price, size))
+
+    def remove(self, side: int, price: int, *, taken: bool = False) -> None:
+        if self.sides[side].pop(price, None) is not None:
+            self.unsent.append(Change(side, price, GONE, taken))
+
+    def cancel_beyond(self, side: int, limit: int) -> None:
+        """Remove the levels that are better than `limit`."""
+        for price in [price for price in self.sides[side] if beyond(side, price, limit)]:
+            self.remove(side, price)
+
+    def depth(self, outcome: int) -> Depth:
+        return depth_of(self.sides, outcome)
+
+    def levels_json(self, outcome: int) -> str:
+        """The `bids` and `asks` members as on the wire, best last."""
+        bids, asks = self.depth(outcome)
+        return f'"bids":[{_levels_json(reversed(bids))}],"asks":[{_levels_json(reversed(asks))}]'
+
+    def summary(self, outcome: int, levels_json: str, digest: str = "") -> str:
+        """The ten fields that REST returns. With no digest, this is the text that is hashed."""
+        market = self.market
+        return (
+            f'{{"market":"{market.id}","asset_id":"{market.tokens[outcome]}","timestamp":"{self.changed_ms}",'
+            f'"hash":"{digest}",{levels_json},"min_order_size":"{MIN_ORDER_SIZE}",'
+            f'"tick_size":"{PRICE_TEXT[self.tick]}","neg_risk":{"true" if market.neg_risk else "false"},'
+            f'"last_trade_price":"{self.last_trade}"}}'
+        )
+
+    def hash(self, outcome: int, levels_json: str, salt: str) -> str:
+        """The venue's hash. A salt stands for a recipe that nobody outside knows."""
+        return hashlib.sha1((self.summary(outcome, levels_json) + salt).encode(), usedforsecurity=False).hexdigest()
+
+
+def beyond(side: int, price: int, limit: int) -> bool:
+    """Whether `price` is a better quote than `limit` on this side."""
+    return price > limit if side == BID else price < limit
+
+
+def mirror(price: int, outcome: int) -> int:
+    """A price of the first outcome as one of `outcome`, or the reverse."""
+    return ONE - price if outcome else price
+
+
+def depth_of(sides: tuple[Levels, Levels], outcome: int) -> Depth:
+    bids, asks = sorted(sides[BID].items(), reverse=True), sorted(sides[ASK].items())
+    if outcome:
+        return Depth(
+            tuple([(PRICE_TEXT[ONE - price], size) for price, size in asks]),
+            tuple([(PRICE_TEXT[ONE - price], size) for price, size in bids]),
+        )
+    return Depth(
+        tuple([(PRICE_TEXT[price], size) for price, size in bids]),
+        tuple([(PRICE_TEXT[price], size) for price, size in asks]),
+    )
+
+
+def parse_price(text: str) -> int:
+    price = _decimal(text) * ONE
+    if not 0 < price < ONE or price % 1:
+        raise ValueError(f"a price is between 0 and 1 with at most four decimals, not {text!r}")
+    return int(price)
+
+
+def parse_size(text: str) -> str:
+    size = _decimal(text)
+    if not 0 <= size < 10**12 or size * 10**6 % 1:
+        raise ValueError(f"a size is from 0 to 10^12 with at most six decimals, not {text!r}")
+    return size_text(size)
+
+
+def size_text(size: Decimal) -> str:
+    return f"{size.normalize():f}"
+
+
+def _decimal(text: str) -> Decimal:
+    if not (text.isascii() and text.replace(".", "", 1).isdigit()):
+        raise ValueError(f"{text!r} is not a plain decimal number")
+    return Decimal(text)
+
+
+def _levels_json(levels: Iterable[Level]) -> str:
+    return ",".join([f'{{"price":"{price}","size":"{size}"}}' for price, size in levels])

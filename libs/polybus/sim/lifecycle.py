@@ -1,0 +1,159 @@
+"""How markets come and go: the opening set, churn, rolling series and resolution."""
+
+from datetime import UTC, datetime
+
+from polybus.runtime.config.sim import SimSettings
+from polybus.sim import frames
+from polybus.sim.arbitrage import Baskets, opening_anchors
+from polybus.sim.book import CENT, MILL, ONE, Book
+from polybus.sim.catalogue import Catalogue
+from polybus.sim.floor import Floor
+from polybus.sim.listing import CRYPTO, DAY_MS, Event, Market, add_market
+from polybus.sim.quoter import Quoter
+from polybus.sim.timeline import Timeline
+from polybus.sim.traffic import Traffic
+
+UNIT_SECS = {"s": 1, "m": 60, "h": 3600}
+RESOLVE_DELAY_MS = 120_000
+
+
+class Lifecycle:
+    """Opens and resolves markets. `markets` holds those that have a quoter, by condition id."""
+
+    def __init__(
+        self,
+        settings: SimSettings,
+        timeline: Timeline,
+        catalogue: Catalogue,
+        floor: Floor,
+        traffic: Traffic,
+        baskets: Baskets,
+    ) -> None:
+        self.markets: dict[str, Market] = {}
+        self._settings = settings
+        self._timeline = timeline
+        self._catalogue = catalogue
+        self._floor = floor
+        self._traffic = traffic
+        self._baskets = baskets
+        self._random = traffic.random
+
+    def begin(self) -> None:
+        """List what the venue starts with. Neg-risk events are spread evenly among the single markets."""
+        settings, now_ms = self._settings, self._timeline.ms
+        events = settings.event_count
+        total = settings.markets - events * (settings.event_size - 1)
+        for index in range(total):
+            is_contest = (index + 1) * events // total > index * events // total
+            event = self._catalogue.contest(now_ms) if is_contest else self._catalogue.single(now_ms)
+            self._open(event, max(0, now_ms - self._random.randint(1, 60_000)))
+            for market in event.markets:
+                market.listed_ms = max(0, now_ms - DAY_MS)
+                self._traffic.start(market.id)
+            self._catalogue.add(event)
+        for name in dict.fromkeys(settings.series):
+            period_ms = 1000 * (settings.series_period_secs or int(name.split("-")[2][:-1]) * UNIT_SECS[name[-1]])
+            current = now_ms - now_ms % period_ms
+            for index in range(settings.series_ahead + 1):
+                self._list_window(name, current + index * period_ms, period_ms)
+        if settings.churn_secs:
+            self._timeline.every(settings.churn_secs * 1000, self._churn)
+
+    def open_market(self, slug: str | None, question: str | None, end_ms: int | None) -> Market:
+        """Open a single market, and announce it before Gamma lists it."""
+        event = self._catalogue.single(self._timeline.ms, slug, question)
+        market = event.markets[0]
+        if end_ms is not None:
+            event.end_ms = end_ms
+        self._announce(event, self._settings.list_delay_secs * 1000)
+        self._traffic.start(market.id)
+        return market
+
+    def resolve(self, market: Market, winner: int, *, quietly: bool = False, close_ms: float | None = None) -> None:
+        """End a market, and with it the rest of its event: anything else would leave an arbitrage behind."""
+        event = market.event
+        self._baskets.events.pop(event.slug, None)
+        # In a neg-risk event one member wins: this one, or if it loses, the first of the others.
+        champion = market if winner == 0 else next((each for each in event.markets if each is not market), None)
+        for member in event.markets:
+            member.winner = 0 if member is champion else 1
+            member.closed_quietly = quietly
+            del self.markets[member.id]
+            self._traffic.remove(member.id)
+            self._floor.remove(member)
+            if not quietly:
+                news = frames.market_resolved(member, member.winner, self._timeline.ms)
+                self._floor.channel.publish(member.id, [news])
+                self._floor.channel.settle(member)
+        delay = self._settings.close_delay_secs * 1000 if close_ms is None else close_ms
+        if quietly or not delay:
+            self._catalogue.close(event)
+        else:
+            self._timeline.after(delay, lambda: self._catalogue.close(event))
+
+    def _open(self, event: Event, changed_ms: int) -> None:
+        rng = self._random
+        if event.neg_risk_id:
+            tick, anchors = opening_anchors(len(event.markets), rng)
+            bands = [(anchor - tick, anchor + tick) for anchor in anchors]
+            self._baskets.add(event)
+        else:
+            tick = MILL if event.number % 4 == 3 and not event.series else CENT
+            bid = ONE // 2 if event.series else rng.randint(12, 87) * CENT
+            bands = [(bid, bid + tick)]
+        for market, band in zip(event.markets, bands, strict=True):
+            book = Book(market, tick, changed_ms)
+            self._traffic.quoters[market.id] = Quoter(self._floor, rng, book, *band, self._settings.depth)
+            self._floor.add(book)
+            self.markets[market.id] = market
+
+    def _announce(self, event: Event, list_delay_ms: float) -> None:
+        market, now_ms = event.markets[0], self._timeline.ms
+        market.listed_ms = now_ms + int(list_delay_ms)
+        self._open(event, now_ms)
+        self._catalogue.add(event)
+        self._floor.channel.broadcast(market.id, frames.new_market(market, self._floor.books[market.id].tick, now_ms))
+
+    def _churn(self) -> None:
+        singles = [market for market in self.markets.values() if not (market.neg_risk or market.event.series)]
+        if singles and not self._traffic.paused:
+            self.resolve(self._random.choice(singles), self._random.getrandbits(1))
+            self.open_market(None, None, None)
+
+    def _list_window(self, series: str, start_ms: int, period_ms: int) -> None:
+        end_ms, number = start_ms + period_ms, self._catalogue.next_number()
+        slug = f"{series}-{start_ms // 1000}"
+        clock = "%H:%M:%S" if period_ms % 60_000 else "%H:%M"
+        start, end = (datetime.fromtimestamp(ms // 1000, UTC).strftime(clock) for ms in (start_ms, end_ms))
+        question = f"Simulated {series.split('-')[0].upper()} up or down, {start} to {end} UTC?"
+        event = Event(number, slug, question, CRYPTO, end_ms, series=series, start_ms=start_ms)
+        market = add_market(event, self._catalogue.seed, number, question, slug)
+        market.outcomes, market.liquidity = ("Up", "Down"), 12_000
+        self._announce(event, 0)
+
+        timeline, winner = self._timeline, self._random.getrandbits(1)
+        quoter = self._traffic.quoters[market.id]
+        resolve_ms = min(RESOLVE_DELAY_MS, 0.4 * period_ms)
+        close_ms = min(self._settings.close_delay_secs * 1000, resolve_ms / 2)
+
+        def open_window() -> None:
+            market.volume_24h = 50_000
+            self._catalogue.revision += 1
+            self._traffic.start(market.id, busiest=True)
+
+        def lean() -> None:
+            quoter.home = CENT if winner else ONE - 2 * CENT
+
+        def resolve() -> None:
+            if market.winner is None:
+                self.resolve(market, winner, close_ms=close_ms)
+
+        if start_ms <= timeline.now:
+            open_window()
+        else:
+            timeline.at(start_ms, open_window)
+        timeline.at(start_ms + 0.6 * period_ms, lean)
+        timeline.at(end_ms + resolve_ms, resolve)
+        timeline.at(
+            end_ms, lambda: self._list_window(series, end_ms + self._settings.series_ahead * period_ms, period_ms)
+        )

@@ -1,0 +1,291 @@
+"""The whole simulated venue, without I/O or a clock."""
+
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from polybus.runtime.config.sim import SimSettings
+from polybus.sim import names
+from polybus.sim.arbitrage import Baskets, Plant, PlantKind
+from polybus.sim.book import ASK, BID, GONE, ONE, parse_price, parse_size
+from polybus.sim.catalogue import Catalogue
+from polybus.sim.channel import Refusal
+from polybus.sim.chaos import random_fault
+from polybus.sim.clob import Clob
+from polybus.sim.connection import ABNORMAL, SLOW_CONSUMER, Connection
+from polybus.sim.faults import JUNK, Fault, Faults, Kind
+from polybus.sim.floor import Floor
+from polybus.sim.gamma import Gamma
+from polybus.sim.lifecycle import Lifecycle
+from polybus.sim.listing import Market
+from polybus.sim.meter import Meter
+from polybus.sim.quoter import AWAY, Quoter
+from polybus.sim.timeline import Timeline
+from polybus.sim.traffic import Traffic
+from polybus.sim.truth import History, State, state_of
+
+
+class Venue:
+    """A seeded Polymarket. Time passes only in `advance`; everything else happens at the time last given.
+
+    Wherever a market is asked for, its condition id, slug or either token will do. Bad arguments raise ValueError.
+    """
+
+    def __init__(self, settings: SimSettings, now_ms: float) -> None:
+        self.settings = settings
+        self._timeline = timeline = Timeline(now_ms)
+        self._random = random.Random(f"venue {settings.seed}")
+        self._catalogue = catalogue = Catalogue(settings, timeline.ms)
+        self.faults = Faults(timeline)
+        self._floor = floor = Floor(settings, timeline, catalogue, self.faults)
+        self._traffic = Traffic(timeline, floor, random.Random(f"traffic {settings.seed}"), settings.rate)
+        self._baskets = Baskets(timeline, self._traffic, self._traffic.random)
+        self._lifecycle = Lifecycle(settings, timeline, catalogue, floor, self._traffic, self._baskets)
+        meter = Meter(timeline, floor.channel.provocations)
+        self.gamma = Gamma(timeline, catalogue, floor, self.faults, meter)
+        self.clob = Clob(catalogue, floor, self.faults, meter)
+
+        self.markets = self._lifecycle.markets
+        self.neg_risk_events = self._baskets.events
+        self.planted = self._baskets.planted
+        self.trades = floor.trades
+        self.connections = floor.channel.connections
+        self.dials = floor.channel.dials
+        self.closes = floor.channel.closes
+        self.provocations = floor.channel.provocations
+        self.requests = meter.requests
+
+        self._lifecycle.begin()
+        if settings.plant_every_secs:
+            timeline.every(settings.plant_every_secs * 1000, self._plant_next)
+        if settings.faults_per_min:
+            self._schedule_chaos()
+
+    # Time and sockets
+
+    @property
+    def now_ms(self) -> float:
+        return self._timeline.now
+
+    @property
+    def next_due_ms(self) -> float:
+        """When the venue next does anything, or a socket next has a frame due."""
+        return min([self._timeline.next_due, *(each.next_due_ms for each in self.connections.values())])
+
+    def advance(self, now_ms: float, *, skip_to_ms: float = 0) -> None:
+        """Let time pass. Ordinary traffic before `skip_to_ms` is left out, for a caller that has fallen behind."""
+        self._traffic.resume_ms = skip_to_ms
+        self._timeline.advance(now_ms)
+
+    def connect(self) -> Connection | Refusal:
+        return self._floor.channel.connect()
+
+    # The truth
+
+    @property
+    def events(self) -> int:
+        """Book events and trades so far."""
+        return self._floor.events
+
+    @property
+    def history(self) -> History:
+        if self._floor.history is None:
+            raise ValueError("the venue keeps no history unless the setting `history` is on")
+        return self._floor.history
+
+    def market(self, name: str) -> Market:
+        """Any market in the catalogue, open or not."""
+        market = self._catalogue.find(name)
+        if market is None:
+            raise ValueError(f"no market is called {name!r}")
+        return market
+
+    def truth(self, market: str) -> State:
+        """A market's books now, stamped with their last change."""
+        book = self._floor.book(self.market(market))
+        if book is None:
+            raise ValueError(f"market {market!r} has no book")
+        return state_of(book)
+
+    # Traffic
+
+    @property
+    def paused(self) -> bool:
+        return self._traffic.paused
+
+    def pause(self) -> None:
+        """Stop traffic, churn, and automatic plants and faults. Series go on rolling."""
+        self._traffic.paused = True
+
+    def resume(self) -> None:
+        self._traffic.paused = False
+
+    def set_rate(self, rate: float | None, market: str | None = None) -> None:
+        """Set the events a second that all markets share, or one market's own. None gives it back its share."""
+        self._traffic.set_rate(rate, self._quoter(market).book.market.id if market else None)
+
+    def step(self, market: str) -> None:
+        """Change a few of a market's orders now, even while paused."""
+        quoter, before = self._quoter(market), self.events
+        while self.events == before:
+            quoter.requote()
+
+    def trade(self, market: str) -> None:
+        """Trade against a best level now, even while paused."""
+        self._quoter(market).trade()
+
+    def set_levels(
+        self,
+        market: str,
+        bids: Mapping[str, str] | None = None,
+        asks: Mapping[str, str] | None = None,
+        *,
+        replace: bool = False,
+    ) -> None:
+        """Set levels of the first outcome in one burst. Size "0" deletes one, and those crossed are consumed.
+
+        With `replace` all others go, and the venue sends whole books.
+        """
+        book = self._quoter(market).book
+        given = ((BID, bids or {}), (ASK, asks or {}))
+        levels = [(side, parse_price(price), parse_size(size)) for side, each in given for price, size in each.items()]
+        if replace:
+            for old in book.sides:
+                old.clear()
+        for side, price, size in levels:
+            if size == GONE:
+                book.remove(side, price)
+            else:
+                book.place(side, price, size)
+        (self._floor.commit_as_books if replace else self._floor.commit)(book)
+
+    def change_tick(self, market: str, tick: str = "0.001") -> None:
+        """Make a market's tick finer. It is in the hash at once, and announced a moment later."""
+        book, finer = self._quoter(market).book, parse_price(tick)
+        if finer == book.tick or book.tick % finer:
+            raise ValueError(f"{tick} does not divide the market's tick into smaller ones")
+        self._floor.change_tick(book, finer)
+
+    # Markets and arbitrage
+
+    def open_market(self, slug: str | None = None, question: str | None = None, end_ms: int | None = None) -> Market:
+        return self._lifecycle.open_market(slug, question, end_ms)
+
+    def resolve(self, market: str, winner: int = 0) -> None:
+        """Resolve a market to the outcome at index `winner`. A neg-risk event resolves whole."""
+        if winner not in (0, 1):
+            raise ValueError(f"winner is 0 or 1, not {winner}")
+        self._lifecycle.resolve(self._quoter(market).book.market, winner)
+
+    def plant(
+        self,
+        kind: PlantKind = "no_basket",
+        event: str | None = None,
+        secs: float | None = None,
+        edge: float = 0.03,
+        shares: str = "200",
+    ) -> Plant:
+        """Plant a basket that earns at least `edge` a share after fees, in the event with this slug or any."""
+        if event is not None and event not in self.neg_risk_events:
+            raise ValueError(f"no open neg-risk event is called {event!r}")
+        chosen = self.neg_risk_events[event] if event else None
+        return self._baskets.plant(kind, chosen, self.settings.plant_secs if secs is None else secs, edge, shares)
+
+    # Faults
+
+    def inject(self, kind: Kind, **fields: Any) -> Fault:
+        """Start a fault. The keywords are the fields of `Fault`."""
+        try:
+            fault = msgspec.convert({"kind": kind, **fields}, Fault)
+        except msgspec.ValidationError as problem:
+            raise ValueError(str(problem)) from None
+        self.start_fault(fault)
+        return fault
+
+    def start_fault(self, fault: Fault) -> None:
+        if name := fault.market or fault.token:
+            fault.market = self.market(name).id
+        self.faults.number(fault)
+        match fault.kind:
+            case "cut" | "slow_consumer" | "junk" | "silence":
+                for connection in list(self.connections.values()):
+                    if fault.socket in (None, "open", connection.id):
+                        self._hit_socket(fault, connection)
+            case "huge_book":
+                for market in self._reach(fault):
+                    self._deepen(self._quoter(market.id), fault.levels)
+            case "hostile_market":
+                fault.market = self.open_market(f"{names.HOSTILE_SLUG}{fault.id}", names.HOSTILE_QUESTION).id
+            case "close_quietly":
+                self._lifecycle.resolve(self._quoter(fault.market or "").book.market, 0, quietly=True)
+            case _:
+                if fault.kind == "corrupt" and fault.count is None and fault.secs is None:
+                    fault.count = 1
+                self.faults.add(fault, self._floor.channel.newest_socket, self._cached(fault))
+
+    def heal(self, fault: Fault | int | None = None) -> None:
+        """End one standing fault, given itself or its id, or end all of them and every silence."""
+        for each in list(self.faults):
+            if fault in (None, each, each.id):
+                self.faults.remove(each)
+        if fault is None:
+            for connection in self.connections.values():
+                connection.silenced.clear()
+
+    def _hit_socket(self, fault: Fault, connection: Connection) -> None:
+        fault.struck += 1
+        if fault.kind == "junk":
+            for variant in [fault.variant] if fault.variant else JUNK:
+                connection.send(JUNK[variant])
+        elif fault.kind == "silence":
+            held = (market for market in self._reach(fault) if not connection.tokens.isdisjoint(market.tokens))
+            connection.silenced.update(market.id for market in held)
+        else:
+            connection.close(*(SLOW_CONSUMER if fault.kind == "slow_consumer" else (ABNORMAL, "")))
+
+    def _cached(self, fault: Fault) -> dict[str, str]:
+        """What a fault that serves old data will serve."""
+        if fault.kind == "stale_rows":
+            return self.gamma.freeze_rows(self._reach(fault))
+        if fault.kind == "stale_rest":
+            return self.clob.freeze_books(self._reach(fault))
+        if fault.kind == "stale_book":
+            tokens = ((market, outcome) for market in self._reach(fault) for outcome in (0, 1))
+            return {market.tokens[index]: self._floor.opening_book(market, index) or "" for market, index in tokens}
+        return {}
+
+    def _deepen(self, quoter: Quoter, levels: int) -> None:
+        """Fill the finest ticks behind the best prices, as far as the price range allows."""
+        book = quoter.book
+        quoter.depth = max(quoter.depth, levels)
+        if book.tick != 1:
+            self._floor.change_tick(book, 1)
+        for side in (BID, ASK):
+            best = book.best(side)
+            for price in range(best, best + AWAY[side] * levels, AWAY[side]):
+                if 0 < price < ONE and len(book.sides[side]) < levels:
+                    book.sides[side].setdefault(price, quoter.size())
+        self._floor.commit_as_books(book)
+
+    def _reach(self, fault: Fault) -> list[Market]:
+        return [self.market(fault.market)] if fault.market else list(self.markets.values())
+
+    def _quoter(self, name: str) -> Quoter:
+        quoter = self._traffic.quoters.get(self.market(name).id)
+        if quoter is None:
+            raise ValueError(f"market {name!r} is not trading")
+        return quoter
+
+    def _plant_next(self) -> None:
+        if not self.paused:
+            self._baskets.plant_next(self.settings.plant_secs)
+
+    def _schedule_chaos(self) -> None:
+        def strike() -> None:
+            self._schedule_chaos()
+            if not self.paused:
+                self.start_fault(random_fault(self._random, list(self.connections), list(self.markets)))
+
+        self._timeline.after(self._random.expovariate(self.settings.faults_per_min / 60_000), strike)
