@@ -1,15 +1,53 @@
 """Settings of strategies, user handlers and the trader."""
 
-from polybus.runtime.config.section import Section
+from decimal import Decimal
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from polybus.runtime.config.section import Names, Section
+
+Amount = Annotated[Decimal, Field(max_digits=18, decimal_places=6)]
 
 
 class StrategySettings(Section):
-    pass
+    enabled: Names = Field(
+        ("no_basket", "yes_basket", "pair"), description="Built-in strategies by name, and your own as `module:Class`"
+    )
+    min_profit: Amount = Field(Decimal("0.1"), gt=0, description="The least profit after fees that is announced, in $")
+    min_edge: Amount = Field(Decimal(0), ge=0, description="The least profit as a share of cost and fees")
+    confirm_ms: int = Field(20, ge=0, le=60_000, description="An opportunity must last this long before it opens")
+    unverified_ms: int = Field(
+        500, ge=0, le=60_000, description="The wait for a leg's hash to match; a basket then goes by `live` alone"
+    )
+    interval_ms: int = Field(100, ge=1, le=60_000, description="The least time between two walks of a group's depth")
+    ttl_ms: int = Field(
+        3000, ge=300, le=600_000, description="An opportunity expires after this; it is repeated after a third of it"
+    )
 
 
 class HandlerSettings(Section):
-    pass
+    classes: Names = Field((), description="Your handlers, each as `module:Class`")
+    slow_ms: float = Field(20, gt=0, description="A longer call of your handler or strategy is a fault")
+    interrupt_ms: float = Field(500, ge=10, description="A call still running after this long is interrupted")
+    max_time_share: float = Field(0.25, gt=0, le=1, description="Taking more of a second than this is a fault")
+    max_faults: int = Field(10, ge=1, le=10_000, description="This many faults within a minute disable the class")
+
+    @model_validator(mode="after")
+    def _slow_before_interrupted(self) -> Self:
+        if self.slow_ms > self.interrupt_ms:
+            raise ValueError("slow_ms must not exceed interrupt_ms")
+        return self
 
 
 class TraderSettings(Section):
-    pass
+    max_trade_cost: Amount = Field(Decimal(500), gt=0, description="The most that one order may cost with fees, in $")
+    max_event_cost: Amount = Field(Decimal(2500), gt=0, description="The most in one event's positions and orders")
+    max_total_cost: Amount = Field(Decimal(10_000), gt=0, description="The most in all positions and orders")
+    min_profit: Amount = Field(Decimal("0.1"), ge=0, description="The least that an order must make at its final size")
+    max_daily_loss: Amount = Field(
+        Decimal(250), gt=0, description="A fall this large in worst-case profit stops trading until midnight UTC"
+    )
+    fill_delay_ms: int = Field(250, ge=0, le=60_000, description="From approval to the paper fill")
+    settle_check_secs: float = Field(30, gt=0, description="Between look-ups of held markets, for missed resolutions")
+    history: int = Field(1000, ge=1, le=20_000, description="Order messages that the ledger keeps; totals cover all")

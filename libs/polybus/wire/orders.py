@@ -1,0 +1,151 @@
+"""Messages on `pm.v1.order`, and the trader's requests and replies."""
+
+from typing import Annotated, Final, Literal
+
+from msgspec import Meta, Struct
+
+from polybus.wire.arb import Leg
+from polybus.wire.books import Level
+from polybus.wire.subjects import PREFIX
+
+GET_LEDGER: Final = f"{PREFIX}.get.ledger"
+
+
+class _OfOrder(Struct, frozen=True, kw_only=True):
+    source: str
+    id: str
+    """That of the opportunity: each is decided once."""
+    strategy: str
+    group: str
+    sent_us: int
+
+
+class Approved(_OfOrder, frozen=True, kw_only=True, tag="approved"):
+    """Buy every leg, fill-or-kill, unless `expires_us` has passed."""
+
+    reason: str
+    """`within_limits`, or what made it smaller than the opportunity."""
+    detail: str
+    basket: str | None
+    exhaustive: bool
+    legs: list[Leg]
+    size: str
+    cost: str
+    fees: str
+    max_cost: str
+    """With fees, if every share is bought at its limit price."""
+    payout: str
+    profit: str
+    expires_us: int
+
+
+class Rejected(_OfOrder, frozen=True, kw_only=True, tag="rejected"):
+    reason: str
+    detail: str
+
+
+class Fill(Struct, frozen=True, kw_only=True):
+    """What became of one leg. `size` is the whole leg's, or "0" with a `reason`."""
+
+    market: str
+    slug: str
+    token: str
+    outcome: str
+    size: str = "0"
+    levels: list[Level] = []
+    cost: str = "0"
+    fee: str = "0"
+    reason: str | None = None
+    epoch: int | None = None
+    seq: int | None = None
+
+
+class Executed(_OfOrder, frozen=True, kw_only=True, tag="executed"):
+    """The paper result of an approved order."""
+
+    result: Literal["filled", "partial", "killed"]
+    fills: list[Fill]
+    cost: str
+    fees: str
+    payout: str
+    """The least that the filled legs pay."""
+    profit: str
+    """In that worst case. Below zero, it is the exposure that failed legs left."""
+
+
+class Settled(Struct, frozen=True, kw_only=True, tag="settled"):
+    """A resolved market paid out."""
+
+    source: str
+    group: str
+    market: str
+    slug: str
+    winner: str | None
+    cost: str
+    """With fees."""
+    payout: str
+    profit: str
+    sent_us: int
+
+
+OrderMessage = Approved | Rejected | Executed | Settled
+
+
+class HaltRequest(Struct):
+    reason: Annotated[str, Meta(max_length=200)] = "halted by request"
+
+
+class Switch(Struct, tag="switch"):
+    """The reply to `halt` and `resume`, sent once the change is stored."""
+
+    halted: bool
+    reason: str | None
+    breaker_tripped: bool
+
+
+class LedgerRequest(Struct):
+    orders: Annotated[int, Meta(ge=0, le=1000)] = 20
+    """The most entries of the history to return. Fewer come if they would not fit in a reply."""
+    before: Annotated[int, Meta(ge=0)] | None = None
+    """The `next_before` of an earlier reply."""
+    positions_from: Annotated[int, Meta(ge=0)] = 0
+    """The `next_positions_from` of an earlier reply."""
+
+
+class Position(Struct, frozen=True, kw_only=True):
+    group: str
+    market: str
+    slug: str
+    token: str
+    outcome: str
+    size: str
+    cost: str
+    """With fees."""
+
+
+class LedgerReport(Struct, kw_only=True, tag="ledger"):
+    sources: list[str]
+    """Of the prices that were traded on."""
+    halted: bool
+    halt_reason: str | None
+    breaker_tripped: bool
+    counts: dict[str, int]
+    """`approved`, `rejected`, `filled`, `partial`, `killed` and `settled`, since the ledger began."""
+    realised: str
+    """Profit and loss of settled positions."""
+    fees: str
+    open_cost: str
+    """What the open positions cost, with fees."""
+    open_payout: str
+    """The least that they pay."""
+    exposure: str
+    """The most that can be lost on events whose positions are not hedged."""
+    worst_case: str
+    """`realised` plus `open_payout` less `open_cost`."""
+    daily_loss: str
+    """How far `worst_case` has fallen since midnight UTC."""
+    positions: list[Position]
+    orders: list[OrderMessage]
+    """Newest first."""
+    next_before: int | None = None
+    next_positions_from: int | None = None

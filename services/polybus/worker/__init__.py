@@ -1,0 +1,1 @@
+"""Keeps books, verifies and publishes them, and runs strategies and handlers."""
