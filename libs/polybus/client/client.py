@@ -1,0 +1,212 @@
+"""The connection to a cluster: looking markets up, following them, and opening feeds."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import time
+from collections.abc import AsyncIterator, Generator, Sequence
+from functools import partial
+from typing import Any, Self, TypeVar
+from weakref import WeakSet
+
+import msgspec
+from nats.aio.msg import Msg
+
+from polybus.client import asking
+from polybus.client.feed import Feed, Scope
+from polybus.client.link import Link, Listener, Unavailable
+from polybus.client.pacing import Pacer
+from polybus.client.replica import HEARTBEAT_SECS
+from polybus.client.streams import MAX_QUEUED, Messages, Stream
+from polybus.client.views import Gap
+from polybus.wire import subjects
+from polybus.wire.catalogue import (
+    EventReply,
+    Following,
+    FollowRequest,
+    Found,
+    MarketRequest,
+    MarketRow,
+    SearchRequest,
+    SeriesReply,
+    State,
+    Unfollowed,
+    UnfollowRequest,
+)
+from polybus.wire.errors import RequestError
+from polybus.wire.health import ClusterStatus
+from polybus.wire.market import Market
+from polybus.wire.replay import ReplayEnd
+
+DEFAULT_URL = "nats://127.0.0.1:4222"
+TTL_SECS = 60.0
+
+T = TypeVar("T")
+Names = str | Sequence[str]
+
+log = logging.getLogger("polybus.client")
+
+
+def _names(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _targets(markets: Sequence[str], event: Names, series: Names) -> list[dict[str, Any]]:
+    given = {"market": markets, "event": _names(event), "series": _names(series)}
+    return [{kind: name} for kind, names in given.items() for name in names]
+
+
+class Client:
+    """Made by `connect`. Use it with `async with`, or await it and `close` it later."""
+
+    def __init__(self, link: Link, heartbeat_secs: float, timeout: float) -> None:
+        self._link, self._heartbeat_secs, self._timeout = link, heartbeat_secs, timeout
+        self._feeds: set[Feed] = set()
+        self._streams: WeakSet[Messages[Any]] = WeakSet()
+        self._pacer = Pacer(link, self._all_streams, lambda: all(feed.joined for feed in self._feeds))
+
+    @property
+    def now_us(self) -> int:
+        """The time of day or, during a replay, the replay's latest clock."""
+        return self._pacer.clock.at_us if self._pacer.clock else time.time_ns() // 1000
+
+    @property
+    def replay_end(self) -> ReplayEnd | None:
+        """Set when the streams have ended because a replay did. It says whether the replay was complete."""
+        return self._pacer.end
+
+    async def follow(
+        self, *markets: str, event: Names = (), series: Names = (), owner: str | None = None, ttl_secs: float = TTL_SECS
+    ) -> Feed:
+        """Have the cluster carry these markets, and open a feed of them.
+
+        A name is a slug, URL, condition id or token, or an event's or a series' name. The follows are renewed while the
+        feed is open, withdrawn when it closes, and lapse `ttl_secs` after this program dies.
+        """
+        owner = owner or f"client-{secrets.token_hex(6)}"
+        if not (targets := _targets(markets, event, series)):
+            raise ValueError("name a market, an event or a series; `subscribe()` gives whatever the cluster carries")
+        scope, requests = Scope(), []
+        try:
+            for target in targets:
+                request = FollowRequest(owner=owner, ttl_secs=ttl_secs, **target)
+                reply = await self.request(subjects.FOLLOW, request, Following)
+                scope.add(None if reply.kind == "market" else reply.group, reply.markets)
+                requests.append(request)
+        except Exception:
+            await self._unfollow(requests)
+            raise
+        feed = self._open(scope)
+        feed.spawn(self._renew(requests, ttl_secs))
+        feed.on_close.append(partial(self._unfollow, requests))
+        return feed
+
+    async def subscribe(self, *markets: str, event: Names = (), series: Names = ()) -> Feed:
+        """Open a feed without changing what the cluster carries. With no name, it has everything that is carried."""
+        scope = Scope()
+        for target in (targets := _targets(markets, event, series)):
+            found = await self._find(MarketRequest(**target))
+            if isinstance(found, EventReply):
+                windows = any(record.series for record in found.markets)  # their group is the whole series
+                scope.add(None if windows else found.group, found.markets)
+            elif isinstance(found, SeriesReply):
+                scope.add(found.group, filter(None, (found.current, found.next)))
+            else:
+                scope.add(None, [found])
+        if not targets:
+            scope.add("*", ())
+            # The list only saves time: every market announces itself within a heartbeat.
+            with contextlib.suppress(Unavailable, RequestError):
+                rows = asking.search(self._link, SearchRequest(state="subscribed"), timeout=0)
+                scope.add("*", [row.record async for row in rows])
+        return self._open(scope)
+
+    async def find(self, name: str) -> Market | EventReply | SeriesReply:
+        """The market, event or series that has this name."""
+        return await self._find(MarketRequest(market=name))
+
+    def markets(self, query: str = "", *, state: State | None = None) -> AsyncIterator[MarketRow]:
+        """Search the catalogue; subscribed markets come first."""
+        return asking.search(self._link, SearchRequest(query=query, state=state), self._timeout)
+
+    async def status(self) -> ClusterStatus:
+        return await self.request(subjects.GET_STATUS, None, ClusterStatus)
+
+    async def request(self, subject: str, body: object, reply: type[T], *, timeout: float | None = None) -> T:
+        """Any request. It is repeated while nothing answers or the answer is `not_ready`, for up to `timeout`."""
+        answer: T = await asking.ask(self._link, subject, body, reply, self._timeout if timeout is None else timeout)
+        return answer
+
+    def listen(self, subject: str, shape: type[T], *, limit: int = MAX_QUEUED) -> AsyncIterator[T | Gap]:
+        """The messages of any subject that fit `shape`, and a `Gap` wherever some may be missing."""
+        stream, decode = Messages[T](limit), msgspec.json.Decoder(shape).decode
+
+        def receive(message: Msg) -> None:
+            with contextlib.suppress(ValueError, RecursionError):
+                stream.put(decode(message.data))
+
+        self._link.add(Listener(subject, receive, lambda reason: stream.put(Gap(reason))))
+        self._streams.add(stream)
+        return stream
+
+    async def close(self) -> None:
+        await asyncio.gather(*(feed.close() for feed in list(self._feeds)))
+        for stream in self._streams:
+            stream.end()
+        self._pacer.close()
+        await self._link.close()
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        await self._link.open()
+        return self
+
+    async def __aexit__(self, *exc: object) -> None:
+        await self.close()
+
+    def _all_streams(self) -> list[Stream[Any]]:
+        return [*self._streams, *(stream for feed in self._feeds for stream in feed.streams)]
+
+    async def _find(self, request: MarketRequest) -> Found:
+        found: Found = await asking.ask(self._link, subjects.GET_MARKET, request, Found, self._timeout)
+        return found
+
+    def _open(self, scope: Scope) -> Feed:
+        async def forget() -> None:
+            self._feeds.discard(feed)
+
+        self._feeds.add(feed := Feed(self._link, scope, self._heartbeat_secs))
+        feed.on_close.append(forget)
+        return feed
+
+    async def _renew(self, requests: list[FollowRequest], ttl_secs: float) -> None:
+        while True:
+            await asyncio.sleep(ttl_secs / 4)
+            for request in requests:
+                try:
+                    await self.request(subjects.FOLLOW, request, Following, timeout=ttl_secs / 4 / len(requests))
+                except (Unavailable, RequestError, PermissionError) as error:
+                    log.warning("cannot renew %r: %s", request, error)
+
+    async def _unfollow(self, requests: list[FollowRequest]) -> None:
+        """One try is enough: a follow that stays lapses."""
+        bodies = [UnfollowRequest(owner=r.owner, market=r.market, event=r.event, series=r.series) for r in requests]
+        tries = (asking.ask_once(self._link, subjects.UNFOLLOW, body, Unfollowed, 0.5) for body in bodies)
+        await asyncio.gather(*tries, return_exceptions=True)
+
+
+def connect(
+    servers: Names | None = None, *, heartbeat_secs: float = HEARTBEAT_SECS, timeout: float = 10, **options: Any
+) -> Client:
+    """Connect to a cluster's NATS: by default `$POLYBUS_NATS_URL`, else the local one.
+
+    `heartbeat_secs` is the cluster's setting of that name. `timeout` bounds each request, retries included. `options`
+    go to `nats.connect`: `user`, `password`, `token`, `user_credentials`, `tls` and so on.
+    """
+    given = _names(servers or os.environ.get("POLYBUS_NATS_URL") or DEFAULT_URL)
+    urls = [url.strip() for each in given for url in each.split(",")]
+    return Client(Link(urls, options, heartbeat_secs), heartbeat_secs, timeout)

@@ -1,0 +1,140 @@
+"""One market's books as a subscriber must keep them. There is no I/O here, and no clock."""
+
+from collections import deque
+from collections.abc import Callable
+
+from polybus.book import Book
+from polybus.wire.books import CLOSED, LIVE, STALE, BookMessage, Snapshot, Status, Update
+
+HEARTBEAT_SECS = 5.0
+MAX_HELD = 2000
+
+
+class Replica:
+    """Joins a market's book subject, and joins again after a gap, a new epoch or a silence.
+
+    Give it every message of the subject. Whenever `needs_snapshot` is true, request `get.book` and give the reply to
+    `reply`. Call `tick` a few times a second, and `lose` when the connection breaks. Each of these returns whether the
+    books or the status changed. `on_accept` is given each message just after it has taken effect.
+    """
+
+    def __init__(
+        self, heartbeat_secs: float = HEARTBEAT_SECS, on_accept: Callable[[BookMessage], None] | None = None
+    ) -> None:
+        self.heartbeat_secs, self._on_accept = heartbeat_secs, on_accept
+        self.books: dict[str, Book] = {}
+        """By token. Empty until the first snapshot; after a gap, the last known."""
+        self.source = self.market = ""
+        self.epoch = self.seq = self.event_ms = self.recv_us = 0
+        self.verified_ms: int | None = None
+        self.heard = self.changed = float("-inf")
+        """When the publisher last spoke, and when the books last changed."""
+        self.gaps = 0
+        self._announced = STALE
+        self._joined = False
+        self._reply_us = 0
+        self._newest_epoch = 0
+        # If this overflows, what is left does not connect to the reply, and we ask again.
+        self._held: deque[Update | Status] = deque(maxlen=MAX_HELD)
+
+    @property
+    def status(self) -> str:
+        return self._announced if self._joined or self._announced == CLOSED else STALE
+
+    @property
+    def needs_snapshot(self) -> bool:
+        return not self._joined and self._announced != CLOSED
+
+    def receive(self, message: BookMessage, now: float) -> bool:
+        """Take a message from the subject."""
+        if not self._admit(message, now):
+            return False
+        before = self._mark()
+        if isinstance(message, Snapshot):
+            self._take_snapshot(message, now)
+        else:
+            self._step(message, now)
+        return self._mark() != before
+
+    def reply(self, snapshot: Snapshot, now: float) -> bool:
+        """Take the reply to `get.book`. It may have overtaken the subject, or been overtaken by it."""
+        if not self.needs_snapshot or not self._admit(snapshot, now):
+            return False
+        before = self._mark()
+        self._take_snapshot(snapshot, now, snapshot.sent_us)
+        return self._mark() != before
+
+    def tick(self, now: float) -> bool:
+        if now - self.heard <= self.heartbeat_secs:
+            return False
+        if self.source == "replay":  # the next replay may begin at an earlier time
+            self._newest_epoch = self.epoch = 0
+        return self.lose()
+
+    def lose(self) -> bool:
+        """Messages may have been missed."""
+        before = self.status
+        self._joined = False
+        self._held.clear()
+        return self.status != before
+
+    def snapshot(self, sent_us: int = 0) -> Snapshot:
+        """The present state, as a message."""
+        head = self.source, self.market, self.epoch, self.seq, self.status, self.event_ms, self.recv_us, sent_us
+        return Snapshot(*head, [book.levels(token) for token, book in self.books.items()], self.verified_ms)
+
+    def _mark(self) -> tuple[int, int, str, bool]:
+        return self.epoch, self.seq, self.status, bool(self.books)
+
+    def _admit(self, message: BookMessage, now: float) -> bool:
+        if message.epoch < self._newest_epoch:
+            return False
+        self._newest_epoch, self.heard = message.epoch, now
+        self.source, self.market = message.source, message.market
+        return True
+
+    def _take_snapshot(self, snapshot: Snapshot, now: float, reply_us: int = 0) -> None:
+        if snapshot.epoch == self.epoch and (snapshot.seq < self.seq or (snapshot.seq == self.seq and self._joined)):
+            self._repeat(snapshot)
+            return
+        self.books = {levels.token: Book(levels.bids, levels.asks) for levels in snapshot.books}
+        self._joined, self.verified_ms = True, snapshot.verified_ms
+        self._advance(snapshot, now)
+        self._reply_us = reply_us
+        held = [message for message in self._held if message.epoch == self.epoch]
+        self._held.clear()
+        for message in held:
+            self._step(message, now)
+
+    def _step(self, message: Update | Status, now: float) -> None:
+        if not self._joined or message.epoch != self.epoch:
+            self._hold(message)
+        elif message.seq <= self.seq:
+            self._repeat(message)
+        elif isinstance(message, Update) and message.seq == self.seq + 1:
+            for levels in message.books:
+                self.books.setdefault(levels.token, Book()).apply(levels)
+            self._advance(message, now)
+        else:
+            self.gaps += 1
+            self._hold(message)
+
+    def _hold(self, message: Update | Status) -> None:
+        self._joined, self._announced = False, message.status
+        self._held.append(message)
+
+    def _advance(self, message: BookMessage, now: float) -> None:
+        self.epoch, self.seq, self._announced = message.epoch, message.seq, message.status
+        self.event_ms, self.recv_us, self.changed = message.event_ms, message.recv_us, now
+        self._reply_us = 0
+        if self._on_accept:
+            self._on_accept(message)
+
+    def _repeat(self, message: BookMessage) -> None:
+        """The status can change without `seq`, so one sent before the reply must not bring a book back to life."""
+        if isinstance(message, Update) or message.seq < self.seq:
+            return
+        if message.status != LIVE or message.sent_us >= self._reply_us:
+            self._announced, self.verified_ms = message.status, message.verified_ms
+            if self._on_accept:
+                self._on_accept(message)

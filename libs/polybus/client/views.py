@@ -1,0 +1,198 @@
+"""Books and trades as users see them: every number is a `Decimal`."""
+
+import copy
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import NamedTuple, Self
+
+from polybus.book import Book
+from polybus.client.replica import Replica
+from polybus.wire import books as wire
+from polybus.wire.books import CLOSED, LIVE, STALE
+from polybus.wire.market import Market
+
+
+class Level(NamedTuple):
+    price: Decimal
+    size: Decimal
+
+
+class Depth(NamedTuple):
+    """Best first."""
+
+    bids: list[Level]
+    asks: list[Level]
+
+
+def _level(level: wire.Level) -> Level:
+    return Level(Decimal(level[0]), Decimal(level[1]))
+
+
+class OutcomeBook:
+    """The book of one outcome. A price that needs an empty side is None."""
+
+    def __init__(self, market: "MarketBook", token: str) -> None:
+        self._market, self.token = market, token
+
+    @property
+    def name(self) -> str:
+        """Such as `Yes` or `Up`; the token while the market's record is not known."""
+        outcomes = self._market.record.outcomes if self._market.record else ()
+        return next((outcome.name for outcome in outcomes if outcome.token == self.token), self.token)
+
+    @property
+    def status(self) -> str:
+        return self._market.status
+
+    @property
+    def best_bid(self) -> Level | None:
+        return _level(level) if (level := self._book.bid) else None
+
+    @property
+    def best_ask(self) -> Level | None:
+        return _level(level) if (level := self._book.ask) else None
+
+    @property
+    def spread(self) -> Decimal | None:
+        bid, ask = self.best_bid, self.best_ask
+        return ask.price - bid.price if bid and ask else None
+
+    @property
+    def midpoint(self) -> Decimal | None:
+        bid, ask = self.best_bid, self.best_ask
+        return (ask.price + bid.price) / 2 if bid and ask else None
+
+    def depth(self, levels: int | None = None) -> Depth:
+        """The best `levels` of each side, or all of them."""
+        if levels is not None and levels < 0:
+            raise ValueError(f"levels must not be negative, and is {levels}")
+        sides = self._book.bid_levels(), self._book.ask_levels()
+        return Depth(*([_level(level) for level in side[:levels]] for side in sides))
+
+    def total_size(self, levels: int | None = None) -> tuple[Decimal, Decimal]:
+        """The shares bid and the shares asked, in the best `levels` of each side or in all."""
+        bids, asks = (sum((level.size for level in side), Decimal(0)) for side in self.depth(levels))
+        return bids, asks
+
+    @property
+    def _book(self) -> Book:
+        return self._market.replica.books.get(self.token) or Book()
+
+    def __repr__(self) -> str:
+        bid, ask = (f"{level.price} x {level.size}" if level else "-" for level in (self.best_bid, self.best_ask))
+        return f"<{self.name!r} {bid} / {ask}>"
+
+
+class MarketBook:
+    """A market's books. It goes on changing, between `await`s, while its feed is open; `copy` gives one that does not.
+
+    Index it by an outcome's name, token or position.
+    """
+
+    def __init__(self, market: str, replica: Replica, connected: Callable[[], bool], record: Market | None) -> None:
+        self.market = market
+        """The condition id."""
+        self.record = record
+        """None only while the catalogue does not answer."""
+        self.replica = replica
+        self._connected = connected
+        self._fixed_status: str | None = None
+
+    @property
+    def slug(self) -> str:
+        return self.record.slug if self.record else self.market
+
+    @property
+    def status(self) -> str:
+        """Judged as it is read, so it is right even in a program that has blocked its event loop."""
+        if self._fixed_status:
+            return self._fixed_status
+        replica = self.replica
+        in_touch = time.monotonic() - replica.heard <= replica.heartbeat_secs and self._connected()
+        return replica.status if in_touch or replica.status == CLOSED else STALE
+
+    @property
+    def live(self) -> bool:
+        return self.status == LIVE
+
+    @property
+    def age(self) -> float:
+        """Seconds since a change last reached us. A quiet market can be old and live."""
+        return time.monotonic() - self.replica.changed
+
+    @property
+    def source(self) -> str:
+        """`venue`, `sim` or `replay`."""
+        return self.replica.source
+
+    @property
+    def epoch(self) -> int:
+        return self.replica.epoch
+
+    @property
+    def seq(self) -> int:
+        return self.replica.seq
+
+    @property
+    def event_ms(self) -> int:
+        return self.replica.event_ms
+
+    @property
+    def verified_ms(self) -> int | None:
+        return self.replica.verified_ms
+
+    @property
+    def outcomes(self) -> list[OutcomeBook]:
+        return [OutcomeBook(self, token) for token in (self.record.tokens if self.record else self.replica.books)]
+
+    def __getitem__(self, key: str | int) -> OutcomeBook:
+        outcomes = self.outcomes
+        if isinstance(key, int):
+            return outcomes[key]
+        for outcome in outcomes:
+            if key == outcome.token or key.casefold() == outcome.name.casefold():
+                return outcome
+        raise KeyError(f"{self.slug} has no outcome {key!r}, only {[outcome.name for outcome in outcomes]}")
+
+    def copy(self) -> Self:
+        """The books and the status as they are now."""
+        frozen = copy.copy(self)
+        frozen._fixed_status, frozen.replica = self.status, copy.copy(self.replica)
+        frozen.replica.books = {
+            token: Book(book.bids.items(), book.asks.items()) for token, book in self.replica.books.items()
+        }
+        return frozen
+
+    def __repr__(self) -> str:
+        return f"<{self.slug!r} {self.status} ({self.source}) {self.outcomes}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Trade:
+    """One trade; `side` is the taker's."""
+
+    source: str
+    id: str
+    market: str
+    token: str
+    outcome: str
+    price: Decimal
+    size: Decimal | None
+    side: str
+    event_ms: int
+    recv_us: int
+    tx: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """Messages may be missing at this point of a stream."""
+
+    reason: str
+    """`disconnected`, `overflow` (the stream was not read fast enough), `unreadable`, or the cluster's own reason."""
+    market: str | None = None
+    """None for any market of the stream."""
+    from_ms: int | None = None
+    to_ms: int | None = None

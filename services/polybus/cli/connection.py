@@ -1,0 +1,78 @@
+"""How a command finds the cluster."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from polybus.cli.options import CommandError
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    from polybus.client import Client
+    from polybus.runtime.config import Loaded, Settings
+
+T = TypeVar("T")
+
+RUNNING_FILE = "up.json"
+"""In `data_dir`, locked by `polybus up` while it runs: the settings that it chose, as environment variables."""
+
+
+def load_running(config: Path | None) -> Loaded:
+    """The configuration, with the addresses of a running `polybus up` if the user has set no `nats_url`."""
+    import os
+
+    from polybus.runtime.config import load
+
+    loaded = load(config)
+    if "nats_url" in loaded.origins or not (chosen := _chosen_by_up(loaded.settings.data_dir / RUNNING_FILE)):
+        return loaded
+    running = load(config, os.environ | chosen)
+    running.origins.update({key: "polybus up" for key, origin in running.origins.items() if origin in chosen})
+    return running
+
+
+def _chosen_by_up(path: Path) -> dict[str, str]:
+    import fcntl
+
+    try:
+        with path.open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return dict(json.load(file))
+    except (OSError, ValueError):
+        pass
+    return {}
+
+
+def open_client(settings: Settings, timeout: float = 6) -> Client:
+    """The default `timeout` outlasts a failover."""
+    from polybus.client import connect
+    from polybus.runtime.bus import connect_options
+
+    try:
+        options = connect_options(settings)
+    except OSError as error:
+        raise CommandError(f"nats.tls_ca_file, tls_cert_file or tls_key_file cannot be used: {error}") from None
+    return connect(heartbeat_secs=settings.heartbeat_secs, timeout=timeout, name="polybus-cli", **options)
+
+
+def with_client(config: Path | None, work: Callable[[Client], Awaitable[T]], timeout: float = 6) -> T:
+    """Connect, run `work` to its end, and turn a cluster that is not there into a plain message."""
+    import asyncio
+
+    from polybus.client import Unavailable
+
+    async def run() -> T:
+        async with open_client(load_running(config).settings, timeout) as client:
+            return await work(client)
+
+    try:
+        return asyncio.run(run())
+    except Unavailable as error:
+        raise CommandError(f"{error}. Is the cluster running? `polybus up` starts one.") from None
+    except PermissionError as error:
+        raise CommandError(str(error)) from None
