@@ -95,10 +95,11 @@ class Catalogue:
             market.closed = True
         self._closed.append(event)
         if len(self._closed) > CLOSED_KEPT:
-            oldest = self.events.pop(self._closed.popleft().slug)
+            oldest = self._closed.popleft()
+            self.events.pop(oldest.slug, None)
             for market in oldest.markets + oldest.placeholders:
                 for name in _names(market):
-                    del self._by_name[name]
+                    self._by_name.pop(name, None)
         self.revision += 1
 
     def single(self, now_ms: int, slug: str | None = None, question: str | None = None) -> Event:

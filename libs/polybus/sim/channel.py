@@ -193,6 +193,8 @@ class Channel:
                 connection.settled.add(market.tokens[outcome])
             elif connection not in self.listeners.setdefault(market.id, []):
                 self.listeners[market.id].append(connection)
+        if connection.holds_only_resolved:
+            self.provocations["resolved_set"] += 1
         # Deltas flow from now, so some of them precede the opening books.
         delay = self._random.uniform(0, OPENING_DELAY_MS) if self._quirks else 0
         if delay:
@@ -207,8 +209,7 @@ class Channel:
         frozen = any(each.fault.market is None for each in self._faults.covering("freeze", connection.id))
         if not frozen:
             connection.send(f"[{','.join(books)}]\n", first=bool(self._faults.strike("eager_book", connection.id)))
-        if wanted and self._close_if_settled(connection):
-            self.provocations["resolved_set"] += 1
+        self._close_if_settled(connection)
 
     def _opening(self, connection: Connection, market: Market, outcome: int) -> str | None:
         token, faults = market.tokens[outcome], self._faults
@@ -244,11 +245,9 @@ class Channel:
         market = self._catalogue.find(token)
         return market if market and token in market.tokens else None
 
-    def _close_if_settled(self, connection: Connection) -> bool:
-        settled = bool(connection.tokens) and connection.settled == connection.tokens
-        if settled:
+    def _close_if_settled(self, connection: Connection) -> None:
+        if connection.holds_only_resolved:
             connection.close_after_queue(1000, "all subscribed assets resolved")
-        return settled
 
     def _drop_idle(self) -> None:
         for connection in list(self.connections.values()):

@@ -59,6 +59,10 @@ class Connection:
     def backlog(self) -> int:
         return len(self._queue)
 
+    @property
+    def holds_only_resolved(self) -> bool:
+        return bool(self.tokens) and self.settled == self.tokens
+
     def receive(self, text: str) -> None:
         """Take a text frame from the client."""
         if self.close_code is None and not self._farewell and not self._faults.strike("blackhole", self.id):

@@ -53,7 +53,9 @@ class Gamma:
 
     def freeze_rows(self, markets: Iterable[Market]) -> dict[str, str]:
         """What a cache would hold of these markets now."""
-        return {market.id: msgspec.json.encode(self._market_row(market)).decode() for market in markets}
+        return {
+            market.id: msgspec.json.encode(self._market_row(market, with_event=True)).decode() for market in markets
+        }
 
     def _single(self, table: str, rest: str) -> Reply:
         name = rest.removeprefix("slug/")
@@ -136,17 +138,19 @@ class Gamma:
 
     def _row(self, entry: Entry) -> Row:
         if isinstance(entry, Market):
-            return self._market_row(entry) | {"events": [rows.event_row(entry.event)]}
+            return self._market_row(entry, with_event=True)
         return rows.event_row(entry) | {
             "markets": [self._market_row(each) for each in entry.markets + entry.placeholders]
         }
 
-    def _market_row(self, market: Market) -> Row:
+    def _market_row(self, market: Market, *, with_event: bool = False) -> Row:
         if cached := self._cached(market):
-            return msgspec.json.decode(cached, type=Row)
+            row = msgspec.json.decode(cached, type=Row)
+            return {name: value for name, value in row.items() if with_event or name != "events"}
         in_tail = market.number in self._catalogue.tail.numbers
         book = resting_book(market) if in_tail else self._floor.books.get(market.id)
-        return rows.market_row(market, book, self._catalogue.seed)
+        row = rows.market_row(market, book, self._catalogue.seed)
+        return row | {"events": [rows.event_row(market.event)]} if with_event else row
 
     def _cached(self, market: Market) -> str | None:
         stale = self._faults.strike("stale_rows", market=market.id)

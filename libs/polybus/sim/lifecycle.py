@@ -15,6 +15,7 @@ from polybus.sim.traffic import Traffic
 
 UNIT_SECS = {"s": 1, "m": 60, "h": 3600}
 RESOLVE_DELAY_MS = 120_000
+LAST_END_MS = 32_503_680_000_000
 
 
 class Lifecycle:
@@ -61,6 +62,8 @@ class Lifecycle:
 
     def open_market(self, slug: str | None, question: str | None, end_ms: int | None) -> Market:
         """Open a single market, and announce it before Gamma lists it."""
+        if end_ms is not None and not 0 <= end_ms < LAST_END_MS:
+            raise ValueError(f"end_ms is Unix milliseconds before the year 3000, not {end_ms}")
         event = self._catalogue.single(self._timeline.ms, slug, question)
         market = event.markets[0]
         if end_ms is not None:

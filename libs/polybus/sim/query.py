@@ -78,7 +78,7 @@ class Query:
 
     def key(self, entry: Entry) -> Key:
         """An entry's place in the listing: a smaller key comes first."""
-        return self._key(getattr(entry, self.order), entry.number)
+        return self._key(float(getattr(entry, self.order)), entry.number)
 
     def admits(self, entry: Entry) -> bool:
         return (

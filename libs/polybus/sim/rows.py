@@ -1,7 +1,7 @@
 """Gamma's rows for markets and events."""
 
 import json
-from datetime import UTC, datetime
+import time
 from typing import Any
 
 from polybus.sim.book import CENT, MIN_ORDER_SIZE, ONE, PRICE_TEXT, Book
@@ -125,4 +125,4 @@ def _price_fields(market: Market, book: Book | None) -> Row:
 
 
 def _iso(ms: int) -> str:
-    return f"{datetime.fromtimestamp(ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(ms // 1000))

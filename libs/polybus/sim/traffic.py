@@ -92,9 +92,13 @@ class Traffic:
         quoter.act()
         if self.random.random() < ECHO_CHANCE:
             # A second burst in the same millisecond, so an opening book can fall between the two.
-            self.timeline.at(self.timeline.ms + 0.999, lambda: self.paused or quoter.held or quoter.requote())
-            before -= 1
+            self.timeline.at(self.timeline.ms + 0.999, lambda: self._echo(quoter))
+            return self._floor.events - before + 1
         return self._floor.events - before
+
+    def _echo(self, quoter: Quoter) -> None:
+        if not (self.paused or quoter.held):
+            quoter.requote()
 
     def _leave(self, market: str, quoter: Quoter) -> None:
         if flow := self._own.pop(market, None):

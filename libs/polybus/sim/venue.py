@@ -207,6 +207,10 @@ class Venue:
     def start_fault(self, fault: Fault) -> None:
         if name := fault.market or fault.token:
             fault.market = self.market(name).id
+        elif fault.kind == "close_quietly":
+            raise ValueError("close_quietly needs a market")
+        if isinstance(fault.socket, int) and not 0 < fault.socket <= self._floor.channel.newest_socket:
+            raise ValueError(f"there has been no socket {fault.socket}")
         self.faults.number(fault)
         match fault.kind:
             case "cut" | "slow_consumer" | "junk" | "silence":
