@@ -122,9 +122,9 @@ async def test_survives_a_restart_of_nats_and_says_that_trades_may_be_missing():
 
 
 async def test_a_subscriber_that_stops_reading_harms_nobody_and_joins_again(tmp_path):
-    (config := tmp_path / "nats.conf").write_text("max_payload: 64KB\nmax_pending: 4MB\nwrite_deadline: '30s'\n")
-    source = Source()
-    with nats_server("-c", str(config)) as server:
+    (config := tmp_path / "nats.conf").write_text("write_deadline: '1s'")
+    source, log = Source(), tmp_path / "nats.log"
+    with nats_server("-c", str(config), "-l", str(log)) as server:
         async with publishing(server.url, source) as cluster, connect(server.url) as deaf, connect(server.url) as other:
             feeds = [await client.subscribe("market-1") for client in (deaf, other)]
             deaf_book, other_book = [await feed.book() for feed in feeds]
@@ -132,11 +132,12 @@ async def test_a_subscriber_that_stops_reading_harms_nobody_and_joins_again(tmp_
             socket = deaf._link._client._transport._io_writer.transport
             await until(lambda: deaf._link.idle and other._link.idle)
             socket.pause_reading()
-            for size in range(1, 400):
+            for size in range(1, 300):
                 message = msgspec.json.encode(source.update(bids=[("0.3", str(size))])) + b" " * 60_000
                 await cluster.nc.publish(subjects.book(source.record.group, source.record.market), message)
                 if size % 20 == 0:
                     await until(lambda: other_book.seq == source.seq)
+            await until(lambda: "Slow Consumer" in log.read_text())
             await cluster.send(source, source.trade(1))
             assert isinstance(await next_where(other_trades), Trade) and other_book.replica.gaps == 0
             socket.resume_reading()

@@ -164,12 +164,13 @@ class Link:
 
     async def _probe(self, client: Client) -> None:
         """The server's answer to a ping queues behind all that it had for us when the ping arrived."""
-        while True:
+        while client.is_connected:
             sent = time.monotonic()
             with contextlib.suppress(OSError, nats.errors.Error):
                 await client.flush(60)
                 self._confirmed = sent
             await asyncio.sleep(self._max_delay_secs / 10 if self.current else 0.01)
+        self._changed.set()  # the library does not call back if it fails while closing
 
     async def _on_error(self, error: Exception) -> None:
         self._error = error
