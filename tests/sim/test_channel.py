@@ -86,7 +86,9 @@ def test_a_socket_goes_silent_above_500_tokens(venue, market):
 def test_the_latest_subscribe_decides_the_custom_events(venue, market):
     subscriber = Subscriber(venue, market.tokens[:1])
     venue.set_levels(market.id, {"0.4": "1"}, {"0.5": "1"}, replace=True)
+    subscriber.read()
     venue.set_levels(market.id, {"0.45": "1"})
+    venue.set_levels(market.id, {"0.45": "2"})
     (top,) = subscriber.read(0, "best_bid_ask")
     assert (top["best_bid"], top["best_ask"], top["spread"]) == ("0.45", "0.5", "0.05")
     subscriber.send(operation="subscribe", assets_ids=market.tokens[1:])

@@ -52,7 +52,7 @@ async def test_the_stream_rest_and_the_truth_agree(sim, http, market):
     async with await subscribed(sim, market) as socket:
         await act(http, "pause")
         await act(http, "set_levels", market=market.slug, bids={"0.01": "123456"})
-        while "123456" not in (text := await socket.recv()):
+        while '"size":"123456"' not in (text := await socket.recv()):
             pass
         (listed,) = await look(http, "sockets")
         assert listed["tokens"] == sorted(market.tokens)

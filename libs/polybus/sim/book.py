@@ -1,7 +1,6 @@
 """One market's true book. Only the first outcome's levels are kept; the second's are their mirror image."""
 
 import hashlib
-from collections.abc import Iterable
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -17,6 +16,8 @@ GONE = "0"
 MIN_ORDER_SIZE = 5
 
 PRICE_TEXT = ("0", *(f"0.{price:04d}".rstrip("0") for price in range(1, ONE)), "1")
+_HEADS = tuple(f'{{"price":"{text}","size":"' for text in PRICE_TEXT)
+_LEVEL_HEADS = (_HEADS, _HEADS[::-1])
 
 Levels = dict[int, str]
 Level = tuple[str, str]
@@ -41,7 +42,7 @@ class Change(NamedTuple):
 class Book:
     """Levels, the other fields that the hash covers, and the changes that have not been sent yet."""
 
-    __slots__ = ("changed_ms", "last_trade", "market", "sides", "tick", "unsent")
+    __slots__ = ("changed_ms", "last_trade", "market", "sides", "tick", "told_top", "unsent")
 
     def __init__(self, market: Market, tick: int, changed_ms: int) -> None:
         self.market = market
@@ -49,6 +50,7 @@ class Book:
         self.changed_ms = changed_ms
         self.last_trade = ""
         self.sides: tuple[Levels, Levels] = ({}, {})
+        self.told_top = (0, ONE)
         self.unsent: list[Change] = []
 
     def best(self, side: int) -> int:
@@ -82,8 +84,11 @@ class Book:
 
     def levels_json(self, outcome: int) -> str:
         """The `bids` and `asks` members as on the wire, best last."""
-        bids, asks = self.depth(outcome)
-        return f'"bids":[{_levels_json(reversed(bids))}],"asks":[{_levels_json(reversed(asks))}]'
+        heads = _LEVEL_HEADS[outcome]
+        bids, asks = self.sides
+        low = ",".join([f'{heads[price]}{bids[price]}"}}' for price in sorted(bids)])
+        high = ",".join([f'{heads[price]}{asks[price]}"}}' for price in sorted(asks, reverse=True)])
+        return f'"bids":[{high}],"asks":[{low}]' if outcome else f'"bids":[{low}],"asks":[{high}]'
 
     def summary(self, outcome: int, levels_json: str, digest: str = "") -> str:
         """The ten fields that REST returns. With no digest, this is the text that is hashed."""
@@ -145,7 +150,3 @@ def _decimal(text: str) -> Decimal:
     if not (text.isascii() and text.replace(".", "", 1).isdigit()):
         raise ValueError(f"{text!r} is not a plain decimal number")
     return Decimal(text)
-
-
-def _levels_json(levels: Iterable[Level]) -> str:
-    return ",".join([f'{{"price":"{price}","size":"{size}"}}' for price, size in levels])

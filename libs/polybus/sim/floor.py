@@ -36,6 +36,7 @@ class Floor:
 
     def add(self, book: Book) -> None:
         book.unsent.clear()
+        book.told_top = book.top()
         self.books[book.market.id] = book
         if self.history:
             self.history.record(book)
@@ -72,14 +73,14 @@ class Floor:
             self._send_burst(book, announced)
         else:
             self._send_by_token(book, self._snapshots(book))
-        if market.id in self.channel.listeners and any(_moves_best(book, change) for change in changes):
-            self.channel.publish(market.id, [frames.best_bid_ask(book, outcome) for outcome in (0, 1)])
+        self._tell_top(book)
 
     def commit_as_books(self, book: Book) -> None:
         """Send the whole book in place of its unsent changes."""
         book.unsent.clear()
         book.changed_ms = self._timeline.ms
         self._send_by_token(book, self._snapshots(book))
+        self._tell_top(book)
 
     def commit_trade(self, book: Book, side: int, price: int, size: str) -> None:
         """Commit the changes of a trade against `side`. Its price is in the hash at once and announced later."""
@@ -131,6 +132,11 @@ class Floor:
             self.history.record_by_token(book)
         self.channel.publish(book.market.id, events)
 
+    def _tell_top(self, book: Book) -> None:
+        told, book.told_top = book.told_top, book.top()
+        if told != book.told_top and book.market.id in self.channel.listeners:
+            self.channel.publish(book.market.id, [frames.best_bid_ask(book, outcome) for outcome in (0, 1)])
+
     def _snapshots(self, book: Book) -> list[Frame]:
         if book.market.id not in self.channel.listeners:
             return []
@@ -166,7 +172,3 @@ def resting_book(market: Market) -> Book:
         book.place(BID, bid, "100")
         book.place(ASK, bid + 4 * CENT, "100")
     return book
-
-
-def _moves_best(book: Book, change: Change) -> bool:
-    return not beyond(change.side, book.best(change.side), change.price)

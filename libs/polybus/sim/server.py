@@ -97,13 +97,13 @@ class _Server:
     async def pump(self) -> None:
         while True:
             self._catch_up()
+            now_ms = self.venue.now_ms
             for connection, (request, wake) in self._sockets.items():
                 if connection.close_code == ABNORMAL:
                     _abort(request)
-                elif connection.close_code is not None or connection.next_due_ms <= self.venue.now_ms:
+                elif connection.close_code is not None or connection.next_due_ms <= now_ms:
                     wake.set()
-            await asyncio.sleep(0)  # the writers go first, so that what they take does not shorten the nap
-            await asyncio.sleep(min(LONGEST_NAP_MS, max(1, self.venue.next_due_ms - _wall_ms())) / 1000)
+            await asyncio.sleep(min(LONGEST_NAP_MS, max(1, self.venue.next_event_ms - _wall_ms())) / 1000)
 
     def drop_sockets(self) -> None:
         for request, _ in self._sockets.values():
@@ -129,6 +129,7 @@ class _Server:
                 async for message in socket:
                     if message.type is WSMsgType.TEXT:
                         connection.receive(message.data)
+                        wake.set()
                 if connection.close_code in (None, ABNORMAL):
                     writer.cancel()
                 wake.set()
