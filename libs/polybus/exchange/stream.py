@@ -43,14 +43,22 @@ class Event(Struct, gc=False):
 class Change(Protocol):
     """One level of a delta. Numbers are the venue's text, not yet checked."""
 
-    token: str
-    price: str
-    size: str
-    side: str
-    """BUY or SELL."""
-    hash: str | None
-    best_bid: str | None
-    best_ask: str | None
+    @property
+    def token(self) -> str: ...
+    @property
+    def price(self) -> str: ...
+    @property
+    def size(self) -> str: ...
+    @property
+    def side(self) -> str:
+        """BUY or SELL."""
+
+    @property
+    def hash(self) -> str | None: ...
+    @property
+    def best_bid(self) -> str | None: ...
+    @property
+    def best_ask(self) -> str | None: ...
 
 
 class VenueLevel(Protocol):

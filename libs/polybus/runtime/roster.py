@@ -20,6 +20,7 @@ class Beat(Struct):
     """On the sender's own clock, and of meaning only to the sender."""
     rank: int
     """Higher than that of every member that was active before this one."""
+    epoch: int = 0
 
 
 class Roster:
@@ -32,14 +33,17 @@ class Roster:
         self.me = me
         self.state: str = JOINING
         self.lease_until = float("-inf")
+        self.epoch = 0
+        """The highest that any member is known to have used, so that a slow clock cannot start a smaller one."""
         self._rank = 0
         self._listening_since: float | None = None
         self._peers: dict[str, tuple[Beat, float]] = {}
 
     def beat(self, now: float) -> Beat:
-        return Beat(self.me, self.state, now, self._rank)
+        return Beat(self.me, self.state, now, self._rank, self.epoch)
 
     def hear(self, beat: Beat, now: float) -> None:
+        self.epoch = max(self.epoch, beat.epoch)
         if beat.member != self.me:
             if beat.state == GONE:
                 self._peers.pop(beat.member, None)
@@ -67,6 +71,10 @@ class Roster:
         if self.state == JOINING and since is not None and listened_until - since >= TIMEOUT_SECS:
             self.state = ACTIVE
             self._rank = 1 + max((beat.rank for beat, _ in self._peers.values()), default=0)
+
+    def new_epoch(self, now_us: int, after: int = 0) -> int:
+        self.epoch = max(now_us, self.epoch + 1, after + 1)
+        return self.epoch
 
     def peers(self, *states: str) -> frozenset[str]:
         return frozenset(name for name, (beat, _) in self._peers.items() if beat.state in states)

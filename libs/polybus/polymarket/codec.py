@@ -1,0 +1,122 @@
+"""Reads and writes the market channel."""
+
+import re
+from collections.abc import Sequence
+from hashlib import blake2b
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import astuple, replace
+
+from polybus.book import BadNumber, exact_price, exact_size
+from polybus.exchange import stream
+from polybus.exchange.stream import BadEvent, Event, Notice, VenueTrade
+from polybus.polymarket.messages import BookEvent, Head, LastTradePrice, MarketResolved, NewMarket, TickSizeChange
+
+MAX_MS = 2**53
+
+# `strict=False` reads the timestamp, which is a number in a string. Strings stay strict, so no price is a float.
+_head = msgspec.json.Decoder(Head, strict=False).decode
+_book_event = msgspec.json.Decoder(BookEvent, strict=False).decode
+_trade = msgspec.json.Decoder(LastTradePrice, strict=False).decode
+_notice = msgspec.json.Decoder(TickSizeChange | NewMarket | MarketResolved).decode
+_array = msgspec.json.Decoder(list[Raw]).decode
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+_MARKET = re.compile(rb'"market"\s{0,8}:\s{0,8}"(\w{1,200})"')
+_TYPE = re.compile(rb'"event_type"\s{0,8}:\s{0,8}"(\w{1,50})"')
+_KINDS = {
+    "last_trade_price": stream.TRADE,
+    "tick_size_change": stream.TICK,
+    "market_resolved": stream.RESOLVED,
+    "new_market": stream.LISTED,
+    "best_bid_ask": stream.IGNORED,  # the deltas carry the same prices, in order
+}
+_WORDS = {b"PONG": stream.PONG, b"NO NEW ASSETS": stream.ALREADY_SUBSCRIBED}
+
+
+class PolymarketCodec:
+    ping = "PING"
+
+    def subscribe(self, tokens: Sequence[str], *, first: bool) -> str:
+        command = {"type": "market"} if first else {"operation": "subscribe"}
+        # The latest subscription's flag applies to the whole socket, so each one repeats it.
+        return msgspec.json.encode({**command, "assets_ids": tokens, "custom_feature_enabled": True}).decode()
+
+    def unsubscribe(self, tokens: Sequence[str]) -> str:
+        return msgspec.json.encode({"operation": "unsubscribe", "assets_ids": tokens}).decode()
+
+    def is_final_close(self, code: int, reason: str) -> bool:
+        return code == 1000 and "all subscribed assets resolved" in reason
+
+    def split(self, frame: bytes) -> list[Event]:
+        if frame[:1] == b"{":
+            return _read(frame)
+        if (kind := _WORDS.get(frame.strip())) is not None:
+            return [Event(kind, frame)]
+        try:
+            parts = _array(frame)
+        except _UNREADABLE:
+            return _read(frame)
+        return [event for part in parts for event in _read(bytes(part))] or [Event(stream.IGNORED, frame)]
+
+    def book_event(self, raw: bytes) -> BookEvent:
+        try:
+            event = _book_event(raw)
+        except _UNREADABLE as error:
+            raise BadEvent(str(error)) from None
+        if event.changes is None and event.older_changes is not None:
+            event.changes = [replace(change, token=event.token, hash=event.hash) for change in event.older_changes]
+        return event
+
+    def trade(self, raw: bytes) -> VenueTrade:
+        try:
+            trade = _trade(raw)
+            price, size = exact_price(trade.price), exact_size(trade.size) if trade.size else None
+        except (*_UNREADABLE, BadNumber) as error:
+            raise BadEvent(str(error)) from None
+        identity = blake2b(msgspec.json.encode(astuple(trade)), digest_size=16).hexdigest()
+        return VenueTrade(identity, trade.asset_id, price, size, trade.side, trade.transaction_hash or None)
+
+    def notice(self, raw: bytes) -> Notice:
+        try:
+            event = _notice(raw)
+            if isinstance(event, TickSizeChange):
+                return Notice("tick_size", event.market, tick_size=exact_price(event.new_tick_size))
+        except (*_UNREADABLE, BadNumber) as error:
+            raise BadEvent(str(error)) from None
+        if isinstance(event, MarketResolved):
+            return Notice("resolved", event.market, winner=event.winning_asset_id or None)
+        return Notice("listed", event.condition_id or event.market or "", slug=event.slug)
+
+
+def _read(raw: bytes) -> list[Event]:
+    try:
+        head = _head(raw)
+    except _UNREADABLE:
+        return _salvage(raw)
+    kind, ms = head.event_type, head.timestamp
+    if ms is None or not 0 <= ms < MAX_MS:
+        return _salvage(raw)
+    if kind == "price_change":
+        # A set of entries, because a copy may list them in another order.
+        entries = head.changes if head.price_changes is None else head.price_changes
+        if entries is None:
+            return _salvage(raw)
+        return [Event(stream.DELTA, raw, head.market, ms, hash((ms, entries, head.asset_id, head.hash)))]
+    if kind == "book":
+        if not head.asset_id:
+            return _salvage(raw)
+        book = stream.BOOK if head.tick_size is None else stream.OPENING
+        return [Event(book, raw, head.market, ms, hash(raw), head.asset_id)]
+    return [Event(_KINDS.get(kind, stream.JUNK), raw, head.market, ms)]
+
+
+def _salvage(raw: bytes) -> list[Event]:
+    """Name the markets that something unreadable may have changed."""
+    markets = [market.decode() for market in dict.fromkeys(_MARKET.findall(raw))]
+    types = {name.decode() for name in _TYPE.findall(raw)}
+    if types and types.isdisjoint(("book", "price_change", "last_trade_price")) and raw.rstrip().endswith(b"}"):
+        # Lifecycle events have their own reader, which may yet manage.
+        return [Event(_KINDS.get(types.pop(), stream.JUNK), raw, markets[0] if markets else "")]
+    return [Event(stream.BROKEN, raw, market) for market in markets] or [Event(stream.JUNK, raw)]

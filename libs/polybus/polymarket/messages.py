@@ -1,0 +1,73 @@
+"""The market channel's events, as they are on the wire."""
+
+from msgspec import Struct, field
+
+
+class Change(Struct, frozen=True, gc=False, kw_only=True):
+    token: str = field(name="asset_id", default="")
+    """Absent in the older shape of `price_change`, where the event names the token."""
+    price: str
+    size: str
+    side: str
+    hash: str | None = None
+    best_bid: str | None = None
+    best_ask: str | None = None
+
+
+class Level(Struct, gc=False):
+    price: str
+    size: str
+
+
+class Head(Struct, gc=False):
+    """What tells any event apart, in one flat shape: that decodes faster than a tagged union."""
+
+    event_type: str = ""
+    market: str = ""
+    timestamp: int | None = None
+    asset_id: str | None = None
+    hash: str | None = None
+    tick_size: str | None = None
+    price_changes: frozenset[Change] | None = None
+    changes: frozenset[Change] | None = None
+
+
+class BookEvent(Struct, gc=False):
+    """`book` or `price_change`."""
+
+    ms: int = field(name="timestamp")
+    changes: list[Change] | None = field(name="price_changes", default=None)
+    token: str = field(name="asset_id", default="")
+    hash: str | None = None
+    bids: tuple[Level, ...] = ()
+    asks: tuple[Level, ...] = ()
+    tick_size: str | None = None
+    last_trade_price: str | None = None
+    older_changes: list[Change] | None = field(name="changes", default=None)
+
+
+class LastTradePrice(Struct):
+    market: str
+    asset_id: str
+    timestamp: int
+    price: str
+    side: str
+    size: str | None = None
+    fee_rate_bps: str | None = None
+    transaction_hash: str | None = None
+
+
+class TickSizeChange(Struct, tag_field="event_type", tag="tick_size_change"):
+    market: str
+    new_tick_size: str
+
+
+class NewMarket(Struct, tag_field="event_type", tag="new_market"):
+    market: str | None = None
+    condition_id: str | None = None
+    slug: str | None = None
+
+
+class MarketResolved(Struct, tag_field="event_type", tag="market_resolved"):
+    market: str
+    winning_asset_id: str | None = None

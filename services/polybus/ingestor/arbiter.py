@@ -1,0 +1,318 @@
+"""Merges the legs' copies of one market's book events into one stream that never goes back in time."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from polybus.exchange.stream import BOOK, DELTA, OPENING, Event
+from polybus.ingestor.millisecond import Millisecond
+
+HOLD_SECS = 0.25
+MAX_HELD = 20_000
+MAX_REMEMBERED = 1024
+MAX_JUMP_MS = 30 * 86_400_000
+"""A delta this far beyond the last is refused. If the market was merely asleep, that costs one resync."""
+MAX_DISORDER_MS = 2000
+REWIND_AFTER = 3
+"""Opening books older than the stream are asked for this many times before they are believed."""
+
+
+class Sink(Protocol):
+    """Where an arbiter's decisions go."""
+
+    def change(self, raw: bytes) -> None: ...
+    def books(self, openings: list[bytes], events: list[bytes], *, gap: bool, rewound: bool) -> None: ...
+    def stale(self, reason: str) -> None: ...
+    def missed(self, reason: str) -> None:
+        """A change is known to be missing, and a resync is needed."""
+
+    def resubscribe(self, leg: int) -> None:
+        """`leg` is of no use for this market until it sends new opening books."""
+
+    def overtaken(self) -> None:
+        """Opening books show changes that no trusted leg delivered."""
+
+    def wake(self) -> None:
+        """Call `settle` until it returns False."""
+
+
+class Position(Struct):
+    """How far the stream has got, for another ingestor to go on from."""
+
+    ms: int
+    since_ms: int | None
+    events: list[bytes]
+    """Those forwarded at `ms`."""
+    whole: bool
+
+
+class _Joiner:
+    """A leg that has subscribed, and is not yet trusted."""
+
+    __slots__ = ("held", "ms", "openings", "ready_at", "renewed")
+
+    def __init__(self, *, renewed: bool) -> None:
+        self.renewed = renewed
+        self.openings: dict[str, Event] = {}
+        self.held: list[Event] = []
+        self.ms = -1
+        self.ready_at: float | None = None
+
+
+class Arbiter:
+    """A trusted leg has delivered, or will deliver, every event after the watermark. The first copy is forwarded."""
+
+    def __init__(self, tokens: Sequence[str], sink: Sink, *, paused: bool = False, dedup: bool = True) -> None:
+        self.watermark = -1
+        self.since_ms: int | None = None
+        self.trusted: dict[int, int] = {}
+        """Each trusted leg, and the venue time of its latest event."""
+        self.covered = False
+        """The stream is whole as far as we know."""
+        self.paused = paused
+        """Another ingestor still publishes this market; until `resume`, every leg's events are held."""
+        self._tokens, self._sink, self._dedup = tokens, sink, dedup
+        self._joiners: dict[int, _Joiner] = {}
+        self._now = Millisecond(-1, [], {})
+        self._aside_at: float | None = None
+        self._opened: frozenset[int] | None = None
+        self._refusals = 0
+        # While a resync is wanted: every event forwarded from the venue time `_history_ms` on.
+        self._history: list[Event] | None = None
+        self._history_ms = 0
+        # Identities forwarded after a venue time, in two generations: they tell a late copy from a missed event.
+        self._young: set[int] = set()
+        self._old: set[int] = set()
+        self._young_ms = self._old_ms = -1
+
+    @property
+    def wants_books(self) -> bool:
+        return self._history is not None
+
+    @property
+    def has_joiners(self) -> bool:
+        return bool(self._joiners)
+
+    @property
+    def held(self) -> int:
+        """Events in memory."""
+        joiners = sum(len(joiner.held) for joiner in self._joiners.values())
+        return joiners + len(self._now.events) + len(self._history or ()) + len(self._young) + len(self._old)
+
+    def awaits(self, leg: int) -> bool:
+        """Whether `leg` still owes opening books."""
+        return leg in self._joiners and self._joiners[leg].ready_at is None
+
+    def ready_ms(self) -> int | None:
+        """The venue time from which the held events are whole."""
+        return min((joiner.ms for joiner in self._joiners.values() if joiner.ready_at is not None), default=None)
+
+    def join(self, leg: int, *, renewed: bool = False) -> None:
+        """`leg` has subscribed. If it `renewed` a subscription, events of the earlier one may still arrive."""
+        self._distrust(leg)
+        self._joiners[leg] = _Joiner(renewed=renewed)
+
+    def drop(self, leg: int, reason: str) -> None:
+        if self._joiners.pop(leg, None) is not None or self._distrust(leg):
+            self._check_cover(reason)
+
+    def reject(self, leg: int, reason: str) -> None:
+        """`leg` sent something unusable, which leaves a hole in its copy."""
+        if leg in self.trusted or (leg in self._joiners and not self.awaits(leg)):
+            self.drop(leg, reason)
+            self._sink.resubscribe(leg)
+
+    def request_books(self) -> None:
+        """The next opening books are to be forwarded, together with the events that have followed them."""
+        if self._history is None and self.covered:
+            self._history, self._history_ms = list(self._now.events), self.watermark
+
+    def receive(self, leg: int, event: Event, now: float) -> bool:
+        """Take in a book event. Returns whether this was the first copy."""
+        latest, ms = self.trusted.get(leg), event.ms
+        if latest is None or event.kind == OPENING:
+            self._hold(leg, event, now)
+            return False
+        if ms > self.watermark:
+            if ms - self.watermark > MAX_JUMP_MS:
+                self.reject(leg, "impossible timestamp")
+                return False
+            if unfinished := self._now.finish(leg):
+                self._forward(unfinished)
+            self.trusted[leg] = self.watermark = ms
+            self._now = Millisecond(ms, [event], {leg: 1})
+            self._forward((event,))
+            if self._joiners:
+                self._promote(now)
+            return True
+        if ms > latest:
+            self.trusted[leg] = ms
+        if ms < self.watermark:
+            if event.identity not in self._young and event.kind == DELTA:
+                self._check_late(leg, event, latest)
+            return False
+        run = self._now.offer(leg, event) if self._dedup else [event]
+        if run:
+            self._forward(run)
+        elif self._now.has_aside:
+            self._aside_at = now
+            self._sink.wake()
+        return bool(run)
+
+    def settle(self, now: float) -> bool:
+        """Act on whatever has waited long enough. Returns whether anything still waits."""
+        if self._aside_at is not None and now - self._aside_at >= HOLD_SECS:
+            self._aside_at = None
+            self._forward(self._now.flush_aside())
+        self._promote(now)
+        return self._aside_at is not None or (not self.paused and self.ready_ms() is not None)
+
+    def age(self) -> None:
+        """Forget the older generation of identities."""
+        self._old, self._old_ms = self._young, self._young_ms
+        self._young, self._young_ms = set(), self.watermark
+
+    def position(self) -> Position:
+        return Position(self.watermark, self.since_ms, [event.raw for event in self._now.events], self.covered)
+
+    def resume(self, position: Position | None, events: list[Event], now: float) -> None:
+        """Go on from another ingestor's `position` and its `events`, or else from nothing."""
+        self.paused = False
+        if position is not None:
+            self.watermark = self._young_ms = self._old_ms = position.ms
+            self.since_ms, self.covered = position.since_ms, position.whole
+            self._now = Millisecond(position.ms, events, {})
+        self._promote(now)
+        if self.covered and not self.trusted and not self._joiners:
+            self._check_cover("no connection")
+        self._sink.wake()
+
+    def stop(self) -> None:
+        """Forward nothing more from the present legs, and do not miss them."""
+        self.covered, self._history, self._aside_at = False, None, None
+        self.trusted.clear()
+        self._joiners.clear()
+
+    def _forward(self, events: Sequence[Event]) -> None:
+        for event in events:
+            self._sink.change(event.raw)
+            self._young.add(event.identity)
+        if len(self._young) > MAX_REMEMBERED:
+            self.age()
+        if self._history is not None:
+            self._history += events
+            if len(self._history) > MAX_HELD:
+                self._history, self._history_ms = list(self._now.events), self.watermark
+
+    def _check_late(self, leg: int, event: Event, latest: int) -> None:
+        if latest - event.ms > MAX_DISORDER_MS:  # so either this timestamp or the watermark is nonsense
+            self.reject(leg, "timestamps out of order")
+        elif event.ms > self._old_ms and event.identity not in self._old:
+            self._young.add(event.identity)
+            self._sink.missed("a change arrived too late to apply")
+
+    def _distrust(self, leg: int) -> bool:
+        if self.trusted.pop(leg, None) is None:
+            return False
+        self._forward(self._now.forget(leg, others=bool(self.trusted)))
+        return True
+
+    def _check_cover(self, reason: str) -> None:
+        """A leg was lost, with whatever it had not delivered yet."""
+        if self.covered and not self.trusted:
+            self.covered, self._history = False, None
+            self._sink.stale(reason)
+            self._sink.wake()
+
+    def _hold(self, leg: int, event: Event, now: float) -> None:
+        joiner = self._joiners.get(leg)
+        if event.kind == OPENING and (joiner is None or joiner.ready_at is not None):
+            self.join(leg, renewed=True)  # books that came late or twice: the leg's copy starts again from them
+            joiner = self._joiners[leg]
+        if joiner is None:
+            return
+        opens = event.kind == OPENING or (event.kind == BOOK and not joiner.renewed and joiner.ready_at is None)
+        if not opens:
+            joiner.held.append(event)
+            if len(joiner.held) > MAX_HELD:
+                self.drop(leg, "too many events held")
+                self._sink.resubscribe(leg)
+        elif event.token in self._tokens:
+            joiner.openings[event.token] = event
+            if len(joiner.openings) == len(self._tokens):
+                joiner.ready_at, joiner.ms = now, max(each.ms for each in joiner.openings.values())
+                self._promote(now)
+        if leg in self._joiners:
+            self._sink.wake()
+
+    def _promote(self, now: float) -> None:
+        if self.paused:
+            return
+        for leg, joiner in sorted(self._joiners.items(), key=lambda item: item[1].ms):
+            if joiner.ready_at is None or self._joiners.get(leg) is not joiner:
+                continue
+            if self.covered and joiner.ms < self.watermark:
+                if self._history is not None and joiner.ms < self._history_ms:
+                    self._restart_from(leg, joiner, now)
+                else:
+                    self._send_repair(joiner)
+                    self._trust(leg, joiner, joiner.ms, now)
+            elif self.covered and self._is_twin(joiner):
+                self._now.admit(leg)
+                self._trust(leg, joiner, joiner.ms - 1, now)
+            elif not self.trusted or now - joiner.ready_at >= HOLD_SECS:
+                self._restart_from(leg, joiner, now)
+
+    def _reaches_watermark(self, joiner: _Joiner) -> bool:
+        return any(0 <= event.ms - self.watermark <= MAX_JUMP_MS for event in joiner.held)
+
+    def _is_twin(self, joiner: _Joiner) -> bool:
+        return joiner.ms == self._now.ms and self._opened == _identities(joiner) and self._history is None
+
+    def _send_repair(self, joiner: _Joiner) -> None:
+        if self._history is not None:
+            first_ms = min(opening.ms for opening in joiner.openings.values())
+            events = [event.raw for event in self._history if event.ms >= first_ms]
+            self._history, self._refusals = None, 0
+            self._sink.books([each.raw for each in joiner.openings.values()], events, gap=False, rewound=False)
+
+    def _restart_from(self, leg: int, joiner: _Joiner, now: float) -> None:
+        """No trusted leg will take the stream past these books, so it goes on from them."""
+        ms, rewound = joiner.ms, False
+        if ms < self.watermark and self._reaches_watermark(joiner):
+            ms = min(event.ms for event in joiner.held if event.ms >= self.watermark)
+        elif ms < self.watermark:
+            self._refusals += 1
+            if self._refusals < REWIND_AFTER:
+                self.reject(leg, "opening books older than the stream")
+                return
+            rewound = True
+            for other in list(self.trusted):  # they are past events that this leg may yet deliver
+                del self.trusted[other]
+                self._sink.resubscribe(other)
+        if self.covered and ms > self.watermark:
+            self._sink.overtaken()
+        first_ms = min(opening.ms for opening in joiner.openings.values())
+        events = [event for event in joiner.held if first_ms <= event.ms <= ms]
+        gap = not self.covered or ms != self.watermark
+        openings = [opening.raw for opening in joiner.openings.values()]
+        self._sink.books(openings, [event.raw for event in events], gap=gap, rewound=rewound)
+        if self.since_ms is None or rewound:
+            self.since_ms = ms
+        self.watermark = self._young_ms = self._old_ms = ms
+        self.covered, self._refusals, self._history = True, 0, None
+        self._now = Millisecond.after_books(ms, leg)
+        self._opened = None if events else _identities(joiner)
+        self._trust(leg, joiner, ms, now)
+
+    def _trust(self, leg: int, joiner: _Joiner, after_ms: int, now: float) -> None:
+        del self._joiners[leg]
+        self.trusted[leg] = joiner.ms
+        for event in joiner.held:
+            if event.ms > after_ms:
+                self.receive(leg, event, now)
+
+
+def _identities(joiner: _Joiner) -> frozenset[int]:
+    return frozenset(opening.identity for opening in joiner.openings.values())

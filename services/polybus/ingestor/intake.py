@@ -1,0 +1,141 @@
+"""Takes each frame apart, and hands its events to the right market."""
+
+import msgspec
+
+from polybus.exchange import stream as kinds
+from polybus.exchange.stream import DELTA, OPENING, BadEvent, Event, Notice
+from polybus.ingestor.leg import Leg
+from polybus.ingestor.pool import Pool
+from polybus.ingestor.stream import Stream
+from polybus.ingestor.trades import Memory, Recent
+from polybus.runtime import feed
+from polybus.runtime.log import Log
+from polybus.runtime.ports import Clock
+from polybus.wire import subjects
+from polybus.wire.books import Trade
+
+log = Log(__name__)
+
+
+class Intake:
+    def __init__(self, pool: Pool, memory: Memory, clock: Clock) -> None:
+        self._pool, self._memory, self._clock = pool, memory, clock
+        self._counts, self._outlet, self._codec = pool.counts, pool.outlet, pool.codec
+        self._listed = Recent()
+
+    def frame(self, leg: Leg, frame: bytes, now: float) -> None:
+        counts, size = self._counts, len(frame)
+        leg.messages += 1
+        leg.bytes += size
+        counts.frames += 1
+        counts.bytes += size
+        for event in self._codec.split(frame):
+            stream = leg.streams.get(event.market)
+            if event.kind > OPENING or stream is None:
+                self._other(leg, stream, event, now)
+                continue
+            leg.heard_at, leg.answered = now, True
+            if stream.arbiter.receive(leg.number, event, now):
+                leg.races_won += 1
+                counts.events += 1
+                stream.events += 1
+                lag_ms = self._outlet.recv_us // 1000 - event.ms
+                if leg.least_lag_ms is None or lag_ms < leg.least_lag_ms:
+                    leg.least_lag_ms = lag_ms
+            else:
+                counts.duplicates += 1
+            if event.kind != DELTA:
+                leg.saw_book(stream, now)
+
+    def publish_trade(self, stream: Stream, trade: Trade, now: float) -> bool:
+        """Returns whether it was the first copy."""
+        ceiling_ms = stream.arbiter.watermark  # a nonsensical timestamp must not shut out later trades
+        if not self._memory.is_new(stream.recent, trade.id, trade.event_ms, now, ceiling_ms=ceiling_ms):
+            self._counts.duplicates += 1
+            return False
+        self._counts.trades += 1
+        self._counts.events += 1
+        self._outlet.messages.append((subjects.trade(stream.record.group, stream.id), msgspec.json.encode(trade)))
+        return True
+
+    def pass_on(self, stream: Stream, notice: Notice, ms: int, now: float) -> None:
+        """Act on the first copy of a change of tick size, or of a resolution."""
+        if not self._memory.is_new(stream.recent, f"{notice!r}@{ms}", None, now):
+            self._counts.duplicates += 1
+        elif notice.tick_size:
+            stream.send(feed.Tick(stream.id, notice.tick_size))
+        else:
+            stream.resolve()
+            self._outlet.notify(notice)
+
+    def _other(self, leg: Leg, stream: Stream | None, event: Event, now: float) -> None:
+        kind = event.kind
+        if kind == kinds.PONG:
+            leg.ponged(self._clock.now())
+            return
+        leg.answered |= kind != kinds.LISTED
+        try:
+            if kind == kinds.ALREADY_SUBSCRIBED:
+                self._already_subscribed(leg, now)
+            elif kind == kinds.LISTED:
+                self._announce(event, now)
+            elif kind in (kinds.JUNK, kinds.BROKEN):
+                raise BadEvent("not a known event" if kind == kinds.JUNK else "malformed")
+            elif stream is None:
+                self._counts.unwanted += kind != kinds.IGNORED
+            else:
+                leg.heard_at = now
+                self._about_market(leg, stream, event, now)
+        except BadEvent as error:
+            leg.parse_errors += 1
+            self._counts.parse_errors += 1
+            sample = event.raw[:200].decode(errors="replace")
+            log.sparingly("cannot read a frame", shard=leg.shard, leg=leg.number, cause=str(error), frame=sample)
+            if stream is not None and kind in (kinds.BROKEN, kinds.TRADE):
+                stream.arbiter.reject(leg.number, "an event could not be read")
+
+    def _about_market(self, leg: Leg, stream: Stream, event: Event, now: float) -> None:
+        if event.kind == kinds.TRADE:
+            trade = self._read_trade(stream, event)
+            if stream.arbiter.paused:
+                stream.hold(trade)
+            else:
+                leg.races_won += self.publish_trade(stream, trade, now)
+        elif event.kind in (kinds.TICK, kinds.RESOLVED):
+            notice = self._codec.notice(event.raw)
+            if stream.arbiter.paused:
+                stream.held_notices[notice.kind] = notice, event.ms
+            else:
+                self.pass_on(stream, notice, event.ms, now)
+
+    def _read_trade(self, stream: Stream, event: Event) -> Trade:
+        trade, record = self._codec.trade(event.raw), stream.record
+        outcome = next((outcome.name for outcome in record.outcomes if outcome.token == trade.token), None)
+        if outcome is None:
+            raise BadEvent("a trade in a token that is not the market's")
+        return Trade(
+            source=record.source,
+            id=trade.id,
+            market=stream.id,
+            token=trade.token,
+            outcome=outcome,
+            price=trade.price,
+            size=trade.size,
+            side=trade.side,
+            event_ms=event.ms,
+            recv_us=self._outlet.recv_us,
+            tx=trade.tx,
+        )
+
+    def _announce(self, event: Event, now: float) -> None:
+        notice = self._codec.notice(event.raw)
+        if self._memory.is_new(self._listed, notice.market, None, now):
+            self._outlet.notify(notice)
+        else:
+            self._counts.duplicates += 1
+
+    def _already_subscribed(self, leg: Leg, now: float) -> None:
+        leg.heard_at = now
+        if leg.awaiting:  # so an unsubscription was ignored, and those books will not come on this socket
+            leg.ailment = leg.ailment or "the venue ignored an unsubscription"
+            self._pool.can_unsubscribe = False

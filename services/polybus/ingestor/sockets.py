@@ -1,0 +1,97 @@
+"""Real WebSockets for an ingestor's legs."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine
+from importlib import import_module
+from typing import Any, Protocol
+
+from polybus.runtime.config import Settings
+from polybus.runtime.log import redact
+from polybus.runtime.web import USER_AGENT
+
+DIAL_SECS = 6.0
+ABNORMAL = 1006
+MAX_QUEUED_FRAMES = 1024
+"""Beyond this the library stops reading, and the backlog shows up as lag."""
+
+_LIBRARIES = {"picows": "picows.websockets", "websockets": "websockets"}
+Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+
+
+class Listener(Protocol):
+    def opened(self, number: int) -> None: ...
+    def frame(self, number: int, frame: bytes) -> None: ...
+    def closed(self, number: int, code: int, reason: str) -> None: ...
+    def flush(self) -> None: ...
+
+
+class WebSockets:
+    """Both libraries take a proxy from the environment."""
+
+    listener: Listener
+
+    def __init__(self, settings: Settings, max_frame_bytes: int, spawn: Spawn) -> None:
+        self._library = import_module(_LIBRARIES[settings.connection_pool.library])
+        self._url = settings.exchange_config.connections.ws_url
+        self._max_frame_bytes, self._spawn = max_frame_bytes, spawn
+        self._sockets: dict[int, tuple[asyncio.Task[None], asyncio.Queue[str]]] = {}
+        self._loop = asyncio.get_running_loop()
+        self._flush_due = False
+
+    def dial(self, leg: int) -> None:
+        commands: asyncio.Queue[str] = asyncio.Queue()  # bounded by the PING time-out, which closes a stuck socket
+        self._sockets[leg] = self._spawn(self._run(leg, commands)), commands
+
+    def send(self, leg: int, text: str) -> None:
+        self._sockets[leg][1].put_nowait(text)
+
+    def close(self, leg: int) -> None:
+        task, _ = self._sockets.pop(leg)
+        if task is not asyncio.current_task():
+            task.cancel()
+
+    async def _run(self, leg: int, commands: asyncio.Queue[str]) -> None:
+        try:
+            async with asyncio.timeout(DIAL_SECS):
+                socket = await self._library.connect(
+                    self._url,
+                    compression=None,
+                    ping_interval=None,  # the venue counts only the text PING
+                    close_timeout=0.2,
+                    max_size=self._max_frame_bytes,
+                    max_queue=MAX_QUEUED_FRAMES,
+                    user_agent_header=USER_AGENT,
+                )
+        except Exception as error:  # from the resolver, a proxy, TLS or the handshake: all mean "dial again"
+            self.listener.closed(leg, ABNORMAL, redact(f"{type(error).__name__}: {error}")[:200])
+            return
+        writer = asyncio.create_task(self._write(socket, commands))
+        try:
+            self.listener.opened(leg)
+            await self._read(leg, socket)
+        except self._library.ConnectionClosed as closed:
+            code, reason = (closed.rcvd.code, closed.rcvd.reason) if closed.rcvd else (ABNORMAL, str(closed))
+            self.listener.closed(leg, int(code), reason)
+            self._flush()
+        finally:
+            writer.cancel()
+            with contextlib.suppress(Exception):
+                await asyncio.wait_for(socket.close(), 0.5)
+
+    async def _read(self, leg: int, socket: Any) -> None:
+        receive, deliver = socket.recv, self.listener.frame
+        while leg in self._sockets:
+            deliver(leg, await receive(False))
+            if not self._flush_due:
+                self._flush_due = True
+                self._loop.call_soon(self._flush)
+
+    async def _write(self, socket: Any, commands: asyncio.Queue[str]) -> None:
+        with contextlib.suppress(self._library.ConnectionClosed):  # the reader reports it
+            while True:
+                await socket.send(await commands.get())
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        self.listener.flush()

@@ -1,0 +1,95 @@
+"""Applies venue events to a market's books, noting which levels they change."""
+
+from collections.abc import Iterable
+
+from polybus.book import Book
+from polybus.book.numbers import PRICES, SIZES
+from polybus.exchange.stream import BadEvent, BookEvent
+from polybus.wire.books import Level, Levels
+
+MAX_LEVELS = 10_001
+"""In one token's book: a level at every ten-thousandth. Two such books still fit in one NATS message."""
+
+
+class TokenBook(Book):
+    """A book, with the venue's latest hash of it and the changes not yet published."""
+
+    __slots__ = ("changed_asks", "changed_bids", "hash", "ms", "proven", "shown", "token")
+
+    def __init__(
+        self, token: str, bids: Iterable[Level], asks: Iterable[Level], ms: int, venue_hash: str | None
+    ) -> None:
+        super().__init__(bids, asks)
+        self.token, self.ms, self.hash = token, ms, venue_hash
+        self.changed_bids: dict[str, str] = {}
+        self.changed_asks: dict[str, str] = {}
+        self.proven: str | None = None
+        """The very object that `hash` was when it last matched. Any event since has replaced that."""
+        self.shown: tuple[Level | None, Level | None] = None, None
+        """The best bid and ask of the last `top` message."""
+
+    @classmethod
+    def from_event(cls, event: BookEvent) -> "TokenBook":
+        if len(event.bids) + len(event.asks) > MAX_LEVELS:
+            raise BadEvent(f"a book of more than {MAX_LEVELS} levels")
+        bids = [(PRICES[level.price], SIZES[level.size]) for level in event.bids]
+        asks = [(PRICES[level.price], SIZES[level.size]) for level in event.asks]
+        return cls(event.token, bids, asks, event.ms, event.hash)
+
+    def become(self, other: "TokenBook") -> None:
+        for ours, theirs, changed in (
+            (self.bids, other.bids, self.changed_bids),
+            (self.asks, other.asks, self.changed_asks),
+        ):
+            if ours != theirs:
+                changed.update({price: "0" for price in ours if price not in theirs})
+                changed.update({price: size for price, size in theirs.items() if ours.get(price) != size})
+        self.bids, self.asks, self.best_bid, self.best_ask = other.bids, other.asks, other.best_bid, other.best_ask
+        self.ms, self.hash = other.ms, other.hash
+
+    def prune_bids(self, best: str) -> None:
+        while self.best_bid > best:
+            self.changed_bids[self.best_bid] = "0"
+            self.set_bid(self.best_bid, "0")
+
+    def prune_asks(self, best: str) -> None:
+        while self.best_ask < best:
+            self.changed_asks[self.best_ask] = "0"
+            self.set_ask(self.best_ask, "0")
+
+    def take_changes(self) -> Levels:
+        levels = Levels(self.token, list(self.changed_bids.items()), list(self.changed_asks.items()))
+        self.changed_bids.clear()
+        self.changed_asks.clear()
+        return levels
+
+
+def apply(books: dict[str, TokenBook], event: BookEvent) -> None:
+    """Raises `BadEvent` or `BadNumber`, perhaps with a part of the event applied."""
+    changes, ms = event.changes, event.ms
+    try:
+        if changes is None:
+            if ms >= books[event.token].ms:
+                books[event.token].become(TokenBook.from_event(event))
+            return
+        for change in changes:
+            book = books[change.token]
+            if ms < book.ms:  # this token's opening book is newer than the other's, and has the change already
+                continue
+            price, size, side = PRICES[change.price], SIZES[change.size], change.side
+            if side == "BUY":
+                if book.set_bid(price, size):
+                    book.changed_bids[price] = size
+            elif side != "SELL":
+                raise BadEvent(f"side {side[:20]!r} is neither BUY nor SELL")
+            elif book.set_ask(price, size):
+                book.changed_asks[price] = size
+            book.ms = ms
+            book.hash = change.hash
+            # A level that a trade consumed whole may get no delta of its own, but the stated best prices exclude it.
+            if (best := change.best_bid) != book.best_bid and best:
+                book.prune_bids(PRICES[best])
+            if (best := change.best_ask) != book.best_ask and best:
+                book.prune_asks(PRICES[best])
+    except KeyError:
+        raise BadEvent("an event of a token that is not the market's") from None

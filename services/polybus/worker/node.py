@@ -1,0 +1,103 @@
+"""A worker, given a bus and a clock. The service supplies real ones; simulations, their own."""
+
+import msgspec
+
+from polybus.exchange.protocol import Exchange
+from polybus.runtime import feed
+from polybus.runtime.config import Settings
+from polybus.runtime.member import Member
+from polybus.runtime.membership import TICK_SECS
+from polybus.runtime.ownership import PARTITIONS, owner_of
+from polybus.runtime.plan import Plan
+from polybus.runtime.ports import Clock, Handler, Port
+from polybus.runtime.roster import BEAT_SECS, TIMEOUT_SECS
+from polybus.worker.chores import Heartbeats, resyncs_due
+from polybus.worker.desk import Desk, Observer
+from polybus.worker.holdings import Holdings
+from polybus.worker.lag import Lag
+from polybus.worker.partition import Partition
+from polybus.worker.verifier import Verifier
+
+OLD_PLAN_SECS = 1.0
+"""A plan that is there this soon after our start was made before it."""
+FAILOVER_SECS = 5.0
+"""Partitions taken this soon after a peer vanished were that peer's."""
+
+
+class Worker:
+    """Call `tick` every `TICK_SECS`."""
+
+    def __init__(
+        self, me: str, settings: Settings, exchange: Exchange, port: Port, clock: Clock, observer: Observer
+    ) -> None:
+        self.desk = Desk(exchange, port.publish, clock, observer, self._new_epoch)
+        self._heartbeats = Heartbeats(settings.heartbeat_secs)
+        self.holdings = Holdings(self.desk, port, self._heartbeats, self._reader)
+        self.member = Member("worker", me, port, clock, self.holdings, self._share, self._wake)
+        self.late_at = float("-inf")
+        """When a batch last came too late to be shown."""
+        self._verifier, self._lag = Verifier(self.desk), Lag()
+        self._settings, self._clock = settings.worker, clock
+        self._started = self._peer_lost_at = clock.now()
+        self._members: frozenset[str] = frozenset()
+
+    def set_plan(self, plan: Plan) -> None:
+        self._wake()
+        self.member.tick()  # gives up the partitions, if we have lost the right to speak for them
+        if not self.holdings.plan.version and self.desk.now - self._started < OLD_PLAN_SECS:
+            self.holdings.inherited = frozenset(plan.markets)
+        self.holdings.set_plan(plan)
+
+    def tick(self) -> None:
+        desk = self.desk
+        now = self._wake()
+        if now - self._peer_lost_at > FAILOVER_SECS:
+            self.holdings.peer_failed_us = 0
+        if not self.member.tick():
+            return
+        self.holdings.tick()
+        if moved := self._verifier.run(self._settings.verify_cpu_share * TICK_SECS):
+            desk.observer.changed(moved, desk.wall_us())
+        if now - self.late_at > feed.IDLE_SECS and (markets := resyncs_due(desk)):  # books would only add to a backlog
+            desk.publish(feed.RESYNC, msgspec.json.encode(markets))
+        self._heartbeats.send(now)
+        self._lag.forget_old(now)
+        desk.observer.tick()
+
+    def stop(self) -> None:
+        """Flag whatever nobody took over."""
+        if self.member.in_good_standing(self._wake()):
+            for market in self.holdings.markets.values():
+                market.go_stale("the worker stopped")
+        self.member.custody.forget_all()
+        self.member.membership.sign_off()
+
+    def _wake(self) -> float:
+        self.desk.now = now = self._clock.now()
+        return now
+
+    def _reader(self, partition: Partition) -> Handler:
+        desk, clock, lag, max_lag = self.desk, self._clock.now, self._lag.of, self._settings.max_lag_secs
+
+        def read(subject: str, payload: bytes, reply: str) -> None:
+            desk.now = now = clock()
+            if not self.member.in_good_standing(now):
+                return
+            batch = feed.decode(payload)
+            if late := lag(batch.source, batch.sent, now) > max_lag:
+                self.late_at = now
+            partition.receive(batch, late)
+            if batch.records:
+                desk.counts.batch.add(int((clock() - now) * 1e6))
+
+        return read
+
+    def _share(self, members: frozenset[str]) -> set[str]:
+        if self._members - members - {self.member.me}:
+            self._peer_lost_at = self.desk.now
+            self.holdings.peer_failed_us = self.desk.wall_us() - int((TIMEOUT_SECS + 2 * BEAT_SECS) * 1e6)
+        self._members = members
+        return {str(number) for number in range(PARTITIONS) if owner_of(number, members) == self.member.me}
+
+    def _new_epoch(self, after: int) -> int:
+        return self.member.membership.roster.new_epoch(self._clock.wall_us(), after)

@@ -1,0 +1,30 @@
+"""Works out the span of a `gap` in venue time."""
+
+from msgspec import Struct
+
+from polybus.runtime import feed
+
+MARGIN_MS = 1000
+"""A gap is widened by this on both sides, because trades are not stamped in step with the book."""
+
+
+class Outage(Struct):
+    """A time in which changes may have been missed. It is announced when it ends."""
+
+    from_ms: int | None
+    """None if we never had the market."""
+    reason: str
+    from_us: int = 0
+    """On our clock: when it was `from_ms` at the venue, or when the last holder failed. 0 if not known."""
+
+    def span(self, event_ms: int, now_us: int, fresh: feed.Books | None) -> tuple[int, int]:
+        """Only a duration is taken from our clock, never a time: the venue's may be far from it."""
+        lasted_ms = max(now_us - self.from_us, 0) // 1000 if self.from_us else None
+        to_ms = event_ms
+        if self.from_ms is not None:
+            from_ms, to_ms = min(self.from_ms, event_ms), max(event_ms, self.from_ms + (lasted_ms or 0))
+        elif lasted_ms is not None and fresh is not None and not fresh.gap:
+            from_ms = event_ms - lasted_ms
+        else:
+            from_ms = (fresh.since_ms if fresh else None) or 0
+        return max(from_ms - MARGIN_MS, 0), to_ms + MARGIN_MS

@@ -1,0 +1,71 @@
+"""Answers `get.book` and `get.top`. Every worker hears each request, and at most one replies."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from polybus.runtime.ownership import partition_of_key
+from polybus.runtime.rate import TokenBucket
+from polybus.runtime.requests import MAX_IN_FLIGHT, may_reply_to
+from polybus.wire import subjects
+from polybus.wire.errors import BAD_REQUEST, NOT_READY, NOT_SUBSCRIBED, OVER_LIMIT, UNKNOWN_MARKET, Failure
+from polybus.worker.node import Worker
+from polybus.worker.voice import encode
+
+REQUESTS_PER_SEC = 2000
+"""Encoding a deep book takes a few hundred microseconds, and the feed must not wait for a flood of them."""
+
+
+class Replies:
+    def __init__(
+        self,
+        worker: Worker,
+        is_listed: Callable[[str], Awaitable[bool | None]],
+        spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
+    ) -> None:
+        """`is_listed` says whether the catalogue has a market, or None if it cannot be read."""
+        self._worker, self._desk, self._is_listed, self._spawn = worker, worker.desk, is_listed, spawn
+        self._allowance = TokenBucket(REQUESTS_PER_SEC, 2 * REQUESTS_PER_SEC)
+        self._looking_up = 0
+
+    def receive(self, subject: str, payload: bytes, reply: str) -> None:
+        worker, now = self._worker, self._desk.clock.now()
+        kind, _, key = subject.rpartition(".")
+        market = worker.holdings.markets.get(key)
+        if not (market or self._speaks_for_strangers(key)) or not may_reply_to(reply):
+            return
+        if not worker.member.in_good_standing(now):
+            return
+        if not self._allowance.take(now) or self._looking_up >= MAX_IN_FLIGHT:
+            self._refuse(reply, OVER_LIMIT, f"more than {REQUESTS_PER_SEC} requests a second; try again shortly")
+        elif not subjects.is_part(key):
+            self._refuse(reply, BAD_REQUEST, "the subject must end in a market's id")
+        elif market is None:
+            self._looking_up += 1
+            self._spawn(self._explain(key, reply))
+        elif not market.books:
+            self._refuse(reply, NOT_READY, f"there is no book yet: {market.reason or market.status}")
+        else:
+            self._desk.counts.requests["answered"] += 1
+            self._desk.publish(reply, encode(market.snapshot() if kind == subjects.GET_BOOK else market.top()))
+
+    def _speaks_for_strangers(self, key: str) -> bool:
+        """A market outside the plan has no worker, so the one that its bare id hashes to answers for it."""
+        worker = self._worker
+        return key not in worker.holdings.plan.markets and str(partition_of_key(key)) in worker.member.custody.held
+
+    async def _explain(self, key: str, reply: str) -> None:
+        try:
+            listed = await self._is_listed(key) if self._worker.holdings.plan.version else None
+        finally:
+            self._looking_up -= 1
+        if key in self._worker.holdings.plan.markets or not self._worker.holdings.plan.version:
+            self._refuse(reply, NOT_READY, "the cluster is still subscribing")
+        elif listed is False:
+            self._refuse(reply, UNKNOWN_MARKET, f"no market in the catalogue has the id {key}")
+        else:
+            self._refuse(reply, NOT_SUBSCRIBED, f"{key} is not subscribed; follow it first")
+
+    def _refuse(self, reply: str, code: str, message: str) -> None:
+        self._desk.counts.requests["refused"] += 1
+        self._desk.publish(reply, encode(Failure(message, code)))

@@ -1,0 +1,60 @@
+"""Runs a worker on the real bus."""
+
+import asyncio
+
+import msgspec
+from redis import RedisError
+
+from polybus.exchange.factory import load_exchange
+from polybus.registry import Registry, connect_redis
+from polybus.runtime.member import hand_over
+from polybus.runtime.membership import TICK_SECS
+from polybus.runtime.reports import Report
+from polybus.runtime.service import Service
+from polybus.wire import subjects
+from polybus.wire.books import Trade
+from polybus.worker import telemetry
+from polybus.worker.extensions import Extensions
+from polybus.worker.node import Worker
+from polybus.worker.replies import Replies
+
+LOOK_UP_SECS = 0.5
+
+
+async def run(service: Service) -> None:
+    settings, bus = service.settings, service.bus
+    extensions = Extensions(settings, bus.publish, service.clock, service.metrics)
+    worker = Worker(service.member, settings, load_exchange(settings.exchange), bus, service.clock, extensions)
+    registry = Registry(connect_redis(settings))
+
+    async def follow_plan() -> None:
+        async for plan in registry.watch_plan():
+            worker.set_plan(plan)
+
+    async def is_listed(market: str) -> bool | None:
+        try:
+            return await asyncio.wait_for(registry.market(market), LOOK_UP_SECS) is not None
+        except (RedisError, TimeoutError):
+            return None
+
+    def pass_trade(subject: str, payload: bytes, reply: str) -> None:
+        if subject.rpartition(".")[2] in worker.holdings.markets:
+            extensions.trade(msgspec.json.decode(payload, type=Trade))
+
+    def extend_report(report: Report) -> None:
+        report.worker, report.alerts = telemetry.load(worker), extensions.alerts()
+
+    telemetry.export(worker, service.metrics)
+    service.extend_report = extend_report
+    service.not_ready = lambda: telemetry.not_ready(worker)
+    service.stats = lambda: telemetry.stats(worker) | extensions.stats()
+    replies = Replies(worker, is_listed, service.spawn)
+    bus.subscribe(f"{subjects.GET_BOOK}.*", replies.receive)
+    bus.subscribe(f"{subjects.GET_TOP}.*", replies.receive)
+    if extensions.wants_trades:
+        bus.subscribe(subjects.trade(), pass_trade)
+    service.spawn(follow_plan())
+    service.every(TICK_SECS, worker.tick)
+    await service.stopping.wait()
+    await hand_over(worker.member)
+    worker.stop()

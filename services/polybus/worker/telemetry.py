@@ -1,0 +1,72 @@
+"""What a worker tells the governor, Prometheus and `/stats`."""
+
+from polybus.runtime.metrics import Metrics, quantile_ms
+from polybus.runtime.reports import WorkerLoad
+from polybus.wire.books import LIVE
+from polybus.worker.node import Worker
+
+LAGGING_SECS = 2.0
+
+
+def is_lagging(worker: Worker) -> bool:
+    return worker.desk.clock.now() - worker.late_at < LAGGING_SECS
+
+
+def load(worker: Worker) -> WorkerLoad:
+    counts, markets = worker.desk.counts, worker.holdings.markets
+    followed = (markets.get(key) for key in worker.holdings.plan.followed)
+    return WorkerLoad(
+        partitions=sorted(map(int, worker.member.custody.held)),
+        books=dict(counts.books),
+        followed_live=[market.id for market in followed if market and market.status == LIVE],
+        unverifiable=counts.unverifiable,
+        lagging=is_lagging(worker),
+        events=counts.events,
+        latency=list(counts.total.counts),
+    )
+
+
+def stats(worker: Worker) -> dict[str, object]:
+    counts = worker.desk.counts
+    return {
+        "partitions": sorted(map(int, worker.member.custody.held)),
+        "books": counts.books,
+        "events": counts.events,
+        "hash_checks": counts.checks,
+        "resyncs": counts.resyncs,
+        "gaps": counts.gaps,
+        "latency_ms": {f"p{share}": quantile_ms(counts.total.counts, share / 100) for share in (50, 95, 99)},
+    }
+
+
+def not_ready(worker: Worker) -> str | None:
+    if worker.member.members is None:
+        return "joining the cluster"
+    if not worker.holdings.plan.version and not worker.holdings.markets:
+        return "waiting for the governor's plan"
+    return "cannot keep up with the feed" if is_lagging(worker) else None
+
+
+def export(worker: Worker, metrics: Metrics) -> None:
+    desk, counts = worker.desk, worker.desk.counts
+    counter, gauge = metrics.counter, metrics.gauge
+    counter("worker_events", "Records received from ingestors", lambda: counts.events)
+    counter(
+        "worker_published",
+        "Messages published, `status` aside",
+        lambda: {"update": counts.updates, "snapshot": counts.snapshots, "top": counts.tops},
+        "type",
+    )
+    counter("worker_gaps", "Gaps announced", lambda: counts.gaps)
+    counter("worker_bad_events", "Book events refused", lambda: counts.bad_events)
+    counter("worker_hash_checks", "Books compared with the venue's hash", lambda: counts.checks, "result")
+    counter("worker_resync_requests", "Requests for a market's fresh books", lambda: counts.resyncs)
+    counter("worker_feed_faults", "Times that a partition's books went stale", lambda: counts.feed_faults, "kind")
+    counter("worker_requests", "Requests for a book or a top", lambda: counts.requests, "result")
+    gauge("worker_books", "Markets", lambda: counts.books, "status")
+    gauge("worker_partitions", "Partitions held", lambda: len(worker.member.custody.held))
+    gauge("worker_unverifiable", "Markets whose fresh books fail their own hash", lambda: counts.unverifiable)
+    gauge("worker_unchecked", "Markets waiting for a hash check", lambda: len(desk.unchecked))
+    gauge("worker_lagging", "Whether the feed comes too late to be shown", lambda: is_lagging(worker))
+    worker.member.export(metrics)
+    metrics.latency({"apply": counts.batch, "total": counts.total})
