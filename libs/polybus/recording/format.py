@@ -1,0 +1,104 @@
+"""Version 1 of the format: JSON lines in zstd frames. Each line has `at_us` and at most one other key."""
+
+from typing import Annotated, Final
+
+from msgspec import Meta, Struct
+
+from polybus.book import exact_price, exact_size
+from polybus.wire.books import BookMessage, Status, Trade
+from polybus.wire.health import Health
+from polybus.wire.market import Lifecycle, Market
+from polybus.wire.subjects import is_part
+
+FORMAT: Final = "polybus-recording"
+VERSION: Final = 1
+SUFFIX: Final = ".jsonl.zst"
+
+MAX_LINE_BYTES: Final = 8 * 2**20
+FRAME_BYTES: Final = 16 * 2**20
+"""A frame, and with it a checksum, ends after about this much text."""
+
+Micros = Annotated[int, Meta(ge=0, lt=2**53)]
+
+
+class RecordingError(Exception):
+    """A recording cannot be read or exported as asked. The text says why, for the person who asked."""
+
+
+class Header(Struct, kw_only=True):
+    """The first line. The record and the book of every market follow it, so that a file stands alone."""
+
+    format: str
+    version: int
+    run: str
+    """Differs for each start of a recorder."""
+    part: int
+    """Counts the files of a run."""
+    heartbeat_secs: float
+    groups: tuple[str, ...] = ()
+    interrupted: str | None = None
+    """Why something is missing between the previous part and this one, if so."""
+
+
+class Loss(Struct):
+    """The recorder missed something after `since_us`. A book is unknown from here to its next snapshot."""
+
+    market: str | None
+    """Null is every market."""
+    since_us: Micros
+    reason: str
+
+
+class VenueEvent(Struct, gc=False):
+    """The first copy of a book event, exactly as the venue spelled it."""
+
+    market: str
+    kind: str
+    """`change`; or after a subscription `opening` (a book) and `catch_up` (a change that may repeat an earlier one)."""
+    recv_us: int
+    raw: str
+
+
+class Line(Struct, omit_defaults=True, gc=False):
+    """One with nothing but its time shows that the recorder was still listening."""
+
+    at_us: Micros
+    """When the recorder received it. It never goes back."""
+    book: BookMessage | None = None
+    venue: VenueEvent | None = None
+    trade: Trade | None = None
+    lifecycle: Lifecycle | None = None
+    health: Health | None = None
+    record: Market | None = None
+    """Precedes a market's books and trades. It has no outcomes while the catalogue has not answered."""
+    gone: str | None = None
+    """This market is no longer published."""
+    loss: Loss | None = None
+    venue_loss: Loss | None = None
+    """Only venue events are missing, up to this line."""
+    header: Header | None = None
+    end: str | None = None
+    """Why the file was closed. A file without this line was cut."""
+
+
+def check(line: Line) -> None:
+    """Raise `ValueError` for what types alone let through: numbers that are not exact, and names unfit for subjects."""
+    if line.book is not None:
+        if not isinstance(line.book, Status):
+            for levels in line.book.books:
+                for price, size in levels.bids + levels.asks:
+                    _check_level(price, size)
+    elif line.trade is not None:
+        _check_level(line.trade.price, line.trade.size or "0")
+    elif record := line.record or (line.lifecycle and line.lifecycle.record):
+        _check_names(record)
+
+
+def _check_names(record: Market) -> None:
+    if not is_part(record.market) or not is_part(record.group):
+        raise ValueError("a market's id or group cannot stand in a subject")
+
+
+def _check_level(price: str, size: str) -> None:
+    if exact_price(price) != price or exact_size(size) != size:
+        raise ValueError(f"{price!r} or {size!r} has needless zeros")

@@ -1,0 +1,207 @@
+"""Turns the lines of a recording back into what a subscriber saw. There is no I/O here, and no clock."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from polybus.recording.format import Line, Loss, VenueEvent
+from polybus.recording.market import RecordedMarket, names_of
+from polybus.wire.books import CLOSED, LIVE, STALE, SUSPECT, BookMessage, Snapshot, Status, Top, Trade, Update
+from polybus.wire.health import Health
+from polybus.wire.market import Lifecycle, Market
+
+MARGIN_MS = 1000
+"""A trade's timestamp differs a little from that of its book change, so our gaps are widened by this much."""
+
+
+class Gap(Struct, kw_only=True):
+    """Changes or trades may be missing. `_us` is the recorder's clock and `_ms` the venue's; null is not known."""
+
+    origin: str
+    """`feed`: subscribers missed it too. `recorder`: only the recording did. `venue_events`: only those are missing."""
+    record: Market | None
+    """Null is the whole recording."""
+    reason: str | None
+    from_us: int | None = None
+    to_us: int | None = None
+    from_ms: int | None = None
+    to_ms: int | None = None
+
+
+Message = Snapshot | Update | Status | Top | Trade | Lifecycle | Market | Health | Gap | VenueEvent
+"""A `Market` is the record of a market that has entered the recording, or whose record has changed."""
+
+
+class Playback:
+    """Give it each line in turn. With `only`, it speaks of just the markets that have one of those names.
+
+    A `source` replaces that of every message and record.
+    """
+
+    def __init__(self, only: Iterable[str] = (), source: str | None = None) -> None:
+        self.at_us = 0
+        self.markets: dict[str, RecordedMarket] = {}
+        """The chosen markets that are published at this point."""
+        self._only, self._source = frozenset(only), source
+        self._all: dict[str, RecordedMarket] = {}
+        self._open_gaps: dict[str | None, Gap] = {}
+        self._in_this_file: set[str] = set()
+        self._out: list[Message] = []
+
+    def apply(self, line: Line) -> list[Message]:
+        """The messages that this line stands for."""
+        self.at_us, self._out = line.at_us, []
+        if self._source:
+            _relabel(line, self._source)
+        if line.book:
+            self._book(line.book)
+        elif event := line.venue or line.trade:
+            if event.market in self.markets or (line.venue and not self._only):
+                self._out.append(event)
+        elif line.health:
+            self._out.append(line.health)
+        elif line.record:
+            self._record(line.record)
+        elif line.lifecycle:
+            self._lifecycle(line.lifecycle)
+        elif line.loss:
+            self._loss(line.loss)
+        elif loss := line.venue_loss:
+            gap = Gap(origin="venue_events", record=None, reason=loss.reason, from_us=loss.since_us, to_us=self.at_us)
+            self._out.append(gap)
+        elif line.gone:
+            self._forget([line.gone])
+        elif line.header:
+            self._forget(self._all.keys() - self._in_this_file)  # they did not return after a restart
+            self._in_this_file = set()
+        return self._out
+
+    def opening(self) -> list[Message]:
+        """The messages that bring a newcomer to this point."""
+        return [message for market in self.markets.values() for message in _restate(market)]
+
+    def unrepaired(self) -> list[Message]:
+        """The gaps that are still open."""
+        return [gap for gap in self._open_gaps.values() if self.is_chosen(gap.record)]
+
+    def withdraw(self, reason: str) -> list[Message]:
+        """Mark every book `stale`, because nothing will keep it current."""
+        self._out = []
+        for market in self.markets.values():
+            self._mark_stale(market, reason)
+        return self._out
+
+    def is_chosen(self, record: Market | None) -> bool:
+        return not self._only or record is None or not self._only.isdisjoint(names_of(record))
+
+    def _record(self, record: Market) -> None:
+        self._in_this_file.add(record.market)
+        market = self._all.get(record.market)
+        if market is None:
+            market = self._all[record.market] = RecordedMarket(record)
+        elif market.record == record or not record.outcomes:
+            return
+        market.record = record
+        if record.market in self.markets:
+            self._say(market, record)
+        elif self.is_chosen(record):
+            self.markets[record.market] = market
+            market.new_top()
+            self._out += _restate(market)
+
+    def _lifecycle(self, message: Lifecycle) -> None:
+        if message.type in ("dropped", "closed", "resolved"):
+            self._close_gap(message.market, None)
+        if not self.is_chosen(message.record):
+            return
+        if message.type == "gap":
+            times = {"to_us": message.sent_us, "from_ms": message.from_ms, "to_ms": message.to_ms}
+            self._out.append(Gap(origin="feed", record=message.record, reason=message.reason, **times))
+        else:
+            self._out.append(message)
+
+    def _book(self, message: BookMessage) -> None:
+        market = self._all.get(message.market)
+        if market is None:
+            return
+        if self._open_gaps:
+            self._close_gap(None, None)
+        if isinstance(message, Snapshot):
+            self._snapshot(market, message)
+        elif self._follows_on(market, message):
+            market.apply(message)
+            self._say(market, message)
+        else:  # the recorder writes no such thing, but a file may have been edited
+            self._lose(market, Loss(message.market, self.at_us, "the recording skips a sequence number"))
+
+    def _follows_on(self, market: RecordedMarket, message: Update | Status) -> bool:
+        if isinstance(message, Status) and message.status not in (LIVE, SUSPECT):
+            return True
+        if message.market in self._open_gaps or message.epoch != market.epoch or not market.books:
+            return False
+        if isinstance(message, Status):
+            return message.seq == market.seq
+        return message.seq == market.seq + 1 and all(levels.token in market.books for levels in message.books)
+
+    def _snapshot(self, market: RecordedMarket, snapshot: Snapshot) -> None:
+        self._close_gap(snapshot.market, snapshot.event_ms + MARGIN_MS)
+        if not market.books or (snapshot.epoch, snapshot.seq) != (market.epoch, market.seq):
+            market.apply(snapshot)
+            self._say(market, snapshot)
+        elif snapshot.status != market.status:  # a subscriber would skip a snapshot of the `seq` that it has
+            market.apply(snapshot)
+            self._say(market, market.as_status())
+
+    def _loss(self, loss: Loss) -> None:
+        if loss.market is None:
+            gap = Gap(origin="recorder", record=None, reason=loss.reason, from_us=loss.since_us)
+            self._open_gaps.setdefault(None, gap)
+            for market in self._all.values():
+                self._lose(market, loss)
+        elif loss.market in self._all:
+            self._lose(self._all[loss.market], loss)
+
+    def _lose(self, market: RecordedMarket, loss: Loss) -> None:
+        if market.status == CLOSED or market.record.market in self._open_gaps:
+            return
+        from_ms = max(market.event_ms - MARGIN_MS, 0)
+        gap = Gap(origin="recorder", record=market.record, reason=loss.reason, from_us=loss.since_us, from_ms=from_ms)
+        self._open_gaps[market.record.market] = gap
+        self._mark_stale(market, loss.reason)
+
+    def _mark_stale(self, market: RecordedMarket, reason: str) -> None:
+        if market.status not in (STALE, CLOSED):
+            market.status, market.reason, market.sent_us = STALE, reason, self.at_us
+            self._say(market, market.as_status())
+
+    def _close_gap(self, market: str | None, to_ms: int | None) -> None:
+        gap = self._open_gaps.pop(market, None)
+        if gap and self.is_chosen(gap.record):
+            self._out.append(replace(gap, to_us=self.at_us, to_ms=to_ms))
+
+    def _forget(self, markets: Iterable[str]) -> None:
+        for market in markets:
+            self._all.pop(market, None)
+            self.markets.pop(market, None)
+            self._in_this_file.discard(market)
+
+    def _say(self, market: RecordedMarket, message: Message) -> None:
+        if market.record.market in self.markets:
+            self._out.append(message)
+            if top := market.new_top():
+                self._out.append(top)
+
+
+def _relabel(line: Line, source: str) -> None:
+    if message := line.book or line.trade or line.health or line.lifecycle:
+        message.source = source
+    if holder := line if line.record else line.lifecycle:
+        assert holder.record
+        holder.record = replace(holder.record, source=source)
+
+
+def _restate(market: RecordedMarket) -> list[Message]:
+    if not market.epoch:
+        return [market.record]
+    return [market.record, market.as_snapshot() if market.books else market.as_status(), market.as_top()]

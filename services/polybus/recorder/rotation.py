@@ -1,0 +1,90 @@
+"""Moves the page to the disk, off the event loop, and begins a new file when one is due or has failed."""
+
+import asyncio
+import secrets
+
+from polybus.recorder.archive import Archive, file_name
+from polybus.recorder.page import Page
+from polybus.recorder.scribe import Scribe
+from polybus.recording.format import FORMAT, VERSION, Header, Line
+from polybus.runtime.config import Settings
+from polybus.runtime.log import Log
+from polybus.runtime.ports import Clock
+
+RETRY_SECS = 2.0
+
+log = Log(__name__)
+
+
+class Rotation:
+    """Call `flush` a few times a second, and never twice at once. It does not raise for a failing disk."""
+
+    def __init__(self, settings: Settings, archive: Archive, page: Page, scribe: Scribe, clock: Clock) -> None:
+        self.trouble: str | None = None
+        """Why nothing is being recorded, if so."""
+        self.errors = 0
+        self._settings, self._archive, self._page, self._scribe, self._clock = settings, archive, page, scribe, clock
+        self._run, self._part = secrets.token_hex(4), 0
+        self._begun = self._retry_at = 0.0
+        self._opening_bytes = 0
+
+    async def flush(self, *, last: bool = False) -> None:
+        page, archive = self._page, self._archive
+        try:
+            if archive.current is None:
+                if not last and self._clock.now() >= self._retry_at:
+                    await self._begin(self._open_file())
+            elif page.torn:
+                await asyncio.to_thread(archive.write, page.take())
+                archive.abandon()
+                self._fail("overflow", page.torn)
+            elif last or self._is_due():
+                await self._close(rotate=not last)
+            elif page:
+                await asyncio.to_thread(archive.write, page.take())
+        except OSError as error:
+            self.errors += 1
+            self._fail("disk", f"the recorder could not write: {error.strerror}")
+
+    def _is_due(self) -> bool:
+        """The opening does not count, or one that is larger than the limit would be all that is ever written."""
+        limits, file = self._settings.recorder, self._archive.current
+        assert file
+        most_bytes = min(limits.rotate_mb * 1e6, limits.max_total_gb * 1e9 / 2 or float("inf"))
+        return self._clock.now() - self._begun >= limits.rotate_secs or file.size - self._opening_bytes >= most_bytes
+
+    async def _close(self, *, rotate: bool) -> None:
+        self._page.write(Line(self._page.now_us(), end="rotated" if rotate else "stopped"))
+        rest = self._page.take()
+        # No message may come between the end of one file and the snapshots of the next.
+        opening = self._open_file() if rotate else None
+        await asyncio.to_thread(self._archive.write, rest, last=True)
+        if opening:
+            await self._begin(opening)
+
+    def _open_file(self) -> tuple[str, bytes]:
+        header = Header(
+            format=FORMAT,
+            version=VERSION,
+            run=self._run,
+            part=self._part,
+            heartbeat_secs=self._settings.heartbeat_secs,
+            groups=self._settings.recorder.groups,
+            interrupted=self.trouble,
+        )
+        self._page.clear()
+        return file_name(self._scribe.open_file(header), header), self._page.take()
+
+    async def _begin(self, opening: tuple[str, bytes]) -> None:
+        await asyncio.to_thread(self._archive.begin, *opening)
+        assert self._archive.current
+        log.info("recording again" if self.trouble else "began a file", file=opening[0])
+        self._part += 1
+        self._begun, self._opening_bytes, self.trouble = self._clock.now(), self._archive.current.size, None
+
+    def _fail(self, cause: str, reason: str) -> None:
+        if self.trouble is None:
+            self._scribe.losses[cause] += 1
+            log.error("recording is interrupted", cause=reason)
+        self.trouble = self._page.torn = reason
+        self._retry_at = self._clock.now() + RETRY_SECS

@@ -1,0 +1,172 @@
+"""Decides what of the bus's traffic goes into the recording. There is no I/O here."""
+
+from collections import Counter
+
+import msgspec
+
+from polybus.recorder.page import Page
+from polybus.recorder.track import Track
+from polybus.recording.format import Header, Line, Loss, VenueEvent, check
+from polybus.runtime import feed
+from polybus.runtime.log import Log
+from polybus.runtime.ports import Clock
+from polybus.wire.books import BookMessage, Snapshot, Trade
+from polybus.wire.health import Health
+from polybus.wire.market import Lifecycle, Market
+
+CAUSES = ("sequence", "silence", "bus", "overflow", "disk", "unreadable", "venue_events")
+ALIVE_US = 500_000
+MAX_RETRY_SECS = 8.0
+FORGET_FEED_US = 600_000_000
+
+_UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
+_decode_book = msgspec.json.Decoder(BookMessage).decode
+_decode_trade = msgspec.json.Decoder(Trade).decode
+_decode_lifecycle = msgspec.json.Decoder(Lifecycle).decode
+_decode_health = msgspec.json.Decoder(Health).decode
+
+log = Log(__name__)
+
+
+class Scribe:
+    """The `on_` methods are bus handlers. Tops and heartbeats are left out, because a reader can derive them."""
+
+    def __init__(self, page: Page, clock: Clock, heartbeat_secs: float, groups: tuple[str, ...] = ()) -> None:
+        self.tracks: dict[str, Track] = {}
+        self.losses = Counter(dict.fromkeys(CAUSES, 0))
+        self._page, self._clock, self._heartbeat_secs, self._groups = page, clock, heartbeat_secs, frozenset(groups)
+        self._feeds: dict[tuple[str, str], tuple[int, int]] = {}  # by subject and ingestor: seq, and when it came
+        self._heard_us = page.now_us()
+
+    def on_book(self, subject: str, payload: bytes, reply: str = "") -> None:
+        try:
+            message = _decode_book(payload)
+            check(Line(0, message))
+            track = self.tracks.get(message.market) or self._begin(_unnamed(subject, message.market, message.source))
+        except _UNREADABLE as error:  # if it was real, the next `seq` shows the loss
+            log.sparingly("cannot read a book message", subject=subject, cause=str(error))
+        else:
+            track.receive(message, self._clock.now())
+            self._heard_us = self._page.written_us
+
+    def on_trade(self, subject: str, payload: bytes, reply: str = "") -> None:
+        try:
+            trade = _decode_trade(payload)
+            check(Line(0, trade=trade))
+            if trade.market not in self.tracks:
+                self._begin(_unnamed(subject, trade.market, trade.source))
+        except _UNREADABLE as error:
+            self._unreadable(subject, error)
+        else:
+            self._page.write(Line(self._page.now_us(), trade=trade))
+
+    def on_lifecycle(self, subject: str, payload: bytes, reply: str = "") -> None:
+        try:
+            message = _decode_lifecycle(payload)
+            check(Line(0, lifecycle=message))
+        except _UNREADABLE as error:
+            self._unreadable(subject, error)
+            return
+        track = self.tracks.get(message.market)
+        if track is None and message.type == "subscribed":
+            track = self._begin(message.record)
+        # A worker's copy of the record, which comes with a `gap`, can be older than the catalogue's.
+        if track and (message.type != "gap" or not track.record.outcomes):
+            track.describe(message.record)
+            track.ended = message.type in ("dropped", "closed", "resolved")
+        self._page.write(Line(self._page.now_us(), lifecycle=message))
+
+    def on_health(self, subject: str, payload: bytes, reply: str = "") -> None:
+        try:
+            health = _decode_health(payload)
+        except _UNREADABLE as error:
+            log.sparingly("cannot read a health message", cause=str(error))
+        else:
+            self._page.write(Line(self._page.now_us(), health=health))
+
+    def on_feed(self, subject: str, payload: bytes, reply: str = "") -> None:
+        batch, at_us = feed.decode(payload), self._page.now_us()
+        seq, since_us = self._feeds.get((subject, batch.source), (batch.seq - 1, 0))
+        self._feeds[subject, batch.source] = batch.seq, at_us
+        if batch.seq != seq + 1:
+            self.losses["venue_events"] += 1
+            self._page.write(Line(at_us, venue_loss=Loss(None, since_us, "the recorder missed venue events")))
+        for item in batch.records:
+            if isinstance(item, feed.Change):
+                if not self._groups or item.market in self.tracks:
+                    self._write_event(at_us, item, "change", item.raw)
+            elif isinstance(item, feed.Books) and (not self._groups or item.record.group in self._groups):
+                for kind, events in ("opening", item.openings), ("catch_up", item.events):
+                    for raw in events:
+                        self._write_event(at_us, item, kind, raw)
+                self.take_record(item.record, begin=True)
+
+    def take_snapshot(self, snapshot: Snapshot) -> None:
+        check(Line(0, snapshot))
+        if track := self.tracks.get(snapshot.market):
+            track.reply(snapshot, self._clock.now())
+
+    def take_record(self, record: Market, *, begin: bool = False) -> None:
+        track = self.tracks.get(record.market)
+        if track is None and begin:
+            self._begin(record)
+        elif track and track.wants_record:
+            check(Line(0, record=record))
+            track.describe(record)
+
+    def due(self, most: int) -> list[Track]:
+        """Markets whose record or book should be requested now. One that goes unanswered waits ever longer."""
+        now = self._clock.now()
+        wanting = (track for track in self.tracks.values() if track.wants_record or not track.in_step)
+        due = sorted((track for track in wanting if track.ask_at <= now), key=lambda track: track.ask_at)[:most]
+        for track in due:
+            track.ask_at = now + min(0.5 * 2 ** min(track.asked, 10), MAX_RETRY_SECS)
+            track.asked += 1
+        return due
+
+    def lose_all(self, cause: str, reason: str) -> None:
+        """Trades have no sequence numbers, so after any dropped message every market has a gap."""
+        self.losses[cause] += 1
+        self._page.write(Line(self._page.now_us(), loss=Loss(None, self._heard_us, reason)))
+        for track in self.tracks.values():
+            track.lose()
+            track.wants_record = True
+
+    def tick(self) -> None:
+        now, at_us = self._clock.now(), self._page.now_us()
+        for market in [market for market, track in self.tracks.items() if now - track.heard > self._heartbeat_secs]:
+            self.tracks.pop(market).fall_silent()
+        self._feeds = {key: last for key, last in self._feeds.items() if at_us - last[1] < FORGET_FEED_US}
+        if at_us - self._page.written_us >= ALIVE_US:
+            self._page.write(Line(at_us))
+
+    def open_file(self, header: Header) -> int:
+        """Write the lines that begin a file, and return their time."""
+        at_us = self._page.now_us()
+        self._page.write(Line(at_us, header=header))
+        for track in self.tracks.values():
+            track.restate(at_us)
+        return at_us
+
+    def _begin(self, record: Market) -> Track:
+        check(Line(0, record=record))
+        track = Track(record, self._page, self.losses, self._clock.now())
+        self.tracks[record.market] = track
+        return track
+
+    def _write_event(self, at_us: int, item: feed.Change | feed.Books, kind: str, raw: bytes) -> None:
+        event = VenueEvent(item.market, kind, item.recv_us, raw.decode(errors="replace"))
+        self._page.write(Line(at_us, venue=event))
+
+    def _unreadable(self, subject: str, error: Exception) -> None:
+        log.sparingly("cannot read a message", subject=subject, cause=str(error))
+        if track := self.tracks.get(subject.rpartition(".")[2]):
+            track.miss("unreadable", "the recorder could not read a message")
+
+
+def _unnamed(subject: str, market: str, source: str) -> Market:
+    """Stands in for the record until the catalogue answers."""
+    group = subject.split(".")[3]
+    return Market(
+        market=market, group=group, slug="", question="", outcomes=(), tick_size="", min_order_size="", source=source
+    )

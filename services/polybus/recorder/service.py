@@ -1,0 +1,137 @@
+"""Connects the scribe to the bus and to the disk."""
+
+import asyncio
+import contextlib
+from collections import Counter
+
+import msgspec
+
+from polybus.recorder.archive import Archive
+from polybus.recorder.page import Page
+from polybus.recorder.rotation import Rotation
+from polybus.recorder.scribe import Scribe
+from polybus.recorder.track import Track
+from polybus.runtime import feed
+from polybus.runtime.log import Log
+from polybus.runtime.reports import Report
+from polybus.runtime.service import Service
+from polybus.wire import subjects
+from polybus.wire.books import Snapshot
+from polybus.wire.catalogue import MarketRequest
+from polybus.wire.market import Market
+
+FLUSH_SECS = 0.25
+ASK_SECS = 0.1
+MOST_ASKED = 25
+"""Each time. Bots share the services' allowance of requests, and we take a quarter of it at most."""
+ALERT_SECS = 60.0
+
+log = Log(__name__)
+
+
+class Recorder:
+    """Only listens, apart from its paced requests, and never waits for the disk on the event loop."""
+
+    def __init__(self, service: Service, archive: Archive) -> None:
+        settings, self._bus, self._clock = service.settings, service.bus, service.clock
+        self._service, self._archive = service, archive
+        self._page = Page(self._clock)
+        self._scribe = Scribe(self._page, self._clock, settings.heartbeat_secs, settings.recorder.groups)
+        self._rotation = Rotation(settings, archive, self._page, self._scribe, self._clock)
+        self._connection = self._dropped = 0
+        self._lost_at, self._losses = float("-inf"), 0
+
+    async def run(self) -> None:
+        service = self._service
+        self._export()
+        await self._rotation.flush()
+        self._subscribe()
+        service.every(ASK_SECS, self._watch)
+        while not service.stopping.is_set():
+            await self._rotation.flush()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(service.stopping.wait(), FLUSH_SECS)
+        await self._rotation.flush(last=True)
+
+    def _subscribe(self) -> None:
+        settings, bus, scribe = self._service.settings.recorder, self._bus, self._scribe
+        for group in settings.groups or ["*"]:
+            bus.subscribe(subjects.book(group), scribe.on_book)
+            bus.subscribe(subjects.trade(group), scribe.on_trade)
+            bus.subscribe(subjects.lifecycle(group), scribe.on_lifecycle)
+        bus.subscribe(subjects.HEALTH, scribe.on_health)
+        if settings.venue_events:
+            bus.subscribe(f"{feed.SUBJECT}.*", scribe.on_feed)
+
+    def _watch(self) -> None:
+        bus, scribe = self._bus, self._scribe
+        if self._connection and bus.connection != self._connection:
+            scribe.lose_all("bus", "the recorder lost its connection to NATS")
+        elif bus.dropped["slow_consumer"] != self._dropped:
+            scribe.lose_all("overflow", "the recorder fell behind the feed")
+        self._connection, self._dropped = bus.connection, bus.dropped["slow_consumer"]
+        scribe.tick()
+        if bus.connection:
+            for track in scribe.due(MOST_ASKED):
+                self._service.spawn(self._ask(track))
+
+    async def _ask(self, track: Track) -> None:
+        """A refusal does not decode, and is retried as silence is. The record goes first, to name the book."""
+        market = track.record.market
+        if track.wants_record:
+            with contextlib.suppress(TimeoutError, ValueError, msgspec.DecodeError):
+                reply = await self._bus.request(
+                    subjects.GET_MARKET, msgspec.json.encode(MarketRequest(market=market)), 0.4
+                )
+                self._scribe.take_record(msgspec.json.decode(reply, type=Market))
+        if not track.in_step:
+            with contextlib.suppress(TimeoutError, ValueError, msgspec.DecodeError):
+                reply = await self._bus.request(f"{subjects.GET_BOOK}.{market}")
+                self._scribe.take_snapshot(msgspec.json.decode(reply, type=Snapshot))
+
+    def _report(self, report: Report) -> None:
+        # Silence is the feed's trouble, which others report.
+        losses = self._scribe.losses.total() - self._scribe.losses["silence"]
+        if losses != self._losses:
+            self._lost_at, self._losses = self._clock.now(), losses
+        if self._rotation.trouble:
+            report.alerts = [f"nothing is being recorded: {self._rotation.trouble}"]
+        elif self._clock.now() - self._lost_at < ALERT_SECS:
+            report.alerts = ["the recorder missed messages in the last minute; the recording shows a gap"]
+
+    def _markets(self) -> dict[str, int]:
+        counts = Counter(track.in_step for track in self._scribe.tracks.values())
+        return {"recording": counts[True], "joining": counts[False]}
+
+    def _export(self) -> None:
+        service, metrics, archive, rotation = self._service, self._service.metrics, self._archive, self._rotation
+        service.extend_report, service.not_ready = self._report, lambda: rotation.trouble
+        service.stats = lambda: {
+            "file": archive.current and archive.current.path.name,
+            "markets": self._markets(),
+            "losses": self._scribe.losses,
+        }
+        metrics.gauge("recorder_writing", "Whether the disk takes what is recorded", lambda: not rotation.trouble)
+        metrics.gauge("recorder_markets", "Markets heard of", self._markets, "state")
+        metrics.gauge("recorder_buffer_bytes", "Text waiting to be written", lambda: len(self._page))
+        metrics.gauge(
+            "recorder_stored_bytes", "Size of the recordings that retention covers", lambda: archive.stored_bytes
+        )
+        metrics.gauge("recorder_disk_free_bytes", "Free space where the recordings are", lambda: archive.free_bytes)
+        metrics.counter("recorder_lines", "Lines recorded", lambda: self._page.lines)
+        metrics.counter("recorder_written_bytes", "Compressed bytes written", lambda: archive.written_bytes)
+        metrics.counter("recorder_files", "Files begun", lambda: archive.files)
+        metrics.counter("recorder_deleted_files", "Files deleted by retention", lambda: archive.deleted)
+        metrics.counter("recorder_write_errors", "Failed attempts to write", lambda: rotation.errors)
+        metrics.counter(
+            "recorder_losses", "Times that the recorder missed something", lambda: self._scribe.losses, "cause"
+        )
+
+
+async def run(service: Service) -> None:
+    archive = Archive(service.settings.recorder)
+    log.warning(service.settings.recorder.retention)
+    try:
+        await Recorder(service, archive).run()
+    finally:
+        archive.release()

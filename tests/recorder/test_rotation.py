@@ -1,0 +1,164 @@
+import errno
+import os
+import shutil
+import time
+
+import pytest
+
+from polybus.recorder.archive import Archive
+from polybus.recorder.page import Page
+from polybus.recorder.rotation import RETRY_SECS, Rotation
+from polybus.recorder.scribe import Scribe
+from polybus.recording import Gap, Recording
+from polybus.recording.file import FileWriter
+from polybus.runtime.config import ConfigError
+from polybus.wire.books import Snapshot, Update
+from tests.recording.studio import ManualClock, ScriptedWorker, encode
+from tests.support.markets import make_market
+from tests.support.settings import make_settings
+
+
+class Rig:
+    """A recorder without its bus."""
+
+    def __init__(self, folder, buffer=2**20, **values):
+        values = {"directory": folder, "min_free_mb": 1} | values
+        settings = make_settings({f"recorder.{key}": value for key, value in values.items()})
+        self.folder, self.clock = folder, ManualClock()
+        self.archive, page = Archive(settings.recorder), Page(self.clock, buffer)
+        self.scribe = Scribe(page, self.clock, 5)
+        self.rotation = Rotation(settings, self.archive, page, self.scribe, self.clock)
+        self.worker = ScriptedWorker(make_market(), self.clock)
+
+    async def __aenter__(self):
+        await self.rotation.flush()
+        self.scribe.take_record(self.worker.record, begin=True)
+        self.hear(self.worker.snapshot())
+        return self
+
+    async def __aexit__(self, *exc):
+        await self.rotation.flush(last=True)
+        self.archive.release()
+
+    def hear(self, message):
+        self.scribe.on_book(self.worker.subject(message), encode(message))
+
+    async def run(self, secs, updates=1):
+        for _ in range(updates):
+            self.hear(self.worker.update(bids=[("0.3", str(self.worker.seq))]))
+        self.clock.advance(secs)
+        await self.rotation.flush()
+
+    @property
+    def files(self):
+        return sorted(self.folder.glob("polybus-*.zst"))
+
+    def messages(self, kind, *paths):
+        recording = Recording(*(paths or [self.folder]), warn=lambda text: None)
+        return [message for _, message in recording.messages() if isinstance(message, kind)]
+
+
+@pytest.mark.parametrize("limit", [{"rotate_secs": 2}, {"rotate_mb": 0.0001}])
+async def test_files_rotate_without_loss_and_each_stands_alone(tmp_path, limit):
+    async with Rig(tmp_path, **limit) as rig:
+        for _ in range(9):
+            await rig.run(1)
+    assert len(rig.files) >= 3
+    assert [message.seq for message in rig.messages(Snapshot | Update | Gap)] == list(range(1, 11))
+    for path in rig.files[1:]:
+        first = rig.messages(Snapshot | Update, path)[0]
+        assert first.books == rig.worker.states[1, first.seq].books
+
+
+async def test_a_full_disk_is_a_gap_and_recording_resumes(tmp_path, monkeypatch):
+    put = FileWriter._put
+
+    def fill_up(self, data):
+        put(self, data[: len(data) // 2])
+        if data:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    async with Rig(tmp_path) as rig:
+        await rig.run(1)
+        with monkeypatch.context() as patch:
+            patch.setattr(FileWriter, "_put", fill_up)
+            for _ in range(4):
+                await rig.run(RETRY_SECS)
+            assert "No space left" in rig.rotation.trouble
+            assert len(rig.files) == 1
+        await rig.run(RETRY_SECS)
+        assert rig.rotation.trouble is None
+    assert [message.seq for message in rig.messages(Snapshot | Update)] == [1, 2, 7]
+    assert {gap.reason for gap in rig.messages(Gap)} == {"the recorder could not write: No space left on device"}
+    assert rig.scribe.losses["disk"] == 1
+
+
+async def test_it_leaves_the_last_of_the_disk_to_others(tmp_path):
+    async with Rig(tmp_path, min_free_mb=1e12) as rig:
+        assert "recorder.min_free_mb" in rig.rotation.trouble
+    assert not rig.files
+
+
+async def test_a_disk_that_is_too_slow_is_a_gap(tmp_path):
+    async with Rig(tmp_path, buffer=5000) as rig:
+        await rig.run(1, updates=100)
+        await rig.run(RETRY_SECS)
+    seqs = [message.seq for message in rig.messages(Snapshot | Update)]
+    assert 5 < len(seqs) < 30
+    assert seqs == [*range(1, len(seqs)), 102]
+    assert {gap.reason for gap in rig.messages(Gap)} == {"the disk did not keep up"}
+
+
+async def test_it_does_not_go_on_writing_to_a_deleted_file(tmp_path):
+    async with Rig(tmp_path / "out") as rig:
+        shutil.rmtree(rig.folder)
+        await rig.run(1)
+        await rig.run(RETRY_SECS)
+    assert [message.seq for message in rig.messages(Snapshot)] == [3]
+
+
+async def test_retention_by_age_deletes_only_the_recorders_own_files(tmp_path):
+    async with Rig(tmp_path, rotate_secs=1) as rig:
+        for _ in range(3):
+            await rig.run(1)
+    old, renamed, *young = rig.files
+    others = [renamed.rename(tmp_path / "keep.jsonl.zst"), tmp_path / "notes.txt"]
+    others += [tmp_path / f"polybus-20200101T000000Z-abc-0000{number}.jsonl.zst" for number in range(3)]
+    others[1].write_text("mine")
+    others[2].write_text("not a recording")
+    shutil.copy(old, others[3])
+    others[4].symlink_to(others[0])
+    for path in [old, *others]:
+        os.utime(path, (0, time.time() - 8 * 86400))
+    for max_age_days, kept in (0, True), (7, False):
+        rig = Rig(tmp_path, max_age_days=max_age_days)
+        rig.archive.prune()
+        rig.archive.release()
+        assert old.exists() == kept
+    assert all(path.exists() for path in [*others, *young])
+
+
+async def test_retention_by_size_deletes_the_oldest(tmp_path):
+    async with Rig(tmp_path, rotate_secs=1, max_total_gb=6000e-9) as rig:
+        for _ in range(30):
+            await rig.run(1)
+            assert sum(path.stat().st_size for path in rig.files) <= 6000
+    assert rig.archive.deleted == 31 - len(rig.files) > 10
+    assert not rig.messages(Gap)
+    assert rig.messages(Update)[-1].seq == 31
+
+
+async def test_a_directory_takes_one_recorder(tmp_path):
+    async with Rig(tmp_path):
+        with pytest.raises(ConfigError, match="another recorder"):
+            Rig(tmp_path)
+    (tmp_path / "file").touch()
+    with pytest.raises(ConfigError, match=r"recorder\.directory: cannot write"):
+        Rig(tmp_path / "file")
+
+
+def test_the_settings_say_what_is_deleted_and_check_groups():
+    assert "deleted after 7 days, and oldest first above 20 GB" in make_settings().recorder.retention
+    assert "never" in make_settings({"recorder.max_age_days": 0, "recorder.max_total_gb": 0}).recorder.retention
+    with pytest.raises(ConfigError, match=r"recorder\.groups"):
+        make_settings({"recorder.groups": "a.>"})

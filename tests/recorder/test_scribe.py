@@ -1,0 +1,216 @@
+import random
+
+import pytest
+
+from polybus.client import Replica
+from polybus.recording import Gap, VenueEvent
+from polybus.recording.format import Line
+from polybus.runtime import feed
+from polybus.wire.books import BookMessage, Snapshot, Status, Top, Trade, Update
+from polybus.wire.market import Market
+from tests.recording.studio import ScriptedWorker, Studio, encode
+from tests.support.markets import make_market
+
+
+@pytest.fixture
+def studio(tmp_path):
+    return Studio(tmp_path)
+
+
+def outline(studio):
+    messages = studio.messages(BookMessage | Gap)
+    return [m.reason if isinstance(m, Gap) else (type(m).__name__, m.seq, m.status) for m in messages]
+
+
+def test_messages_come_back_as_they_were_sent_without_heartbeats(studio):
+    worker = studio.add(make_market())
+    sent = [worker.update(bids=[("0.41", "2.01")]), worker.trade(), worker.status("suspect"), worker.status("live")]
+    studio.hear(*sent, worker.status(), worker.status())
+    studio.stop()
+    assert studio.messages(BookMessage | Trade)[1:] == sent
+    assert not studio.warnings
+
+
+def test_a_missed_update_is_a_gap_and_is_repaired(studio):
+    worker = studio.add(make_market())
+    missed = worker.update(bids=[("0.5", "1")])
+    studio.hear(worker.update(bids=[("0.3", "1")]))
+    reply = worker.current()
+    studio.hear(worker.update(bids=[("0.2", "1")]))
+    studio.scribe.take_snapshot(reply)
+    studio.stop()
+    assert outline(studio) == [
+        ("Snapshot", 1, "live"),
+        ("Status", 1, "stale"),
+        "the recorder missed a message",
+        ("Snapshot", 3, "live"),
+        ("Update", 4, "live"),
+    ]
+    [gap] = studio.messages(Gap)
+    assert gap.origin == "recorder"
+    assert gap.from_ms <= missed.event_ms <= gap.to_ms
+    assert gap.from_us <= missed.sent_us <= gap.to_us
+
+
+@pytest.mark.parametrize("tell", ["status", "snapshot", "closed"])
+def test_any_later_message_reveals_a_missed_update(studio, tell):
+    worker = studio.add(make_market())
+    worker.update(bids=[("0.5", "1")])
+    studio.hear(worker.status("closed") if tell == "closed" else getattr(worker, tell)())
+    studio.stop()
+    assert [gap.reason for gap in studio.messages(Gap)] == ["the recorder missed a message"]
+
+
+def test_a_failover_is_the_feeds_gap_and_not_the_recorders(studio):
+    worker = studio.add(make_market())
+    old = worker.status()
+    studio.hear(worker.fail_over(), worker.status(), old)
+    assert not studio.scribe.due(10)
+    worker.state = "live"
+    studio.hear(worker.news("gap", from_ms=5, to_ms=9, reason="failover"), worker.snapshot(), old)
+    studio.stop()
+    assert outline(studio) == [("Snapshot", 1, "live"), ("Status", 0, "stale"), "failover", ("Snapshot", 1, "live")]
+    assert [(gap.origin, gap.from_ms, gap.to_ms) for gap in studio.messages(Gap)] == [("feed", 5, 9)]
+
+
+def test_silence_is_a_loss_unless_the_market_has_ended(studio):
+    silent, dropped, closed = (studio.add(make_market(number)) for number in (1, 2, 3))
+    studio.hear(dropped.news("dropped"), dropped.status("stale"), closed.status("closed"))
+    studio.clock.advance(5.1)
+    studio.scribe.tick()
+    studio.stop()
+    assert not studio.scribe.tracks
+    assert [(gap.record.market, gap.to_ms) for gap in studio.messages(Gap)] == [(silent.record.market, None)]
+    assert {top.market: top.status for top in studio.messages(Top)}[silent.record.market] == "stale"
+
+
+def test_a_lost_connection_is_a_gap_even_if_no_book_changed(studio):
+    worker = studio.add(make_market())
+    studio.scribe.lose_all("bus", "away")
+    worker.news("tick_size", {"tick_size": "0.001"})
+    studio.answer()
+    studio.stop()
+    assert outline(studio) == [("Snapshot", 1, "live"), ("Status", 1, "stale"), "away", "away", ("Status", 1, "live")]
+    assert [record.tick_size for record in studio.messages(Market)] == ["0.01", "0.001"]
+
+
+def test_books_are_recorded_while_the_catalogue_is_away(studio):
+    record = make_market()
+    worker = studio.workers[record.market] = ScriptedWorker(record, studio.clock)
+    studio.hear(worker.snapshot(), worker.update(bids=[("0.5", "1")]))
+    studio.answer()
+    studio.stop()
+    assert [(each.group, each.slug) for each in studio.messages(Market)] == [("event-1", ""), ("event-1", "market-1")]
+    assert studio.messages(Snapshot, only=["market-1"])[0].books == worker.current().books
+
+
+def test_requests_are_few_at_a_time_and_back_off(studio):
+    for number in range(1, 6):
+        studio.add(make_market(number))
+    studio.scribe.lose_all("bus", "away")
+    assert [len(studio.scribe.due(3)) for _ in range(3)] == [3, 2, 0]
+    asked = 0
+    for _ in range(300):
+        studio.clock.advance(0.1)
+        asked += len(studio.scribe.due(100))
+    assert asked == 5 * 6
+
+
+@pytest.mark.parametrize("payload", [b"", b"{", b"[" * 100_000, b'{"type":"trade"}', "price"], ids=range(5))
+def test_a_message_that_cannot_be_read_spoils_nothing_else(studio, payload):
+    first, second = studio.add(make_market(1)), studio.add(make_market(2))
+    trade = first.trade(price="=1+1")
+    for handler in ("on_book", "on_health", "on_lifecycle", "on_trade"):
+        getattr(studio.scribe, handler)(first.subject(trade), encode(trade) if payload == "price" else payload)
+    studio.hear(update := second.update(bids=[("0.5", "1")]))
+    studio.stop()
+    assert studio.messages(Update | Trade) == [update]
+    assert [gap.record.slug for gap in studio.messages(Gap)] == ["market-1"]
+
+
+def test_venue_events_keep_their_bytes_and_show_their_own_losses(tmp_path):
+    studio = Studio(tmp_path, groups=("event-1",))
+    wanted, other = make_market(1), make_market(2)
+    raw = '{ "price":\n"0.50", "note": "\\u00e9 é" }'
+
+    def hear(seq, *items):
+        studio.scribe.on_feed("polybus.feed.3", feed.encode(feed.Batch("ingestor", seq, 0, list(items))))
+
+    hear(7, *(feed.Books(m.market, 1, m, [b"book"], [b"again"], False, False, None) for m in (wanted, other)))
+    hear(8, feed.Change(wanted.market, 2, raw.encode()), feed.Change(other.market, 2, b"{}"))
+    hear(10)
+    studio.stop()
+    assert studio.messages(VenueEvent) == [
+        VenueEvent(wanted.market, "opening", 1, "book"),
+        VenueEvent(wanted.market, "catch_up", 1, "again"),
+        VenueEvent(wanted.market, "change", 2, raw),
+    ]
+    assert [gap.origin for gap in studio.messages(Gap)] == ["venue_events"]
+
+
+def test_time_never_goes_back_with_the_clock(studio):
+    worker = studio.add(make_market())
+    studio.clock.advance(-60)
+    studio.hear(worker.trade())
+    studio.page.write(Line(studio.page.now_us()))
+    studio.stop()
+    times = [at_us for at_us, _ in studio.read().messages()]
+    assert times == sorted(times)
+
+
+def misbehave(studio, rng, workers):
+    """One step of a feed that loses messages, fails over, and is recorded by a recorder that restarts."""
+    worker, roll = rng.choice(workers), rng.random()
+    if roll < 0.02:
+        rng.choice([studio.stop, studio.kill])()
+        worker.trade()
+        studio.clock.advance(rng.uniform(0.1, 3))
+        studio.start()
+    elif roll < 0.06:
+        studio.rotate()
+    elif roll < 0.08:
+        studio.hear(worker.fail_over())
+    elif roll < 0.2:
+        studio.answer()
+    elif not worker.seq:
+        worker.state = "live"
+        studio.hear(worker.snapshot())
+    elif roll < 0.3:
+        studio.hear(worker.status(rng.choice(["live", "live", "suspect", "stale"])))
+    else:
+        update = worker.update(bids=[(f"0.{rng.randint(1, 4)}", str(rng.randint(0, 3)))], outcome=rng.randint(0, 1))
+        if roll < 0.93:
+            studio.hear(update, after=0.2)
+        else:
+            studio.hear(worker.status(), after=0.2)
+    studio.scribe.tick()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_whatever_goes_wrong_every_state_is_right_or_lies_in_a_gap(studio, seed):
+    rng = random.Random(seed)
+    workers = [studio.add(make_market(number)) for number in (1, 2)]
+    for _ in range(200):
+        misbehave(studio, rng, workers)
+    for worker in workers:
+        worker.state = "live"
+        studio.hear(worker.snapshot())
+    studio.stop()
+
+    replicas, seen = {worker.record.market: Replica() for worker in workers}, set()
+    for message in studio.messages(Snapshot | Update | Status):
+        replica = replicas[message.market]
+        replica.receive(message, 0)
+        assert replica.status == message.status
+        if replica.status != "stale":
+            truth = studio.workers[message.market].states[message.epoch, message.seq]
+            assert replica.snapshot().books == truth.books
+        seen.add((message.market, message.epoch, message.seq))
+    gaps = studio.messages(Gap)
+    for market, worker in studio.workers.items():
+        assert replicas[market].snapshot().books == worker.current().books
+        own = [gap for gap in gaps if gap.record and gap.record.market == market]
+        for key, state in worker.states.items():
+            assert (market, *key) in seen or any(gap.from_us <= state.sent_us <= gap.to_us for gap in own)
+    for path in studio.paths:
+        assert not any("skips" in m.reason for _, m in studio.read(path).messages() if isinstance(m, Gap))

@@ -1,0 +1,151 @@
+"""Makes recordings without a broker: a scripted worker, the real scribe, and a clock that the test moves."""
+
+import msgspec
+import zstandard
+
+from polybus.book import Book
+from polybus.recorder.archive import file_name
+from polybus.recorder.page import Page
+from polybus.recorder.scribe import Scribe
+from polybus.recording import Recording
+from polybus.recording.file import FileWriter
+from polybus.recording.format import FORMAT, VERSION, Header, Line
+from polybus.wire import subjects
+from polybus.wire.books import Levels, Snapshot, Status, Trade, Update
+from polybus.wire.market import Lifecycle
+
+START_US = 1_800_000_000_000_000
+encode = msgspec.json.encode
+
+
+class ManualClock:
+    def __init__(self):
+        self.us = START_US
+
+    def now(self):
+        return (self.us - START_US) / 1e6
+
+    def wall_us(self):
+        return self.us
+
+    def advance(self, secs):
+        self.us += round(secs * 1e6)
+
+
+class ScriptedWorker:
+    """Makes one market's messages, and remembers every state."""
+
+    def __init__(self, record, clock, bids=(("0.4", "10"),), asks=(("0.6", "10"),)):
+        self.record, self.clock = record, clock
+        self.books = {record.tokens[0]: Book(bids, asks), record.tokens[1]: Book()}
+        self.epoch, self.seq, self.state, self.event_ms = 1, 0, "live", 0
+        self.states, self.trades = {}, 0
+
+    def subject(self, message):
+        kinds = {Trade: subjects.trade, Lifecycle: subjects.lifecycle}
+        return kinds.get(type(message), subjects.book)(self.record.group, self.record.market)
+
+    def current(self):
+        return Snapshot(*self._head(), [book.levels(token) for token, book in self.books.items()])
+
+    def snapshot(self):
+        self._step()
+        return self.current()
+
+    def update(self, bids=(), asks=(), outcome=0):
+        levels = Levels(self.record.tokens[outcome], list(bids), list(asks))
+        self.books[levels.token].apply(levels)
+        self._step()
+        return Update(*self._head(), [levels])
+
+    def status(self, state=None):
+        self.state = state or self.state
+        return Status(*self._head())
+
+    def fail_over(self):
+        self.epoch, self.seq = self.epoch + 1, 0
+        return self.status("stale")
+
+    def trade(self, price="0.6", size="1"):
+        self.trades += 1
+        record, us = self.record, self.clock.us
+        name = f"{record.slug}-{self.trades}"
+        return Trade("sim", name, record.market, record.tokens[0], "Yes", price, size, "BUY", us // 1000, us)
+
+    def news(self, kind, changes=None, **fields):
+        self.record = record = msgspec.structs.replace(self.record, **(changes or {}))
+        return Lifecycle(type=kind, source="sim", market=record.market, sent_us=self.clock.us, record=record, **fields)
+
+    def _step(self):
+        self.seq, self.event_ms = self.seq + 1, self.clock.us // 1000
+        self.states[self.epoch, self.seq] = self.current()
+
+    def _head(self):
+        return "sim", self.record.market, self.epoch, self.seq, self.state, self.event_ms, self.clock.us, self.clock.us
+
+
+class Studio:
+    def __init__(self, folder, groups=()):
+        self.folder, self.clock, self.groups = folder, ManualClock(), groups
+        self.workers, self.warnings, self.paths = {}, [], []
+        self._runs = 0
+        self.start()
+
+    def start(self):
+        self._runs, self._part = self._runs + 1, 0
+        self.page = Page(self.clock)
+        self.scribe = Scribe(self.page, self.clock, 5, self.groups)
+        self._open()
+
+    def add(self, record, **book):
+        """A market is subscribed, and its first book published."""
+        worker = self.workers[record.market] = ScriptedWorker(record, self.clock, **book)
+        self.hear(worker.news("subscribed"), worker.snapshot())
+        return worker
+
+    def hear(self, *messages, after=0.01):
+        scribe = self.scribe
+        for message in messages:
+            handler = {Trade: scribe.on_trade, Lifecycle: scribe.on_lifecycle}.get(type(message), scribe.on_book)
+            handler(self.workers[message.market].subject(message), encode(message))
+            self.clock.advance(after)
+
+    def answer(self):
+        """Answer the requests that are due."""
+        for track in self.scribe.due(100):
+            worker = self.workers[track.record.market]
+            self.scribe.take_record(worker.record)
+            if worker.seq:
+                self.scribe.take_snapshot(worker.current())
+
+    def rotate(self):
+        self.stop()
+        self._open()
+
+    def stop(self):
+        self.page.write(Line(self.page.now_us(), end="stopped"))
+        self._file.write(self.page.take(), last=True)
+
+    def kill(self):
+        self._file.write(self.page.take())
+        self._file.abandon()
+
+    def read(self, *paths, **options):
+        return Recording(*(paths or [self.folder]), warn=self.warnings.append, **options)
+
+    def messages(self, kind, **options):
+        return [message for _, message in self.read().messages(**options) if isinstance(message, kind)]
+
+    def _open(self):
+        header = Header(format=FORMAT, version=VERSION, run=f"run{self._runs}", part=self._part, heartbeat_secs=5)
+        self._part += 1
+        self.paths.append(self.folder / file_name(self.scribe.open_file(header), header))
+        self._file = FileWriter(self.paths[-1])
+
+
+def write_lines(path, *lines, version=VERSION):
+    """A file of a header and these lines, which may be wrong."""
+    header = Header(format=FORMAT, version=version, run="made", part=0, heartbeat_secs=5)
+    texts = [line if isinstance(line, bytes) else encode(line) for line in (Line(START_US, header=header), *lines)]
+    path.write_bytes(zstandard.compress(b"\n".join(texts) + b"\n"))
+    return path
