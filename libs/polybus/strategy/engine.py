@@ -57,7 +57,7 @@ class Engine:
             seat = self._seats.get(record.market)
             if seat is None or seat.record is not record or seat.status != view.status or not seat.usable:
                 seat = self._reseat(view, now_us)
-            prices = []
+            prices: list[str] = []
             for book in view.books.values():
                 prices += book.best_bid, book.best_ask
             if prices != seat.prices:

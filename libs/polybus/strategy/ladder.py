@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from polybus.book import MarketView, spell
+from polybus.book import MarketView
 from polybus.strategy.money import LOT, ONE, ZERO, Offer, buy, exact, fee_per_share, round_down, round_up
 from polybus.wire.arb import Leg
 from polybus.wire.books import LIVE
@@ -66,17 +66,12 @@ class Ladder:
             slug=record.slug,
             token=self.token,
             outcome=next(outcome.name for outcome in record.outcomes if outcome.token == self.token),
-            limit_price=spell(round_up(purchase.taken[-1][0], self._tick)),
-            size=spell(size),
-            levels=purchase.levels,
-            displayed=spell(purchase.displayed),
-            cost=spell(purchase.cost),
-            fee=spell(purchase.fee),
             fee_schedule=self.fee,
             tick_size=view.tick_size,
             min_order_size=record.min_order_size,
             epoch=view.epoch,
             seq=view.seq,
+            **purchase.leg_fields(self._tick),
         )
 
     def _stretches(self) -> Iterator[_Stretch]:

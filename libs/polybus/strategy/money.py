@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal, localcontext
 from functools import lru_cache, wraps
-from typing import Final, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Final, NamedTuple, ParamSpec, TypeVar
 
 from polybus.book import spell
 from polybus.wire.books import Level
@@ -69,6 +69,17 @@ class Purchase(NamedTuple):
     @property
     def levels(self) -> list[Level]:
         return [(spell(price), spell(size)) for price, size in self.taken]
+
+    def leg_fields(self, tick: Decimal) -> dict[str, Any]:
+        """The part of a `Leg` that depends on its size."""
+        return {
+            "limit_price": spell(round_up(self.taken[-1][0], tick)),
+            "size": spell(total(size for _, size in self.taken)),
+            "levels": self.levels,
+            "displayed": spell(self.displayed),
+            "cost": spell(self.cost),
+            "fee": spell(self.fee),
+        }
 
 
 @exact

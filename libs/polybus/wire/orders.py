@@ -9,6 +9,8 @@ from polybus.wire.books import Level
 from polybus.wire.subjects import PREFIX
 
 GET_LEDGER: Final = f"{PREFIX}.get.ledger"
+MAX_PAGE: Final = 1000
+MAX_REASON: Final = 200
 
 
 class _OfOrder(Struct, frozen=True, kw_only=True):
@@ -92,7 +94,7 @@ OrderMessage = Approved | Rejected | Executed | Settled
 
 
 class HaltRequest(Struct):
-    reason: Annotated[str, Meta(max_length=200)] = "halted by request"
+    reason: Annotated[str, Meta(max_length=MAX_REASON)] = "halted by request"
 
 
 class Switch(Struct, tag="switch"):
@@ -104,7 +106,7 @@ class Switch(Struct, tag="switch"):
 
 
 class LedgerRequest(Struct):
-    orders: Annotated[int, Meta(ge=0, le=1000)] = 20
+    orders: Annotated[int, Meta(ge=0, le=MAX_PAGE)] = 20
     """The most entries of the history to return. Fewer come if they would not fit in a reply."""
     before: Annotated[int, Meta(ge=0)] | None = None
     """The `next_before` of an earlier reply."""

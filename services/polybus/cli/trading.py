@@ -1,0 +1,190 @@
+"""`polybus halt`, `resume` and `ledger`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from polybus.cli.connection import load_running, open_client, with_client
+from polybus.cli.options import AsJson, CommandError, ConfigFile
+from polybus.cli.terminal import plain, print_json
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    from polybus.client import Client
+    from polybus.runtime.config import Settings
+    from polybus.trader.store import Store
+    from polybus.wire.orders import LedgerReport, OrderMessage, Switch
+
+T = TypeVar("T")
+
+ASK_SECS = 1.5
+BREAKER = "The daily loss breaker stops trading until midnight UTC."
+TOTALS = {
+    "realised": "Settled profit",
+    "open_cost": "Cost of open positions",
+    "open_payout": "The least they pay",
+    "worst_case": "Profit in the worst case",
+    "exposure": "Unhedged exposure",
+    "daily_loss": "Loss today",
+    "fees": "Fees paid",
+}
+
+
+def register(app: typer.Typer) -> None:
+    for command in (halt, resume, ledger):
+        app.command(rich_help_panel="Paper trading")(command)
+
+
+def halt(
+    reason: Annotated[str, typer.Argument(help="Shown with each rejection.")] = "halted by request",
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Reject every opportunity until `resume`, across restarts too."""
+    from polybus.wire.orders import MAX_REASON, HaltRequest, Switch
+    from polybus.wire.subjects import HALT
+
+    if len(reason) > MAX_REASON:
+        raise CommandError(f"the reason is longer than {MAX_REASON} characters")
+    reason = plain(reason)[:MAX_REASON]
+
+    async def leave_word(store: Store, settings: Settings) -> Switch:
+        await store.request_halt(reason)
+        stored = await _read(store, settings, 0)
+        return Switch(True, reason, stored.breaker_tripped)
+
+    switch = _ask_or_use_redis(config, lambda client: client.request(HALT, HaltRequest(reason), Switch), leave_word)
+    _show_switch(switch, as_json)
+
+
+def resume(config: ConfigFile = None, as_json: AsJson = False) -> None:
+    """Undo `halt`. A trader must be running."""
+    from polybus.wire.orders import Switch
+    from polybus.wire.subjects import RESUME
+
+    _show_switch(with_client(config, lambda client: client.request(RESUME, None, Switch)), as_json)
+
+
+def ledger(
+    orders: Annotated[int, typer.Option(min=0, help="How many entries of the history to show.")] = 20,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show paper orders, positions, and profit and loss."""
+    found = _ask_or_use_redis(
+        config, lambda client: _all_pages(client, orders), lambda store, settings: _read(store, settings, orders)
+    )
+    if as_json:
+        print_json(found)
+    else:
+        _show_ledger(found)
+
+
+def _ask_or_use_redis(
+    config: Path | None, ask: Callable[[Client], Awaitable[T]], use: Callable[[Store, Settings], Awaitable[T]]
+) -> T:
+    """The kill switch and the ledger are wanted most when the trader or NATS is down."""
+    import asyncio
+
+    from polybus.client import Unavailable
+
+    async def run(settings: Settings) -> T:
+        try:
+            async with open_client(settings, ASK_SECS) as client:
+                return await ask(client)
+        except PermissionError as error:
+            raise CommandError(str(error)) from None
+        except Unavailable as error:
+            return await _use_redis(settings, use, str(error))
+
+    return asyncio.run(run(load_running(config).settings))
+
+
+async def _use_redis(settings: Settings, use: Callable[[Store, Settings], Awaitable[T]], why: str) -> T:
+    from redis import RedisError
+
+    from polybus.registry import connect_redis
+    from polybus.trader.store import Store
+
+    try:
+        async with connect_redis(settings) as redis:
+            result = await use(Store(redis, settings.trader.history), settings)
+    except (RedisError, OSError) as error:
+        raise CommandError(f"{why}, and Redis failed too: {error} Is the cluster running?") from None
+    typer.echo(f"No trader answered ({why}), so Redis was used directly.", err=True)
+    return result
+
+
+async def _read(store: Store, settings: Settings, orders: int) -> LedgerReport:
+    import sys
+    import time
+
+    from polybus.trading.report import report
+    from polybus.wire.orders import LedgerRequest
+
+    head, stored = await store.load()
+    if head.halt is not None:
+        stored.state.halt_reason = head.halt
+    request = LedgerRequest(min(orders, len(stored.history)))
+    return report(stored, settings.trader, request, time.time_ns() // 1000, sys.maxsize)
+
+
+async def _all_pages(client: Client, orders: int) -> LedgerReport:
+    from polybus.wire.orders import GET_LEDGER, MAX_PAGE, LedgerReport, LedgerRequest
+
+    whole = await client.request(GET_LEDGER, LedgerRequest(min(orders, MAX_PAGE)), LedgerReport)
+    while (wanted := 0 if whole.next_before is None else orders - len(whole.orders)) or whole.next_positions_from:
+        request = LedgerRequest(min(wanted, MAX_PAGE), whole.next_before or 0, len(whole.positions))
+        page = await client.request(GET_LEDGER, request, LedgerReport)
+        whole.orders += page.orders
+        whole.positions += page.positions
+        whole.next_before, whole.next_positions_from = page.next_before, page.next_positions_from
+    return whole
+
+
+def _show_switch(switch: Switch, as_json: bool) -> None:
+    if as_json:
+        print_json(switch)
+        return
+    typer.echo(f"Trading is halted: {plain(switch.reason)}" if switch.halted else "Trading is not halted.")
+    if switch.breaker_tripped:
+        typer.echo(BREAKER)
+
+
+def _show_ledger(found: LedgerReport) -> None:
+    from rich.console import Console
+
+    from polybus.cli.tables import table
+    from polybus.wire.orders import Switch
+
+    _show_switch(Switch(found.halted, found.halt_reason, found.breaker_tripped), as_json=False)
+    typer.echo(", ".join(f"{count} {plain(name)}" for name, count in found.counts.items()))
+    title = f"Paper results on {' and '.join(found.sources)} prices" if found.sources else "Paper results"
+    tables = [table([title, ">$"], [(label, getattr(found, name)) for name, label in TOTALS.items()])]
+    if found.positions:
+        rows = [(held.slug, held.outcome, held.size, held.cost) for held in found.positions]
+        tables.append(table(["market", "outcome", ">shares", ">cost"], rows, "Positions"))
+    if found.orders:
+        tables.append(table(["UTC", "group", "what", ">profit", "note"], map(_order_row, found.orders), "History"))
+    for each in tables:
+        Console().print("", each)
+
+
+def _order_row(message: OrderMessage) -> tuple[str | None, ...]:
+    from datetime import UTC, datetime
+
+    from polybus.wire.orders import Approved, Executed, Rejected
+
+    head = f"{datetime.fromtimestamp(message.sent_us // 10**6, UTC):%m-%d %H:%M:%S}", message.group
+    if isinstance(message, Rejected):
+        return *head, "rejected", None, f"{message.reason}: {message.detail}"
+    if isinstance(message, Approved):
+        return *head, "approved", message.profit, f"{message.strategy}, {message.size} of {len(message.legs)} legs"
+    if isinstance(message, Executed):
+        killed = ", ".join(f"{fill.slug}: {fill.reason}" for fill in message.fills if fill.reason)
+        return *head, message.result, message.profit, killed
+    return *head, "settled", message.profit, message.slug

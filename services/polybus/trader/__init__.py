@@ -1,0 +1,1 @@
+"""Checks risk, trades on paper and keeps the ledger."""
