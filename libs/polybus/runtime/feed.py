@@ -34,8 +34,8 @@ class Books(_Record, tag=1):
     """Changes or trades before these books may have been missed."""
     rewound: bool
     """The venue insists on books older than events that it sent before."""
-    since_ms: int | None
-    """Where this ingestor's stream of the market began; None if it begins here."""
+    whole_us: int | None
+    """For how long the stream has missed nothing; None if it begins here."""
 
 
 class Stale(_Record, tag=2):

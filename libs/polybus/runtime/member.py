@@ -49,7 +49,7 @@ class Member:
         if (members := roster.members()) != self.members:
             self.members = members
             self.custody.want(self._share(members), now)
-        self.custody.tick(roster.peers(ACTIVE, LEAVING), now)
+        self.custody.tick(roster.peers(ACTIVE, LEAVING, JOINING), now)  # a joiner may be active by now
         return True
 
     def reshare(self) -> None:
@@ -81,7 +81,7 @@ class Member:
         self._port.publish(f"{custody.SUBJECT}.{peer}", payload)
 
     def _receive(self, subject: str, payload: bytes, reply: str) -> None:
-        if self.in_good_standing(now := self._clock.now()):
+        if self.in_good_standing(now := self._clock.now()) or self.membership.roster.state == JOINING:
             self._catch_up()
             self.custody.receive(payload, now)
             self._catch_up()

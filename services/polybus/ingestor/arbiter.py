@@ -41,7 +41,6 @@ class Position(Struct):
     """How far the stream has got, for another ingestor to go on from."""
 
     ms: int
-    since_ms: int | None
     events: list[bytes]
     """Those forwarded at `ms`."""
     whole: bool
@@ -65,7 +64,6 @@ class Arbiter:
 
     def __init__(self, tokens: Sequence[str], sink: Sink, *, paused: bool = False, dedup: bool = True) -> None:
         self.watermark = -1
-        self.since_ms: int | None = None
         self.trusted: dict[int, int] = {}
         """Each trusted leg, and the venue time of its latest event."""
         self.covered = False
@@ -174,14 +172,14 @@ class Arbiter:
         self._young, self._young_ms = set(), self.watermark
 
     def position(self) -> Position:
-        return Position(self.watermark, self.since_ms, [event.raw for event in self._now.events], self.covered)
+        return Position(self.watermark, [event.raw for event in self._now.events], self.covered)
 
     def resume(self, position: Position | None, events: list[Event], now: float) -> None:
         """Go on from another ingestor's `position` and its `events`, or else from nothing."""
         self.paused = False
         if position is not None:
             self.watermark = self._young_ms = self._old_ms = position.ms
-            self.since_ms, self.covered = position.since_ms, position.whole
+            self.covered = position.whole
             self._now = Millisecond(position.ms, events, {})
         self._promote(now)
         if self.covered and not self.trusted and not self._joiners:
@@ -298,8 +296,6 @@ class Arbiter:
         gap = not self.covered or ms != self.watermark
         openings = [opening.raw for opening in joiner.openings.values()]
         self._sink.books(openings, [event.raw for event in events], gap=gap, rewound=rewound)
-        if self.since_ms is None or rewound:
-            self.since_ms = ms
         self.watermark = self._young_ms = self._old_ms = ms
         self.covered, self._refusals, self._history = True, 0, None
         self._now = Millisecond.after_books(ms, leg)

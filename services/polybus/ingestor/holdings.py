@@ -23,6 +23,7 @@ class Handover(Struct):
     position: Position
     recent: Recent
     resolved: bool
+    whole_since_us: int | None
 
 
 class Holdings:
@@ -60,6 +61,7 @@ class Holdings:
         self._memory.restore(stream.recent, self.now)
         if handover:
             self._outlet.records[stream.partition].append(feed.Resume(key))
+            stream.whole_since_us = handover.whole_since_us
             events = [event for raw in handover.position.events for event in self._pool.codec.split(raw)]
             stream.arbiter.resume(handover.position, events, self.now)
         else:
@@ -80,7 +82,9 @@ class Holdings:
     def release(self, key: str, to: str) -> bytes:
         stream = self.streams[key]
         stream.send(feed.Leave(key, to))
-        return msgspec.msgpack.encode(Handover(stream.arbiter.position(), stream.recent, stream.resolved))
+        return msgspec.msgpack.encode(
+            Handover(stream.arbiter.position(), stream.recent, stream.resolved, stream.whole_since_us)
+        )
 
     def disengage(self, key: str) -> None:
         stream = self.streams.pop(key)

@@ -37,6 +37,7 @@ class Stream:
         self.held_trades: deque[Trade] | None = None
         self.held_notices: dict[str, tuple[Notice, int]] = {}
         self.events = 0
+        self.whole_since_us: int | None = None
         self.ended = self.resolved = self.bookless = False
         self._outlet, self._requests = outlet, requests
 
@@ -62,8 +63,11 @@ class Stream:
 
     def books(self, openings: list[bytes], events: list[bytes], *, gap: bool, rewound: bool) -> None:
         self.bookless = False
-        since_ms = self.arbiter.since_ms
-        self.send(feed.Books(self.id, self._outlet.recv_us, self.record, openings, events, gap, rewound, since_ms))
+        recv_us, first = self._outlet.recv_us, self.whole_since_us is None
+        if gap or self.whole_since_us is None:
+            self.whole_since_us = recv_us
+        whole_us = None if first else recv_us - self.whole_since_us
+        self.send(feed.Books(self.id, recv_us, self.record, openings, events, gap, rewound, whole_us))
 
     def stale(self, reason: str) -> None:
         self.send(feed.Stale(self.id, reason))
@@ -71,6 +75,7 @@ class Stream:
     def missed(self, reason: str) -> None:
         if not self.arbiter.wants_books:
             self.send(feed.Suspect(self.id, reason))
+            self.whole_since_us = self.whole_since_us and self._outlet.recv_us
             self.arbiter.request_books()
             self._requests.resyncs[self] = None
 

@@ -9,6 +9,7 @@ from polybus.runtime.custody import Mark
 from polybus.runtime.ownership import partition_of
 from polybus.runtime.plan import Plan
 from polybus.runtime.ports import Handler, Port
+from polybus.runtime.roster import BEAT_SECS, TIMEOUT_SECS
 from polybus.wire.books import CLOSED, STALE
 from polybus.wire.market import Market
 from polybus.worker import handover
@@ -20,6 +21,10 @@ from polybus.worker.partition import FIRST_BOOKS_SECS, RESUME_SECS, Partition
 
 MAX_WAIT_SECS = 1.0
 """For our own copy of the feed to reach a claimant's."""
+UNHEARD_SECS = TIMEOUT_SECS + 2 * BEAT_SECS
+"""What a worker published this long before it was found to be gone may never have arrived."""
+FAILOVER_SECS = 15.0
+"""Failures this close together count as one, since the heir of the first may not have announced its gaps."""
 LINGER_SECS = 10.0
 """A closed market goes on saying so for this long, and one that the plan never names is let go after it."""
 
@@ -33,10 +38,12 @@ class Holdings:
         self.markets: dict[str, MarketState] = {}
         self.inherited: frozenset[str] = frozenset()
         """Markets that were planned before this worker started."""
-        self.peer_failed_us = 0
-        """When a worker that has just vanished was last known to work, or 0."""
         self._desk, self._port, self._heartbeats, self._reader = desk, port, heartbeats, reader
         self._planned: dict[int, dict[str, Market]] = {}
+        self._failed_us = 0
+        """When the cluster was last known to be whole; 0 if we were not there to see."""
+        self._troubled_at = desk.now
+        self._saw_failure = False
         self._homes: dict[str, int] = {}
         self._unplanned_at: dict[MarketState, float] = {}
         self._given_up: dict[str, tuple[int, Outage]] = {}
@@ -93,15 +100,30 @@ class Holdings:
         self._port.unsubscribe(f"{feed.SUBJECT}.{key}")
         for market in list(self.partitions.pop(key).markets.values()):
             if market.books and market.id in self.plan.markets:
-                outage = market.outage or Outage(market.event_ms, "the worker was cut off", market.recv_us)
+                outage = market.unheard_outage(UNHEARD_SECS) or Outage(
+                    market.event_ms, "the worker was cut off", market.recv_us
+                )
+                outage.widen(UNHEARD_SECS)
                 self._given_up[market.id] = market.event_ms, outage
             self._remove(market)
 
     def contested(self, key: str) -> None:
         """Subscribers may be following the other holder's epoch."""
         for market in self.partitions[key].markets.values():
+            market.outage = Outage(None, "two workers held the market")
             market.epoch, market.seq = self._desk.new_epoch(market.epoch), 0
             market.restore_status(market.status, market.reason)
+
+    def note_failure(self) -> None:
+        """A peer has vanished."""
+        self._saw_failure = True
+        self.note_absence()
+
+    def note_absence(self) -> None:
+        """We are not in the cluster, and cannot see what becomes of it."""
+        if self._desk.now - self._troubled_at > FAILOVER_SECS:
+            self._failed_us = self._desk.wall_us() - int(UNHEARD_SECS * 1e6)
+        self._troubled_at = self._desk.now
 
     def tick(self) -> None:
         now = self._desk.now
@@ -132,8 +154,8 @@ class Holdings:
         market.resync_at = self._desk.now
         if market.id in self._given_up:
             market.event_ms, market.outage = self._given_up.pop(market.id)
-        elif self.peer_failed_us:
-            market.outage = Outage(None, "its worker failed", self.peer_failed_us)
+        elif self._saw_failure or self._failed_us:
+            market.outage = Outage(None, "its worker failed", self._failed_us)
         elif market.id in self.inherited:
             market.outage = Outage(None, "no worker was running")
 

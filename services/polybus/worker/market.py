@@ -24,7 +24,17 @@ log = Log(__name__)
 
 class MarketState(Voice):
     __slots__ = (
-        *("_hash", "_refused", "_ticked_at", "changed_at", "expected_by", "failing_since", "failures", "outage"),
+        *(
+            "_hash",
+            "_last_outage",
+            "_refused",
+            "_ticked_at",
+            "changed_at",
+            "expected_by",
+            "failing_since",
+            "failures",
+            "outage",
+        ),
         *("removed", "resync_at", "resyncs", "source", "unverifiable"),
     )
 
@@ -42,6 +52,7 @@ class MarketState(Voice):
         self.failures = self.resyncs = self._refused = 0
         self.resync_at = desk.now
         self._ticked_at: float | None = None
+        self._last_outage: tuple[Outage, float] | None = None
         self._hash = desk.exchange.book_hash(record)
         desk.counts.books[STALE] += 1
 
@@ -86,8 +97,8 @@ class MarketState(Voice):
             self._begin_outage(self.event_ms, "the connection was lost")
         elif self.books and not same:
             self._begin_outage(self.verified_ms or self.event_ms, "the venue's books differed from ours")
-        elif not self.books and fresh.since_ms is not None and self.outage is None:
-            self.outage = Outage(fresh.since_ms, "the first books were missed")
+        elif not self.books and fresh.whole_us is not None and self.outage is None:
+            self.outage = Outage(None, "the first books were missed")
         self.source, self.expected_by, self.failing_since, self._refused = source, None, None, 0
         self.event_ms, self.recv_us = ms, fresh.recv_us
         self.verified_ms = None if proven_ms is None else max(proven_ms, self.verified_ms or 0)
@@ -175,6 +186,14 @@ class MarketState(Voice):
             self.say_snapshot()
         else:
             self.say_status()
+        if status == LIVE:
+            self._end_outage()
+
+    def unheard_outage(self, secs: float) -> Outage | None:
+        """The earliest that subscribers may not know of, if they heard nothing from us for `secs`."""
+        if self._last_outage and self._desk.now - self._last_outage[1] < secs:
+            return self._last_outage[0]
+        return self.outage
 
     def matches(self, effort: int) -> bool | None:
         """Whether every book matches its hash; None if the venue gave one of them none."""
@@ -250,7 +269,7 @@ class MarketState(Voice):
         outage, self.outage = self.outage, None
         if outage is None:
             return
-        now_us = self._desk.wall_us()
+        self._last_outage, now_us = (outage, self._desk.now), self._desk.wall_us()
         from_ms, to_ms = outage.span(self.event_ms, now_us, fresh)
         record = replace(self.record, tick_size=self.tick_size)
         gap = Lifecycle(

@@ -10,7 +10,6 @@ from polybus.runtime.membership import TICK_SECS
 from polybus.runtime.ownership import PARTITIONS, owner_of
 from polybus.runtime.plan import Plan
 from polybus.runtime.ports import Clock, Handler, Port
-from polybus.runtime.roster import BEAT_SECS, TIMEOUT_SECS
 from polybus.worker.chores import Heartbeats, resyncs_due
 from polybus.worker.desk import Desk, Observer
 from polybus.worker.holdings import Holdings
@@ -20,8 +19,6 @@ from polybus.worker.verifier import Verifier
 
 OLD_PLAN_SECS = 1.0
 """A plan that is there this soon after our start was made before it."""
-FAILOVER_SECS = 5.0
-"""Partitions taken this soon after a peer vanished were that peer's."""
 
 
 class Worker:
@@ -38,7 +35,7 @@ class Worker:
         """When a batch last came too late to be shown."""
         self._verifier, self._lag = Verifier(self.desk), Lag()
         self._settings, self._clock = settings.worker, clock
-        self._started = self._peer_lost_at = clock.now()
+        self._started = clock.now()
         self._members: frozenset[str] = frozenset()
 
     def set_plan(self, plan: Plan) -> None:
@@ -51,9 +48,8 @@ class Worker:
     def tick(self) -> None:
         desk = self.desk
         now = self._wake()
-        if now - self._peer_lost_at > FAILOVER_SECS:
-            self.holdings.peer_failed_us = 0
         if not self.member.tick():
+            self.holdings.note_absence()
             return
         self.holdings.tick()
         if moved := self._verifier.run(self._settings.verify_cpu_share * TICK_SECS):
@@ -94,8 +90,7 @@ class Worker:
 
     def _share(self, members: frozenset[str]) -> set[str]:
         if self._members - members - {self.member.me}:
-            self._peer_lost_at = self.desk.now
-            self.holdings.peer_failed_us = self.desk.wall_us() - int((TIMEOUT_SECS + 2 * BEAT_SECS) * 1e6)
+            self.holdings.note_failure()
         self._members = members
         return {str(number) for number in range(PARTITIONS) if owner_of(number, members) == self.member.me}
 

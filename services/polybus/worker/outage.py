@@ -17,14 +17,19 @@ class Outage(Struct):
     from_us: int = 0
     """On our clock: when it was `from_ms` at the venue, or when the last holder failed. 0 if not known."""
 
+    def widen(self, secs: float) -> None:
+        """Let it begin that much earlier."""
+        self.from_ms = self.from_ms and self.from_ms - int(secs * 1000)
+        self.from_us = self.from_us and self.from_us - int(secs * 1e6)
+
     def span(self, event_ms: int, now_us: int, fresh: feed.Books | None) -> tuple[int, int]:
         """Only a duration is taken from our clock, never a time: the venue's may be far from it."""
         lasted_ms = max(now_us - self.from_us, 0) // 1000 if self.from_us else None
         to_ms = event_ms
         if self.from_ms is not None:
             from_ms, to_ms = min(self.from_ms, event_ms), max(event_ms, self.from_ms + (lasted_ms or 0))
-        elif lasted_ms is not None and fresh is not None and not fresh.gap:
+        elif lasted_ms is not None and fresh is not None and (fresh.whole_us or 0) // 1000 > lasted_ms:
             from_ms = event_ms - lasted_ms
-        else:
-            from_ms = (fresh.since_ms if fresh else None) or 0
+        else:  # the last holder may have failed in the middle of an outage of its own
+            from_ms = 0
         return max(from_ms - MARGIN_MS, 0), to_ms + MARGIN_MS
