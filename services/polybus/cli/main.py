@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from polybus.cli import services
+from polybus.cli import recordings, services
 from polybus.cli.options import CommandError
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 services.register(app)
+recordings.register(app)
 
 
 def main() -> None:

@@ -1,0 +1,198 @@
+"""`polybus replay` and `polybus export`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import contextmanager, suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from polybus.cli.options import AsJson, CommandError, ConfigFile
+from polybus.cli.terminal import plain, print_json
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from polybus.recording import Recording
+    from polybus.replay.player import Player
+    from polybus.runtime.config import Settings
+
+_TIME = "2026-07-04T21:30:00Z, or an offset from the recording's start such as +90s"
+
+Paths = Annotated[
+    list[Path] | None, typer.Argument(metavar="[PATH]...", help="Files or directories. Default: recorder.directory.")
+]
+Start = Annotated[str | None, typer.Option("--from", metavar="TIME", help=f"Begin here: {_TIME}.")]
+End = Annotated[str | None, typer.Option("--to", metavar="TIME", help="Stop here.")]
+Only = Annotated[
+    list[str] | None, typer.Option("--only", metavar="NAME", help="A market's slug or id, or a group. Repeatable.")
+]
+SkipDamaged = Annotated[bool, typer.Option("--skip-damaged", help="Show a damaged file as a gap, and go on.")]
+
+
+class Format(StrEnum):
+    parquet = "parquet"
+    csv = "csv"
+
+
+def register(app: typer.Typer) -> None:
+    app.command(rich_help_panel="Recordings")(replay)
+    app.command(rich_help_panel="Recordings")(export)
+
+
+def replay(
+    paths: Paths = None,
+    speed: Annotated[
+        str | None, typer.Option(metavar="N", help="Times real time, or max. Default: 1, or max with --lossless.")
+    ] = None,
+    start: Start = None,
+    end: End = None,
+    only: Only = None,
+    lossless: Annotated[bool, typer.Option("--lossless", help="Go no faster than the consumers.")] = False,
+    consumers: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Start when N are ready. Default: 0, or 1 with --lossless.")
+    ] = None,
+    skip_damaged: SkipDamaged = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Publish a recording on the feed's subjects, with strategies and paper trading."""
+    from polybus.cli.connection import load_running
+    from polybus.recording.times import spell_time
+    from polybus.replay.pace import Pacing
+    from polybus.replay.player import Player
+    from polybus.wire.orders import LedgerRequest
+    from polybus.wire.replay import SOURCE
+
+    if lossless and consumers == 0:
+        raise CommandError("--lossless needs at least one consumer")
+    pacing = Pacing(_speed(speed or ("max" if lossless else "1")), lossless, consumers or int(lossless))
+    settings = load_running(config).settings
+    with _reading(settings, paths, only, skip_damaged) as recording:
+        cursor = recording.seek(start, end, only or (), SOURCE)
+        began_us = cursor.playback.at_us
+        player = Player(settings, recording, cursor, pacing)
+        with _progress(recording, lambda: _doing(player, spell_time(cursor.playback.at_us))):
+            _run(player)
+    stage, ended_us = player.stage, cursor.playback.at_us
+    ledger = stage.backtest.report(LedgerRequest(orders=0))
+    if as_json:
+        counts = {"messages": stage.messages, "gaps": stage.gaps}
+        print_json({"from_us": began_us, "to_us": ended_us, **counts, "ledger": ledger})
+        return
+    print(f"Replayed {spell_time(began_us)} to {spell_time(ended_us)}: {stage.messages:,} messages, {stage.gaps} gaps")
+    orders = ", ".join(f"{count} {name}" for name, count in ledger.counts.items() if count) or "no orders"
+    print(f"Paper trading: {orders}; realised ${ledger.realised}, worst case ${ledger.worst_case}")
+
+
+def export(
+    paths: Paths = None,
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="Where the tables go.")] = Path("export"),
+    kind: Annotated[Format, typer.Option("--format", help="The kind of file.")] = Format.parquet,
+    tables: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--table", metavar="NAME", help="levels, tops, trades, markets or gaps. Repeatable. Default: all."
+        ),
+    ] = None,
+    start: Start = None,
+    end: End = None,
+    only: Only = None,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite tables that exist.")] = False,
+    skip_damaged: SkipDamaged = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Write a recording as Parquet or CSV tables, with exact decimals."""
+    from polybus.cli.connection import load_running
+    from polybus.recording.export import export as write_tables
+    from polybus.recording.tables import TABLES
+
+    with (
+        _reading(load_running(config).settings, paths, only, skip_damaged) as recording,
+        _progress(recording, lambda: "Exporting"),
+    ):
+        counts = write_tables(recording.messages(start, end, only or ()), out, kind, tables or TABLES, overwrite=force)
+    if as_json:
+        print_json({path.stem: {"file": str(path), "rows": rows} for path, rows in counts.items()})
+    else:
+        print(*(f"{rows:>13,} rows  {plain(path)}" for path, rows in counts.items()), sep="\n")
+
+
+def _speed(text: str) -> float | None:
+    if text == "max":
+        return None
+    with suppress(ValueError):
+        if 0 < (speed := float(text.removesuffix("x"))) < float("inf"):
+            return speed
+    raise CommandError(f"--speed must be a number above 0, or max, not {text!a}")
+
+
+@contextmanager
+def _reading(
+    settings: Settings, paths: list[Path] | None, only: list[str] | None, skip_damaged: bool
+) -> Iterator[Recording]:
+    from polybus.recording import Recording, RecordingError
+
+    def warn(text: str) -> None:
+        print(f"polybus: {plain(text)}", file=sys.stderr)
+
+    try:
+        recording = Recording(*(paths or [settings.recorder.directory]), skip_damaged=skip_damaged, warn=warn)
+        recording.require(only or ())
+        yield recording
+    except RecordingError as error:
+        raise CommandError(plain(error)) from None
+
+
+@contextmanager
+def _progress(recording: Recording, doing: Callable[[], str]) -> Iterator[None]:
+    """A bar on a terminal, and nothing elsewhere."""
+    from rich.console import Console
+    from rich.live import Live
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    console = Console(stderr=True)
+    bar = Progress(TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+    task = bar.add_task("", total=1)
+
+    def draw() -> Progress:
+        bar.update(task, description=doing(), completed=recording.progress())
+        return bar
+
+    if not console.is_terminal:
+        yield
+        return
+    with Live(get_renderable=draw, console=console, transient=True, redirect_stdout=False):
+        yield
+
+
+def _doing(player: Player, time: str) -> str:
+    return f"{time}, waiting for {player.waiting} consumer(s)" if player.waiting else time
+
+
+def _run(player: Player) -> None:
+    import asyncio
+    import logging
+    import signal
+
+    import uvloop
+
+    from polybus.replay.player import ReplayError
+
+    async def main() -> None:
+        task = asyncio.create_task(player.run())
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        await task
+
+    logging.getLogger("polybus.runtime.bus").setLevel(logging.CRITICAL)  # the player says what matters of the bus
+    try:
+        uvloop.run(main())
+    except ReplayError as error:
+        raise CommandError(str(error)) from None
+    except asyncio.CancelledError:
+        raise CommandError("the replay was interrupted") from None

@@ -1,0 +1,1 @@
+"""Replay: publishes a recording as if it were the feed."""

@@ -1,0 +1,129 @@
+"""Publishes what a playback says, with the strategies' and the paper trader's answers. There is no I/O here."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from polybus.recording.format import Line
+from polybus.recording.market import RecordedMarket
+from polybus.recording.playback import Gap, Message, Playback
+from polybus.runtime.config import Settings
+from polybus.runtime.ports import Clock
+from polybus.trading import Backtest
+from polybus.wire import replay, subjects
+from polybus.wire.books import Snapshot, Status, Top, Trade, Update
+from polybus.wire.health import OFFLINE, Health
+from polybus.wire.market import Lifecycle, Market
+
+REPEAT_SECS = 0.25
+HEALTH_SECS = 1.0
+HEALTH_LASTS_US = 3_000_000
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Stage:
+    """What it publishes depends on the recording alone, except for `repeat`, which only the wall clock drives."""
+
+    def __init__(
+        self, settings: Settings, playback: Playback, publish: Callable[[str, bytes], None], clock: Clock
+    ) -> None:
+        self.messages = self.gaps = 0
+        self.backtest = Backtest(settings.strategies, settings.trader, self._emit)
+        self._playback, self._publish, self._clock = playback, publish, clock
+        self._repeat_secs = max(settings.heartbeat_secs / 2 - REPEAT_SECS, 0)
+        self._views: dict[str, RecordedMarket] = {}
+        self._spoken: dict[str, float] = {}
+        self._health: tuple[Health, int] | None = None
+
+    @property
+    def health(self) -> Health | None:
+        """None where the cluster was silent."""
+        if self._health and self._playback.at_us - self._health[1] <= HEALTH_LASTS_US:
+            return self._health[0]
+        return None
+
+    def open(self) -> None:
+        self._show(self._playback.opening())
+
+    def play(self, line: Line) -> None:
+        if line.venue:
+            return
+        self.backtest.advance(line.at_us)
+        messages = self._playback.apply(line)
+        if self._health:  # as in the cluster, nothing is executed while health is silent
+            self.backtest.level = self._health[0].level if self.health else OFFLINE
+        self._show(messages)
+        if line.gone or line.header:
+            for market in [market for market in self._views if market not in self._playback.markets]:
+                self.backtest.removed(self._views.pop(market), line.at_us)
+
+    def close(self, reason: str) -> None:
+        self.backtest.advance(self._playback.at_us)
+        self._show(self._playback.unrepaired())
+        self._show(self._playback.withdraw(reason))
+
+    def repeat(self) -> None:
+        """Call it every `REPEAT_SECS`: subscribers measure silence by their own clocks, whatever the speed."""
+        now, spoken, self._spoken = self._clock.now(), self._spoken, {}
+
+        def keep_up(subject: str, message: Callable[[], object], secs: float) -> None:
+            self._spoken[subject] = spoken.get(subject, now)
+            if now - self._spoken[subject] >= secs:
+                self._spoken[subject] = now
+                self._publish(subject, _encode(message()))
+
+        for name, market in self._playback.markets.items():
+            if market.epoch:
+                keep_up(subjects.book(market.record.group, name), market.as_status, self._repeat_secs)
+                keep_up(subjects.top(market.record.group, name), market.as_top, self._repeat_secs)
+        if self.health:
+            keep_up(subjects.HEALTH, lambda: self.health, HEALTH_SECS)
+
+    def _show(self, messages: list[Message]) -> None:
+        markets, at_us = self._playback.markets, self._playback.at_us
+        changed = {}
+        for message in messages:
+            if isinstance(message, Update | Snapshot | Status | Market):
+                market = markets[message.market]
+                if market.record.outcomes:
+                    changed[message.market] = market
+                if not isinstance(message, Market):
+                    self._emit(subjects.book(market.record.group, message.market), message)
+            elif isinstance(message, Top | Trade):
+                subject = subjects.top if isinstance(message, Top) else subjects.trade
+                self._emit(subject(markets[message.market].record.group, message.market), message)
+            elif isinstance(message, Health):
+                self._health, self.backtest.level = (message, at_us), message.level
+                self._emit(subjects.HEALTH, message)
+            elif isinstance(message, Lifecycle):
+                self._announce(message)
+            elif isinstance(message, Gap) and message.record:
+                self.gaps += 1
+                self._announce(_as_lifecycle(message, message.record, at_us))
+        if changed:
+            self._views |= changed
+            self.backtest.changed(list(changed.values()), at_us)
+
+    def _announce(self, message: Lifecycle) -> None:
+        self._emit(subjects.lifecycle(message.record.group, message.record.market), message)
+        if message.type == "resolved":
+            self.backtest.resolved(message.record, self._playback.at_us)
+
+    def _emit(self, subject: str, message: object) -> None:
+        self.messages += 1
+        self._spoken[subject] = self._clock.now()
+        self._publish(subject, _encode(message))
+
+
+def _as_lifecycle(gap: Gap, record: Market, at_us: int) -> Lifecycle:
+    return Lifecycle(
+        type="gap",
+        source=replay.SOURCE,
+        market=record.market,
+        sent_us=gap.to_us or at_us,
+        record=record,
+        from_ms=gap.from_ms,
+        to_ms=gap.to_ms,
+        reason=gap.reason,
+    )

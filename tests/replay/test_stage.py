@@ -1,0 +1,61 @@
+import json
+
+import pytest
+
+from polybus.replay.stage import Stage
+from polybus.wire.health import SURVIVAL, Coverage, Health
+from polybus.wire.market import Basket
+from tests.recording.studio import ManualClock, Studio, encode
+from tests.support.markets import make_market
+from tests.support.settings import make_settings
+
+
+def record_an_opportunity(folder, level=0, healthy_secs=0):
+    """NO on both members costs 1.20, and for two seconds 0.90. It pays at least 1."""
+    studio = Studio(folder)
+    fields = {"group": "election", "event": "election", "neg_risk": True, "basket": Basket("basket", 2)}
+    first, second = (studio.add(make_market(number, **fields), bids=(), asks=()) for number in (1, 2))
+    studio.hear(*(worker.update(asks=[("0.6", "100")], outcome=1) for worker in (first, second)))
+    studio.scribe.on_health("", encode(Health(source="sim", sent_us=0, level=level, coverage=Coverage())))
+    studio.clock.advance(healthy_secs)
+    studio.hear(first.update(asks=[("0.3", "100")], outcome=1), after=2)
+    studio.hear(first.update(asks=[("0.3", "0")], outcome=1))
+    for worker, winner in (first, "101"), (second, "202"):
+        studio.hear(worker.news("resolved", {"state": "resolved", "winner": winner}))
+    studio.stop()
+    return studio
+
+
+def perform(studio, wall_secs_a_line=0):
+    published, clock = [], ManualClock()
+    playback, lines = studio.read().seek(source="replay")
+    stage = Stage(make_settings(), playback, lambda *message: published.append(message), clock)
+    stage.open()
+    for line in lines:
+        stage.play(line)
+        clock.advance(wall_secs_a_line)
+        stage.repeat()
+    stage.close("the end")
+    return published
+
+
+def trading(published):
+    return [payload for subject, payload in published if subject in ("pm.v1.arb.election", "pm.v1.order.election")]
+
+
+def test_strategies_and_paper_trading_do_not_depend_on_the_speed(tmp_path):
+    studio = record_an_opportunity(tmp_path)
+    fast, slow = perform(studio), perform(studio, wall_secs_a_line=60)
+    assert len(slow) > len(fast)
+    assert trading(fast) == trading(slow)
+    by_type = {body["type"]: body for body in map(json.loads, trading(fast))}
+    assert by_type.keys() >= {"opened", "approved", "executed", "closed", "settled"}
+    assert (by_type["executed"]["result"], by_type["executed"]["profit"]) == ("filled", "10")
+    assert {body["source"] for body in by_type.values()} == {"replay"}
+
+
+@pytest.mark.parametrize("health", [{"level": SURVIVAL}, {"healthy_secs": 4}])
+def test_nothing_is_executed_where_health_was_bad_or_silent(tmp_path, health):
+    types = {json.loads(payload)["type"] for payload in trading(perform(record_an_opportunity(tmp_path, **health)))}
+    assert "rejected" in types
+    assert "executed" not in types
