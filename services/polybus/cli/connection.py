@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -20,14 +21,20 @@ RUNNING_FILE = "up.json"
 """In `data_dir`, locked by `polybus up` while it runs: the settings that it chose, as environment variables."""
 
 
+def latest_link() -> Path:
+    """Points to the `RUNNING_FILE` of the latest `polybus up` that has no `data_dir` set."""
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "polybus", RUNNING_FILE)
+
+
 def load_running(config: Path | None) -> Loaded:
     """The configuration, with the addresses of a running `polybus up` if the user has set no `nats_url`."""
-    import os
-
     from polybus.runtime.config import load
 
     loaded = load(config)
-    if "nats_url" in loaded.origins or not (chosen := _chosen_by_up(loaded.settings.data_dir / RUNNING_FILE)):
+    chosen = _chosen_by_up(loaded.settings.data_dir / RUNNING_FILE)
+    if not chosen and not loaded.is_set("data_dir"):
+        chosen = _chosen_by_up(latest_link())
+    if not chosen or loaded.is_set("nats_url"):
         return loaded
     running = load(config, os.environ | chosen)
     running.origins.update({key: "polybus up" for key, origin in running.origins.items() if origin in chosen})

@@ -4,8 +4,9 @@ import sys
 
 import typer
 
-from polybus.cli import recordings, services
+from polybus.cli import checks, cluster, recordings, services, settings, trading, up, watch
 from polybus.cli.options import CommandError
+from polybus.cli.terminal import plain
 
 app = typer.Typer(
     help="Verified Polymarket order books on NATS.",
@@ -13,7 +14,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+up.register(app)
+cluster.register(app)
+watch.register(app)
+checks.register(app)
+settings.register(app)
 services.register(app)
+trading.register(app)
 recordings.register(app)
 
 
@@ -26,4 +33,4 @@ def main() -> None:
 
         if not isinstance(error, CommandError | ConfigError | RequestError):
             raise
-        sys.exit(f"polybus: {error}")
+        sys.exit("\n".join(map(plain, f"polybus: {error}".split("\n"))))

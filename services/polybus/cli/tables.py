@@ -1,12 +1,15 @@
 """Tables for people."""
 
+import sys
 from collections.abc import Iterable, Sequence
 
 from rich import box
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from polybus.cli.terminal import plain
+from polybus.wire.health import DEGRADED, HEALTHY, LEVEL_NAMES, Health
 
 STATUS_STYLES = {"live": "green", "suspect": "bold yellow", "closed": "dim"}
 
@@ -29,3 +32,23 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str |
     for row in rows:
         made.add_row(*map(cell, row))
     return made
+
+
+def level_cell(level: tuple[object, object] | None) -> str | None:
+    return f"{level[0]} x {level[1]}" if level else None
+
+
+def source_label(source: str) -> str | None:
+    """A warning for data that is not the venue's present state."""
+    return {"venue": None, "sim": "SIMULATED data"}.get(source, f"{source.upper()} data")
+
+
+def health_line(health: Health) -> Text:
+    name = LEVEL_NAMES[health.level] if 0 <= health.level < len(LEVEL_NAMES) else f"level {health.level}"
+    style = {HEALTHY: "bold green", DEGRADED: "bold yellow"}.get(health.level, "bold red")
+    return Text.assemble((name, style), f": {health.coverage.live} of {health.coverage.subscribed} markets live")
+
+
+def console() -> Console:
+    """In a pipe there is no width to keep to, and a folded id could not be copied."""
+    return Console(width=None if sys.stdout.isatty() else 240)

@@ -35,6 +35,15 @@ class Loaded:
     """Where each dotted key was set; one left at its default is absent."""
     file: Path | None
 
+    def is_set(self, key: str) -> bool:
+        """Whether the user's file or environment gives this key."""
+        return self.origins.get(key) in (variable(key), str(self.file))
+
+
+def variable(key: str) -> str:
+    """The environment variable of a dotted key."""
+    return PREFIX + key.upper().replace(".", "__")
+
 
 def load_settings(path: Path | None = None, environ: Mapping[str, str] | None = None) -> Settings:
     return load(path, environ).settings

@@ -1,0 +1,38 @@
+"""`doctor` and `smoke`."""
+
+from typing import Annotated
+
+import typer
+
+from polybus.cli.options import AsJson, ConfigFile
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(doctor)
+    app.command()(smoke)
+
+
+def doctor(
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+    secs: Annotated[float, typer.Option(min=0.2, max=600, help="How long to listen to the venue.")] = 5,
+) -> None:
+    """Check the configuration, NATS, Redis, the venue and the clock, and say how to mend each."""
+    import asyncio
+
+    from polybus.cli.checks.doctor import examine
+    from polybus.cli.checks.verdict import report
+
+    report(asyncio.run(examine(config, secs)), as_json)
+
+
+def smoke(
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+    secs: Annotated[float, typer.Option(min=1, max=86400, help="How long to watch.")] = 300,
+) -> None:
+    """Watch the running cluster, or start one, and check its messages, errors, latency and hashes."""
+    from polybus.cli.checks.smoke import run
+    from polybus.cli.checks.verdict import report
+
+    report(run(config, secs), as_json)

@@ -1,0 +1,117 @@
+"""Draws a feed for `watch`, or prints it as JSON lines."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Iterable
+from itertools import zip_longest
+
+import msgspec
+from rich.columns import Columns
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from polybus.cli.tables import cell, console, level_cell, source_label, status_cell, table
+from polybus.cli.terminal import plain, print_json
+from polybus.client import Client, Feed, Gap, MarketBook, OutcomeBook, Trade
+from polybus.wire.books import CLOSED
+
+FRAME_SECS = 0.1
+TRADES_SHOWN = 6
+
+
+async def print_lines(feed: Feed, depth: int, count: int | None) -> None:
+    """Each `book` line stands alone, so a slow reader loses nothing by skipping some."""
+    printed = 0
+
+    async def copy(stream: AsyncIterator[MarketBook | Trade | Gap]) -> None:
+        nonlocal printed
+        async for item in stream:
+            if printed != count:
+                print_json(_as_line(item, depth))
+                printed += 1
+            if printed == count:
+                await feed.close()
+
+    await asyncio.gather(copy(feed.books()), copy(feed.trades()))
+
+
+def _as_line(item: MarketBook | Trade | Gap, depth: int) -> dict[str, object]:
+    if not isinstance(item, MarketBook):
+        return {"type": "trade" if isinstance(item, Trade) else "gap", **msgspec.to_builtins(item)}
+    fields = ("source", "market", "slug", "status", "epoch", "seq", "event_ms", "verified_ms")
+    books = [{"token": each.token, "outcome": each.name, **each.depth(depth)._asdict()} for each in item.outcomes]
+    return {"type": "book", **{name: getattr(item, name) for name in fields}, "books": books}
+
+
+async def show_ladder(client: Client, feed: Feed, depth: int) -> None:
+    trades: deque[Trade | Gap] = deque(maxlen=TRADES_SHOWN)
+
+    async def collect() -> None:
+        async for trade in feed.trades():
+            trades.appendleft(trade)
+
+    collecting = asyncio.create_task(collect())
+    with Live(console=console(), auto_refresh=False) as live:
+        while not collecting.done():
+            live.update(draw(feed.held().values(), trades, depth, client.now_us // 1000), refresh=True)
+            await asyncio.sleep(FRAME_SECS)
+    collecting.result()
+
+
+def draw(held: Iterable[MarketBook], trades: Iterable[Trade | Gap], depth: int, now_ms: int) -> RenderableType:
+    """A ladder for a market or a series' present window; a line for each market of an event."""
+    books = list(held)
+    books = [book for book in books if book.status != CLOSED and _is_current(book, now_ms)] or books[-1:]
+    if not books:
+        return Text("Waiting for the first book...")
+    label = [Text(text, "bold yellow")] if (text := source_label(books[0].source)) else []
+    if len(books) == 1:
+        ladders = Columns([_ladder(outcome, depth) for outcome in books[0].outcomes], padding=(0, 4))
+        return Group(*label, *_heading(books[0]), "", ladders, "", _trades(trades))
+    rows = (
+        [book.slug, book[0].name, level_cell(book[0].best_bid), level_cell(book[0].best_ask), status_cell(book.status)]
+        for book in books
+    )
+    return Group(*label, table(["market", "outcome", ">bid", ">ask", "status"], rows), "", _trades(trades))
+
+
+def _is_current(book: MarketBook, now_ms: int) -> bool:
+    record = book.record
+    return not (record and record.series) or (record.start_ms or 0) <= now_ms < (record.end_ms or now_ms + 1)
+
+
+def _heading(book: MarketBook) -> list[Text]:
+    verified = f"hash matched at {_time(book.verified_ms)}" if book.verified_ms else "hash not verified"
+    return [
+        Text(plain(book.record.question if book.record else book.market), "bold"),
+        Text.assemble(status_cell(book.status), f"  {plain(book.slug)}  changed {book.age:.0f} s ago, {verified}"),
+    ]
+
+
+def _ladder(outcome: OutcomeBook, depth: int) -> RenderableType:
+    colours = ("green", "red") if outcome.status == "live" else ("dim strike", "dim strike")
+    rows = (
+        [
+            *((bid.size, Text(str(bid.price), colours[0])) if bid else ("", "")),
+            *((Text(str(ask.price), colours[1]), ask.size) if ask else ("", "")),
+        ]
+        for bid, ask, _ in zip_longest(*outcome.depth(depth), range(depth))
+    )
+    middle = "" if outcome.midpoint is None else f"  mid {outcome.midpoint}"
+    return table([">size", ">bid", "ask", ">size"], rows, outcome.name + middle)
+
+
+def _trades(trades: Iterable[Trade | Gap]) -> RenderableType:
+    rows = [
+        [_time(each.event_ms), each.side, each.outcome, each.price, each.size]
+        if isinstance(each, Trade)
+        else [Text("gap", "bold red"), each.reason, "", "", ""]
+        for each in trades
+    ]
+    return table(["trade", "side", "outcome", ">price", ">size"], rows) if rows else cell("No trades yet.")
+
+
+def _time(ms: int) -> str:
+    return time.strftime("%X", time.localtime(ms // 1000))

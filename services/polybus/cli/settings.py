@@ -1,0 +1,54 @@
+"""`config`: the effective settings, and where each came from."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+import typer
+
+from polybus.cli.options import AsJson, CommandError, ConfigFile
+from polybus.cli.terminal import plain, print_json
+
+_SECRET_PARAMETER = re.compile(r"(?<=[?&])([^=&]+)=[^&]*")
+
+
+def register(app: typer.Typer) -> None:
+    app.command("config")(show)
+
+
+def show(
+    part: Annotated[str, typer.Argument(help="Only keys that contain this.", show_default=False)] = "",
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the effective settings, and where each came from. Secrets are hidden."""
+    from polybus.runtime.config import load
+
+    loaded = load(config)
+    values = {key: value for key, value in _flatten(loaded.settings.model_dump(mode="json")) if part.lower() in key}
+    if not values:
+        raise CommandError(f"no setting has {part} in its key")
+    origins = {key: loaded.origins.get(key, "default") for key in values}
+    if as_json:
+        print_json({key: {"value": value, "origin": origins[key]} for key, value in values.items()})
+        return
+    for key, value in values.items():
+        line = f"# {key} is not set" if value is None else f"{key} = {json.dumps(value, ensure_ascii=False)}"
+        print(plain(line if value is None else f"{line:<72}  # {origins[key]}"))
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for name, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, _without_secrets(value) if name.endswith("_url") else value
+
+
+def _without_secrets(url: Any) -> Any:
+    from polybus.runtime.log import redact
+
+    if isinstance(url, list):
+        return [_without_secrets(each) for each in url]
+    return _SECRET_PARAMETER.sub(r"\1=***", redact(url))

@@ -1,0 +1,170 @@
+"""Decides which processes `up` runs, on which ports and with which settings."""
+
+import json
+import os
+import shutil
+import socket
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from polybus.cli.options import CommandError
+from polybus.runtime.config import Loaded, Settings
+from polybus.runtime.config.layers import FILE_VARIABLE, variable
+from polybus.runtime.resources import cpu_limit
+
+LOOPBACK = "127.0.0.1"
+DEMO_DEFAULTS: Mapping[str, object] = {
+    "connection_pool.num_shards": 2,
+    "sim.series": ["btc-updown-5m", "eth-updown-30s"],  # the second rolls over while one watches
+    "sim.plant_every_secs": 10,
+    "recorder.max_total_gb": 0.5,
+}
+# While a subscriber that has stopped reading is still connected, NATS slows the publishers down.
+NATS_CONFIG = 'write_deadline: "2s"\n'
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    argv: list[str]
+    environment: Mapping[str, str] = field(default_factory=dict)
+    ready_line: str = ""
+    """What it logs once it serves, if later programs should wait for that."""
+
+
+@dataclass
+class Layout:
+    folder: Path
+    """Holds the logs, and the files of our own servers."""
+    demo: bool
+    chosen: dict[str, str] = field(default_factory=dict)
+    """Settings that differ from the user's, as environment variables."""
+    tiers: list[list[Program]] = field(default_factory=list)
+    """Started in this order, and stopped in the reverse."""
+    notes: list[str] = field(default_factory=list)
+
+    def choose(self, key: str, value: object) -> None:
+        self.chosen[variable(key)] = json.dumps(value) if isinstance(value, list | tuple) else str(value)
+
+    def runs(self, name: str) -> bool:
+        return any(program.name == name for tier in self.tiers for program in tier)
+
+
+def lay_out(loaded: Loaded, *, demo: bool, workers: int | None, consumers: Sequence[str]) -> Layout:
+    settings = loaded.settings
+    data_dir = settings.data_dir.absolute()
+    layout = Layout(data_dir / "demo" if demo else data_dir, demo)
+    if loaded.file:
+        layout.chosen[FILE_VARIABLE] = str(loaded.file.absolute())
+    servers = [] if loaded.is_set("nats_url") else [_nats(layout, settings)]
+    servers += [] if loaded.is_set("redis_url") else [_redis(layout, settings)]
+    if demo:
+        _choose_demo(layout, loaded)
+    if "gateway" in consumers and not (loaded.is_set("gateway.port") and settings.gateway.port):
+        layout.choose("gateway.port", _port(layout, "The web page", settings.gateway.port))
+    count = workers or settings.resources.worker_threads or _workers_for_cpus(settings)
+    names = [
+        ["sim"] if demo else [],
+        ["discovery", "governor"],
+        ["ingestor"],
+        [f"worker-{number + 1}" for number in range(count)],
+        list(consumers),
+    ]
+    layout.tiers = [tier for tier in (servers, *_services(names, settings.http.port)) if tier]
+    return layout
+
+
+def _workers_for_cpus(settings: Settings) -> int:
+    """One core of the budget is left to the ingestor. More than eight workers would outrun it."""
+    cores = cpu_limit() or os.cpu_count() or 1
+    return max(1, min(8, int(cores * settings.resources.cpu_usage_target) - 1))
+
+
+def _services(tiers: list[list[str]], first_port: int) -> list[list[Program]]:
+    """With `http.port` set, the services take that port and those after it."""
+    order = [name for tier in tiers for name in tier]
+
+    def service(name: str) -> Program:
+        port = {variable("http.port"): str(first_port + order.index(name))} if first_port else {}
+        return Program(name, [sys.executable, "-m", "polybus.cli", name.partition("-")[0]], port)
+
+    return [[service(name) for name in tier] for tier in tiers]
+
+
+def _nats(layout: Layout, settings: Settings) -> Program:
+    port = _port(layout, "NATS", urlsplit(settings.nats_url[0]).port or 0)
+    layout.choose("nats_url", f"nats://{LOOPBACK}:{port}")
+    argv = [
+        find_program("nats-server", "nats_url"),
+        "-a",
+        LOOPBACK,
+        "-p",
+        str(port),
+        "-c",
+        str(layout.folder / "nats.conf"),
+    ]
+    return Program("nats", argv, ready_line="Server is ready")
+
+
+def _redis(layout: Layout, settings: Settings) -> Program:
+    port = _port(layout, "Redis", urlsplit(settings.redis_url).port or 0)
+    layout.choose("redis_url", f"redis://{LOOPBACK}:{port}")
+    argv = [
+        find_program("redis-server", "redis_url"),
+        "--bind",
+        LOOPBACK,
+        "--port",
+        str(port),
+        "--dir",
+        str(layout.folder),
+    ]
+    argv += ["--save", "", "--appendonly", "no" if layout.demo else "yes"]
+    return Program("redis", argv, ready_line="Ready to accept connections")
+
+
+def _choose_demo(layout: Layout, loaded: Loaded) -> None:
+    settings = loaded.settings
+    defaults = dict(DEMO_DEFAULTS)
+    if settings.exchange_config.dedup.enabled:
+        defaults["connection_pool.connections_per_shard"] = 2
+    for key, value in defaults.items():
+        if not loaded.is_set(key):
+            layout.choose(key, value)
+    port = _port(layout, "The simulator", settings.sim.port)
+    layout.choose("sim.host", LOOPBACK)
+    layout.choose("sim.port", port)
+    layout.choose("exchange_config.connections.ws_url", f"ws://{LOOPBACK}:{port}/ws/market")
+    layout.choose("exchange_config.connections.api_url", f"http://{LOOPBACK}:{port}/clob")
+    layout.choose("exchange_config.connections.gamma_url", f"http://{LOOPBACK}:{port}/gamma")
+    # The user's own follows, groups and directories belong to the real venue.
+    layout.choose("follow.markets", [])
+    layout.choose("follow.events", [])
+    layout.choose("follow.series", settings.sim.series if loaded.is_set("sim.series") else defaults["sim.series"])
+    layout.choose("recorder.groups", [])
+    layout.choose("recorder.directory", layout.folder / "recordings")
+    layout.choose("data_dir", layout.folder / "state")
+    layout.chosen["no_proxy"] = layout.chosen["NO_PROXY"] = LOOPBACK
+
+
+def _port(layout: Layout, what: str, preferred: int) -> int:
+    """The usual port if it is free, else any."""
+    try:
+        probe = socket.create_server((LOOPBACK, preferred))
+    except OSError:
+        probe = socket.create_server((LOOPBACK, 0))
+        layout.notes.append(f"{what} is on port {probe.getsockname()[1]}, because {preferred} is taken.")
+    with probe:
+        return int(probe.getsockname()[1])
+
+
+def find_program(program: str, key: str) -> str:
+    # Debian puts nats-server in /usr/sbin, which is not on a user's path.
+    if found := shutil.which(program, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])):
+        return found
+    raise CommandError(
+        f"{program} is not installed. Run `sudo apt-get install nats-server redis-server`"
+        f" or `brew install nats-server redis`, or set {key} to a server of your own."
+    )

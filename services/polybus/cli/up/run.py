@@ -1,0 +1,85 @@
+"""Runs the cluster until a signal comes."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from polybus.cli.up import claims
+from polybus.cli.up.layout import Layout, lay_out
+from polybus.cli.up.supervisor import Supervisor
+from polybus.runtime.config import Settings, load
+
+Work = Coroutine[Any, Any, object]
+
+
+def run_cluster(
+    config: Path | None,
+    environment: Mapping[str, str],
+    *,
+    demo: bool,
+    workers: int | None,
+    consumers: Sequence[str],
+    foreground: Callable[[Settings, Layout], Work],
+    say: Callable[[str], None],
+) -> None:
+    """`foreground` runs once everything is started, and the cluster stops if it returns."""
+    loaded = load(config, environment)
+    layout = lay_out(loaded, demo=demo, workers=workers, consumers=consumers)
+    environment = {**environment, **layout.chosen}
+    settings = load(config, environment).settings
+    with claims.folder(loaded, layout):
+        asyncio.run(_run(settings, layout, environment, partial(foreground, settings, layout), say))
+
+
+async def _run(
+    settings: Settings,
+    layout: Layout,
+    environment: Mapping[str, str],
+    foreground: Callable[[], Work],
+    say: Callable[[str], None],
+) -> None:
+    signalled = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    async with contextlib.AsyncExitStack() as stack:
+        if not layout.runs("nats"):
+            await claims.check_bus(settings, demo=layout.demo)
+        if not layout.runs("redis"):
+            await stack.enter_async_context(claims.redis_of_the_user(settings, demo=layout.demo))
+        supervisor = Supervisor(environment, layout.folder / "logs", say)
+        stack.callback(supervisor.kill)
+        try:
+            await _first(_serve(supervisor, layout, foreground), signalled.wait())
+        finally:
+            say("Stopping. Ctrl-C again kills everything at once.")
+            await _first(supervisor.stop(), _signalled_again(signalled))
+    say("Stopped.")
+
+
+async def _serve(supervisor: Supervisor, layout: Layout, foreground: Callable[[], Work]) -> None:
+    for tier in layout.tiers:
+        await supervisor.start(tier)
+    await _first(supervisor.watch(), foreground())
+
+
+async def _signalled_again(signalled: asyncio.Event) -> None:
+    await asyncio.sleep(0.3)  # one Ctrl-C, or a closed terminal, can come as several signals
+    signalled.clear()
+    await signalled.wait()
+
+
+async def _first(*work: Work) -> None:
+    """Run until one of them ends, and raise what it raised."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    for task in done:
+        task.result()
