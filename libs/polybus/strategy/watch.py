@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from polybus.book import MarketView, spell
 from polybus.runtime.config.trading import StrategySettings
-from polybus.strategy.ladder import crossed
+from polybus.strategy.ladder import crossed, tradable
 from polybus.strategy.money import MICRO, exact, round_down, total
 from polybus.strategy.protocol import Proposal, StrategyKind
 from polybus.wire.arb import GONE, UNVERIFIED, Leg, Opportunity
@@ -48,13 +48,13 @@ class Watch:
         self._key = f"{kind.name}:{scope_id}"
         self._views, self._settings, self._tally, self._emit = views, settings, tally, emit
         self._recv_us = self._rested_us = 0
-        self._changed = self._counted_bad = False
+        self._counted_bad = False
         self._found_us: int | None = None
         self._doubted_us: int | None = None
 
     def touch(self, now_us: int, recv_us: int) -> None:
         """A book changed while the screen passes."""
-        self.promising = self._changed = True
+        self.promising = True
         self._recv_us = recv_us
         if self._found_us is None or self.open:  # else a walk is already set for when it has lasted
             self.due_us = min(self.due_us, max(now_us, self._rested_us))
@@ -72,10 +72,7 @@ class Watch:
 
     @exact
     def run(self, now_us: int) -> None:
-        if self.open and not self._changed:
-            self._announce(self.open, now_us, "repeated")
-            return
-        self._changed = False
+        """Walk the depth. Even a repeat is computed afresh, so nothing is announced from memory."""
         self._rested_us = now_us + self._settings.interval_ms * 1000
         self._tally.walks[self.kind.name] += 1
         proposal = self.strategy.find(self._views)
@@ -97,7 +94,8 @@ class Watch:
         """None unless every leg can be ordered and the thresholds are met."""
         views = [ladder.view for ladder in proposal.ladders]
         legs = [leg for ladder in proposal.ladders if (leg := ladder.leg(proposal.size))]
-        if len(legs) < len(views) or any(self._views.get(view.record.market) is not view for view in views):
+        ours = all(self._views.get(view.record.market) is view and tradable(view) for view in views)
+        if len(legs) < len(views) or not ours:
             return None
         cost, fees = total(leg.cost for leg in legs), total(leg.fee for leg in legs)
         payout = proposal.payout * proposal.size
@@ -152,7 +150,6 @@ class Watch:
         if (self.kind.needs_hash or not uncrossed) and not self._counted_bad:
             self._counted_bad = True
             self._tally.bad_books[self.kind.name] += 1
-        self._changed = True
         self.due_us = max(self._rested_us, now_us + self._repeat_us) if waited else self._rested_us
         return False
 

@@ -80,6 +80,7 @@ class Guard:
                 self._watchdog.deadline = None
         except Interrupted:
             log.exception("interrupted user code that did not return", name=self.name)
+            self._fault("error", started)
         except BaseException:  # even `sys.exit()` must not end the worker
             if self.faults["error"].bit_count() <= 1:  # ever more rarely
                 log.exception("user code raised", name=self.name, times=self.faults["error"] + 1)

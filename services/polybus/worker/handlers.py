@@ -22,16 +22,17 @@ def load_handlers(guards: list[Guard], publish: Publish) -> dict[str, list[Hook]
     hooks: dict[str, list[Hook]] = {name: [] for name in HOOKS}
     for guard in guards:
         _, handler = load_class("handlers.classes", guard.name)
-        methods = {name: getattr(handler, name) for name in (*HOOKS, "on_start") if hasattr(handler, name)}
-        if not methods.keys() & HOOKS:
-            raise ConfigError(f"handlers.classes: {guard.name} has none of {', '.join(HOOKS)}")
-        if any(inspect.iscoroutinefunction(method) for method in methods.values()):
+        start = getattr(handler, "on_start", None)
+        if any(inspect.iscoroutinefunction(getattr(handler, name, None)) for name in (*HOOKS, "on_start")):
             raise ConfigError(f"handlers.classes: the methods of {guard.name} must not be async")
-        if start := methods.pop("on_start", None):
+        if start:
             try:
                 start(_own_subjects_only(publish))
             except Exception as error:
                 raise ConfigError(f"handlers.classes: {guard.name}.on_start raised {error!r}") from error
+        methods = {name: getattr(handler, name) for name in HOOKS if hasattr(handler, name)}
+        if not methods:
+            raise ConfigError(f"handlers.classes: {guard.name} has none of {', '.join(HOOKS)}")
         for name, method in methods.items():
             hooks[name].append((guard, method))
     return hooks
