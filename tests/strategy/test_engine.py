@@ -127,11 +127,11 @@ def test_depth_is_walked_only_for_the_group_that_changed_and_at_a_bounded_rate(v
     for step in range(1000):
         bench.wait(1)
         bench.change(fair[0].quote(no={f"0.5{step % 9 + 1}": "100"}))
-    assert sum(bench.engine.tally.walks.values()) == 1
+    assert sum(bench.engine.tally.walks.values()) == 2  # to open, and to repeat
     for step in range(1000):
         bench.wait(1)
         bench.change(views[0].quote(no={"0.4": str(10 + step % 7)}))
-    assert sum(bench.engine.tally.walks.values()) == 11
+    assert sum(bench.engine.tally.walks.values()) == 12
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,7 @@ class Watch:
         A book whose hash keeps failing turns `suspect`. One that stays `live` through the wait cannot be verified at
         all, which is enough for a strategy that does not need the hash.
         """
-        known = {leg.token: leg.levels for leg in self.open.legs} if self.open else {}
+        known = {leg.token: leg.levels for leg in self.open.legs} if self.open and not self.kind.needs_hash else {}
         news = {leg.market: self._views[leg.market] for leg in found.legs if known.get(leg.token) != leg.levels}
         uncrossed = not any(crossed(self._views[leg.market]) for leg in found.legs)
         if uncrossed and all(view.verifies() for view in news.values()):
