@@ -1,0 +1,138 @@
+"""The trader on a real bus, with the test playing the worker and the governor."""
+
+import asyncio
+import time
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+from typer.testing import CliRunner
+
+from polybus.cli.main import app
+from polybus.cli.options import CommandError
+from polybus.cli.trading import _all_pages
+from polybus.client import RequestError, connect
+from polybus.runtime.config.trading import TraderSettings
+from polybus.trader.service import run
+from polybus.trading import Conditions, Desk, Ledger
+from polybus.trading.report import report
+from polybus.wire import subjects
+from polybus.wire.books import Snapshot, Update
+from polybus.wire.errors import Failure
+from polybus.wire.health import Coverage, Health
+from polybus.wire.orders import GET_LEDGER, LedgerReport, LedgerRequest, OrderMessage, Switch
+from tests.support.arbitrage import START_US, event, opportunity
+from tests.support.cluster import running
+from tests.support.servers import redis_server
+from tests.support.settings import environment, make_settings
+from tests.support.waiting import until
+
+encode = msgspec.json.encode
+
+
+class Stage:
+    def __init__(self, nc):
+        self.nc, self.heard, self.views = nc, [], {}
+
+    async def open(self):
+        await self.nc.subscribe(subjects.order(), cb=self.hear)
+        await self.nc.subscribe(f"{subjects.GET_BOOK}.*", cb=self.answer)
+        return self
+
+    async def hear(self, message):
+        self.heard.append(msgspec.json.decode(message.data, type=OrderMessage))
+
+    async def answer(self, message):
+        if view := self.views.get(message.subject.rpartition(".")[2]):
+            levels = [book.levels(token) for token, book in view.books.items()]
+            await message.respond(encode(Snapshot("sim", view.record.market, 7, view.seq, "live", 0, 0, 0, levels)))
+        else:
+            await message.respond(encode(Failure("dropped", "not_subscribed")))
+
+    async def offer(self, number, level=0, served=2, messages=1):
+        """Returns what the trader says to it."""
+        views, before = event("no", "0.4", "0.5", name=f"race-{number}", first=10 * number), len(self.heard)
+        self.views |= {view.record.market: view for view in views[:served]}
+        if level is not None:
+            await self.nc.publish(
+                subjects.HEALTH, encode(Health(source="sim", sent_us=0, level=level, coverage=Coverage()))
+            )
+            await self.nc.request(GET_LEDGER, timeout=30)  # different subjects are read in no fixed order
+        found = opportunity(views, time.time_ns() // 1000, ttl_ms=60_000)
+        for payload in (b"{", encode(replace(found, id="replayed", source="replay")), encode(found), encode(found)):
+            await self.nc.publish(subjects.arb(found.group), payload)
+        await until(lambda: len(self.heard) >= before + messages)
+        return self.heard[-1]
+
+    async def empty_books(self):
+        for market, view in self.views.items():
+            gone = [
+                replace(book.levels(token), bids=[], asks=[(book.best_ask, "0")]) for token, book in view.books.items()
+            ]
+            update = Update("sim", market, 7, view.seq + 1, "live", 0, 0, 0, gone)
+            await self.nc.publish(subjects.book(view.record.group, market), encode(update))
+
+
+async def test_the_trader_on_the_bus(nats_url, nc, tmp_path):
+    with redis_server() as redis:
+        values = {"nats_url": nats_url, "redis_url": redis.url, "data_dir": tmp_path, "heartbeat_secs": 60}
+        settings = make_settings(values | {"trader.fill_delay_ms": 0})
+        async with running("trader", settings, run) as service, connect(nats_url, timeout=30) as client:
+            stage = await Stage(nc).open()
+            assert not (await client.request(GET_LEDGER, None, LedgerReport)).halted
+            assert (await stage.offer(1, level=None)).reason == "health_unknown"
+            assert (await stage.offer(2, level=3)).reason == "degraded"
+            assert service.stats()["books"] == 0
+
+            assert (await stage.offer(3, messages=2)).result == "filled"
+            assert [fill.reason for fill in (await stage.offer(4, served=1, messages=2)).fills] == [None, "not_live"]
+            await until(lambda: service.stats()["books"] == 3)
+            await stage.empty_books()
+            await until(lambda: service.stats()["books"] == 0)
+            assert b'polybus_trader_dollars{kind="exposure"} 40.0' in service.metrics.render()
+
+            for subject, body in ((subjects.HALT, {"reason": "x" * 201}), (GET_LEDGER, {"orders": -1})):
+                with pytest.raises(RequestError, match="cannot read the request"):
+                    await client.request(subject, body, Switch)
+
+            redis.kill()
+            await until(service.not_ready)
+            assert (await stage.offer(5)).reason == "ledger_unavailable"
+            assert b"halted, but a restart would forget it" in (await nc.request(subjects.HALT, timeout=30)).data
+            assert b"not resumed" in (await nc.request(subjects.RESUME, timeout=30)).data
+            redis.start()
+            await until(lambda: not service.not_ready())
+            assert (await stage.offer(6)).reason == "halted"
+            assert not (await client.request(subjects.RESUME, None, Switch)).halted
+            assert (await stage.offer(7, messages=2)).result == "filled"
+            assert len(stage.heard) == 10
+
+
+async def test_the_commands_work_from_redis_when_nats_is_down(redis_url, monkeypatch):
+    def invoke(*args, url=redis_url):
+        return CliRunner().invoke(app, args, env=environment({"redis_url": url}))
+
+    monkeypatch.setattr("polybus.cli.trading.ASK_SECS", 0.1)
+    assert "Trading is halted: lunch" in (await asyncio.to_thread(invoke, "halt", "lunch")).stdout
+    shown = await asyncio.to_thread(invoke, "ledger", "--json")
+    assert msgspec.json.decode(shown.stdout, type=LedgerReport).halt_reason == "lunch"
+    failed = await asyncio.to_thread(invoke, "halt", url="redis://127.0.0.1:9")
+    assert isinstance(failed.exception, CommandError) and "Redis failed too" in str(failed.exception)
+
+
+@pytest.mark.parametrize("orders", [0, 7, 5000])
+async def test_the_ledger_command_gathers_every_page(orders):
+    settings = TraderSettings()
+    desk = Desk(settings, Ledger(100), lambda message: None)
+    for number in range(1, 21):
+        views = event("no", "0.4", "0.5", name=f"race-{number}", first=10 * number)
+        desk.consider(opportunity(views), Conditions(0), START_US)
+        desk.advance({view.record.market: view for view in views}.get, START_US + 250_000)
+
+    async def request(subject, body, reply):
+        return report(desk.ledger, settings, body, START_US, 9000)
+
+    whole = await _all_pages(SimpleNamespace(request=request), orders)
+    expected = report(desk.ledger, settings, LedgerRequest(orders), START_US)
+    assert (whole.orders, whole.positions) == (expected.orders, expected.positions)
