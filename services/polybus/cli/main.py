@@ -1,5 +1,6 @@
 """Puts the commands together. Each imports what it needs when it runs, so that all start quickly."""
 
+import io
 import sys
 
 import typer
@@ -25,6 +26,8 @@ recordings.register(app)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the venue's text need not fit the locale
     try:
         app()
     except Exception as error:

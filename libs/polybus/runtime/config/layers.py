@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +71,19 @@ def load(path: Path | None = None, environ: Mapping[str, str] | None = None) -> 
     ]
     origins = {".".join(key): origin for key, _, origin in entries}
     try:
-        return Loaded(Settings.model_validate(_nest(entries)), origins, path)
+        settings = Settings.model_validate(_nest(entries))
     except ValidationError as error:
         raise ConfigError("\n".join(_describe(problem, origins) for problem in error.errors())) from None
+    _refuse_booleans_as_numbers(settings, given, origins)
+    return Loaded(settings, origins, path)
+
+
+def _refuse_booleans_as_numbers(settings: Settings, given: list[Entry], origins: dict[str, str]) -> None:
+    """Validation is lax, because the environment has only strings, and would read `max_age_days = true` as 1."""
+    for key, value, origin in given:
+        dotted = ".".join(key)
+        if isinstance(value, bool) and origins[dotted] == origin and not isinstance(attrgetter(dotted)(settings), bool):
+            raise ConfigError(f"{dotted} (in {origin}): must be a number")
 
 
 def known_keys(section: type[Section] = Settings, prefix: str = "") -> Iterator[str]:
@@ -85,9 +96,11 @@ def known_keys(section: type[Section] = Settings, prefix: str = "") -> Iterator[
 
 def _from_file(path: Path) -> list[Entry]:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
             raise ConfigError(f"{path} is larger than the limit of {MAX_FILE_BYTES} bytes")
-        return list(_entries(tomllib.loads(path.read_text(encoding="utf-8-sig")), str(path)))
+        return list(_entries(tomllib.loads(content.decode("utf-8-sig")), str(path)))
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -121,6 +134,8 @@ def _nest(entries: list[Entry]) -> dict[str, Any]:
             table = table.setdefault(name, {})
             if not isinstance(table, dict):
                 raise ConfigError(f"{'.'.join(key)} (in {origin}): {name} is set both as a value and as a table")
+        if isinstance(value, str) and key[-1].endswith(("_dir", "_file", "directory")):
+            value = os.path.expanduser(value)
         if value != {} or key[-1] not in table:
             table[key[-1]] = value
     return root

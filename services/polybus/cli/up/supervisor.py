@@ -129,6 +129,8 @@ class Supervisor:
 
     def kill(self) -> None:
         """End whatever is left, with any processes that the programs started themselves."""
+        if self._watchdog.returncode is not None:  # once it is reaped, its number may be another's
+            return
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._watchdog.pid, signal.SIGKILL)
         self._watchdog.communicate()

@@ -1,0 +1,69 @@
+import json
+
+import pytest
+
+from polybus.cli.checks import venue
+from polybus.cli.checks.venue import check_agreement, check_clock, examine_venue
+from polybus.exchange.stream import DELTA, Event
+from polybus.sim import SimSettings
+from polybus.sim.server import serve
+from tests.support.cluster import Cluster
+from tests.support.settings import make_settings, venue_urls
+
+
+@pytest.fixture(autouse=True)
+def brisk(monkeypatch):
+    monkeypatch.setattr(venue, "SETTLE_SECS", 0.15)
+
+
+async def results(**fault):
+    async with serve(SimSettings(markets=4, rate=300, series=()), port=0) as sim:
+        if fault:
+            sim.venue.inject(**fault)
+        verdicts = await examine_venue(make_settings(venue_urls(f"{sim.host}:{sim.port}")), 0.2 if fault else 2)
+        assert not sim.venue.provocations
+    assert all(verdict.fix for verdict in verdicts if verdict.result in ("warn", "fail"))
+    return {verdict.check: verdict.result for verdict in verdicts}
+
+
+async def test_every_assumption_holds_on_the_simulator():
+    checks = ["Gamma", "REST books", "socket", "clock", "ping", "opening books", "hash", "two sockets", "unsubscribe"]
+    assert await results() == dict.fromkeys(checks, "ok")
+
+
+@pytest.mark.parametrize(
+    ("fault", "check", "result"),
+    [
+        ({"kind": "new_hash"}, "hash", "warn"),
+        ({"kind": "ignore_unsubscribe"}, "unsubscribe", "warn"),
+        ({"kind": "withhold_book"}, "opening books", "fail"),
+        ({"kind": "refuse"}, "socket", "fail"),
+        ({"kind": "rest_error", "status": 403}, "REST books", "fail"),
+    ],
+)
+async def test_a_broken_assumption_is_named(fault, check, result, monkeypatch):
+    if check in ("unsubscribe", "opening books"):  # these wait for what never comes
+        monkeypatch.setattr(venue, "ANSWER_SECS", 1.5)
+    assert (await results(**fault))[check] == result
+
+
+@pytest.mark.parametrize(
+    ("other", "result"), [([1, 2, 3, 4, 5], "ok"), ([2, 3, 3, 4, 5, 6], "ok"), ([1, 2, 4, 5], "warn"), ([], "skip")]
+)
+def test_two_sockets_agree_if_they_differ_only_at_the_ends_or_by_repeats(other, result):
+    one, two = ([Event(DELTA, b"", "m", ms, identity=ms) for ms in times] for times in ([1, 2, 3, 4, 5], other))
+    assert check_agreement(one, two).result == result
+
+
+@pytest.mark.parametrize(("delay_ms", "result"), [(40, "ok"), (-500, "warn"), (5000, "warn"), (None, "skip")])
+def test_the_clock(delay_ms, result):
+    assert check_clock(delay_ms).result == result
+
+
+async def test_with_nothing_reachable_each_failure_has_its_remedy(tmp_path):
+    cluster = Cluster(tmp_path)  # never started, so its addresses are closed ports
+    cluster.values["redis_url"] = cluster.redis.url.replace("//", "//:hunter2@")
+    done = await cluster.command("doctor", "--json")
+    failed = {each["check"]: each["fix"] for each in json.loads(done.stdout)["checks"] if each["result"] == "fail"}
+    assert done.returncode == 1 and failed.keys() == {"Redis", "NATS", "Gamma", "socket"} and all(failed.values())
+    assert "hunter2" not in done.stdout + done.stderr
