@@ -36,11 +36,11 @@ class Broker:
         self.ports = []
         self.lose = lambda subject: False
 
-    def route(self, subject, payload):
+    def route(self, subject, payload, reaches=None):
         if not self.lose(subject):
             self.tap(subject, payload)
             for port in self.ports:
-                if subject in port.handlers and port.connection:
+                if subject in port.handlers and port.connection and (reaches is None or port in reaches):
                     port.inbox.append((self.time.now + port.delay, subject, payload))
 
 
@@ -52,6 +52,7 @@ class Port:
         self.connection = self.connections = 0
         self.cut_off = False
         self.delay = 0.0
+        self.reaches = None
         self.handlers = {}
         self.inbox, self.outbox = deque(), deque()
         broker.ports.append(self)
@@ -60,7 +61,7 @@ class Port:
         if self.connection and (self.cut_off or self.outbox):
             self.outbox.append((subject, payload))
         elif self.connection:
-            self.broker.route(subject, payload)
+            self.broker.route(subject, payload, self.reaches)
 
     def subscribe(self, subject, handler):
         self.handlers[subject] = handler

@@ -155,6 +155,7 @@ class World:
     def warm(self):
         """Run until every market is live on all of its legs."""
         self.run_until(lambda: self.all_live() and self.is_whole(), 30)
+        self.warm_at = self.time.now
         return self
 
     def is_whole(self):

@@ -36,14 +36,12 @@ class Holdings:
         self.plan = Plan()
         self.partitions: dict[str, Partition] = {}
         self.markets: dict[str, MarketState] = {}
-        self.inherited: frozenset[str] = frozenset()
-        """Markets that were planned before this worker started."""
         self._desk, self._port, self._heartbeats, self._reader = desk, port, heartbeats, reader
         self._planned: dict[int, dict[str, Market]] = {}
         self._failed_us = 0
         """When the cluster was last known to be whole; 0 if we were not there to see."""
         self._troubled_at = desk.now
-        self._saw_failure = False
+        self._saw_failure = self._has_plan = False
         self._homes: dict[str, int] = {}
         self._unplanned_at: dict[MarketState, float] = {}
         self._given_up: dict[str, tuple[int, Outage]] = {}
@@ -63,6 +61,7 @@ class Holdings:
                 self._planned.setdefault(number, {})[key] = record
                 if (partition := self.partitions.get(str(number))) and partition.buffer is None:
                     self._take_planned(record, partition)
+        self._has_plan = True
 
     def engage(self, key: str) -> None:
         partition = Partition(int(key), self._desk, lambda record: self._admit(record, partition))
@@ -130,7 +129,7 @@ class Holdings:
         for partition in self.partitions.values():
             partition.tick()
         for market, since in list(self._unplanned_at.items()):
-            if now - since >= LINGER_SECS and market.status in (STALE, CLOSED) and self.plan.version:
+            if now - since >= LINGER_SECS and market.status in (STALE, CLOSED) and self._has_plan:
                 self._retire(market, linger=False)
 
     def _take_planned(self, record: Market, partition: Partition) -> MarketState:
@@ -156,7 +155,7 @@ class Holdings:
             market.event_ms, market.outage = self._given_up.pop(market.id)
         elif self._saw_failure or self._failed_us:
             market.outage = Outage(None, "its worker failed", self._failed_us)
-        elif market.id in self.inherited:
+        else:
             market.outage = Outage(None, "no worker was running")
 
     def _admit(self, record: Market, partition: Partition) -> MarketState:
@@ -164,6 +163,8 @@ class Holdings:
             self._remove(known)
         market = MarketState(record, self._desk)
         market.resync_at += FIRST_BOOKS_SECS
+        if not self._has_plan:  # we cannot know that the market is new
+            market.outage = Outage(None, "no worker was running")
         self._add(market, partition)
         return market
 

@@ -17,9 +17,6 @@ from polybus.worker.lag import Lag
 from polybus.worker.partition import Partition
 from polybus.worker.verifier import Verifier
 
-OLD_PLAN_SECS = 1.0
-"""A plan that is there this soon after our start was made before it."""
-
 
 class Worker:
     """Call `tick` every `TICK_SECS`."""
@@ -35,14 +32,11 @@ class Worker:
         """When a batch last came too late to be shown."""
         self._verifier, self._lag = Verifier(self.desk), Lag()
         self._settings, self._clock = settings.worker, clock
-        self._started = clock.now()
         self._members: frozenset[str] = frozenset()
 
     def set_plan(self, plan: Plan) -> None:
         self._wake()
         self.member.tick()  # gives up the partitions, if we have lost the right to speak for them
-        if not self.holdings.plan.version and self.desk.now - self._started < OLD_PLAN_SECS:
-            self.holdings.inherited = frozenset(plan.markets)
         self.holdings.set_plan(plan)
 
     def tick(self) -> None:

@@ -1,0 +1,100 @@
+import json
+
+import pytest
+
+from polybus.exchange import stream
+from polybus.exchange.stream import BadEvent, Notice
+from polybus.polymarket.codec import PolymarketCodec
+from tests.support.frames import MARKET, NO, YES, book, delta, entry, event, opening
+
+codec = PolymarketCodec()
+ID = MARKET.market
+
+
+def kinds(frame):
+    return [each.kind for each in codec.split(frame)]
+
+
+def trade(**fields):
+    return event("last_trade_price", 5, **{"asset_id": YES, "price": "0.50", "size": "2.01", "side": "BUY"} | fields)
+
+
+def test_every_subscription_asks_for_lifecycle_events():
+    both = {"assets_ids": ["1"], "custom_feature_enabled": True}
+    assert json.loads(codec.subscribe(["1"], first=True)) == {"type": "market", **both}
+    assert json.loads(codec.subscribe(["1"], first=False)) == {"operation": "subscribe", **both}
+    assert json.loads(codec.unsubscribe(["1"])) == {"operation": "unsubscribe", "assets_ids": ["1"]}
+
+
+@pytest.mark.parametrize(
+    ("frame", "kind"),
+    [
+        (b"", stream.JUNK),
+        (b"[]", stream.IGNORED),
+        (b"[]\n", stream.IGNORED),
+        (b"PONG", stream.PONG),
+        (b"NO NEW ASSETS", stream.ALREADY_SUBSCRIBED),
+        (b"INVALID OPERATION", stream.JUNK),
+        (b'{"event_type":', stream.JUNK),
+        (b"\xff\xfe", stream.JUNK),
+        pytest.param(b"[" * 100_000, stream.JUNK, id="nesting"),
+        (event("rocket_launch", 1), stream.JUNK),
+        (event("best_bid_ask", 1, asset_id=YES, best_bid="0.4", best_ask="", spread=None), stream.IGNORED),
+        (book(1), stream.BOOK),
+        (opening(1), stream.OPENING),
+        (b" " + delta(1, entry("BUY", "0.4", "1")), stream.DELTA),
+        (delta(1, entry("BUY", "0.4", "1"))[:-30], stream.BROKEN),
+        (delta(1, entry("BUY", 0.4, "1")), stream.BROKEN),
+        (delta("soon", entry("BUY", "0.4", "1")), stream.BROKEN),
+        (delta(2**60, entry("BUY", "0.4", "1")), stream.BROKEN),
+        (event("price_change", 1), stream.BROKEN),
+    ],
+)
+def test_each_frame_is_of_one_kind(frame, kind):
+    assert kinds(frame) == [kind]
+
+
+def test_a_bad_event_names_its_market_and_spares_the_rest_of_its_frame():
+    events = codec.split(b"[%s,%s,%s]" % (book(1), delta(2, {"price": None}), trade()))
+    assert [(each.kind, each.market) for each in events] == [(stream.BOOK, ID), (stream.BROKEN, ID), (stream.TRADE, ID)]
+
+
+def test_identity_is_the_whole_content_in_any_order():
+    def identity(frame):
+        return codec.split(frame)[0].identity
+
+    yes, no = entry("SELL", "0.26", "10", hash="a"), entry("BUY", "0.74", "10", NO, hash="b")
+    assert identity(delta(1, yes, no)) == identity(delta(1, no, yes))
+    assert identity(delta(1, yes, no)) != identity(delta(2, yes, no))
+    assert identity(delta(1, yes)) != identity(delta(1, entry("BUY", "0.22", "269.2", hash="a")))
+
+
+def test_a_trade_has_exact_numbers_and_an_id_of_its_content():
+    read = codec.trade(trade(transaction_hash="0xab"))
+    assert (read.token, read.price, read.size, read.side, read.tx) == (YES, "0.5", "2.01", "BUY", "0xab")
+    assert read.id == codec.trade(trade(transaction_hash="0xab").replace(b" ", b"")).id
+    assert read.id != codec.trade(trade(transaction_hash="0xac")).id
+    assert codec.trade(trade(size="", transaction_hash=None)).size is None
+    with pytest.raises(BadEvent, match="NaN"):
+        codec.trade(trade(price="NaN"))
+
+
+@pytest.mark.parametrize(
+    ("frame", "kind", "notice"),
+    [
+        (event("tick_size_change", 1, new_tick_size="0.0010"), stream.TICK, Notice("tick_size", ID, tick_size="0.001")),
+        (
+            event("market_resolved", 1, winning_asset_id=NO, event_message=None),
+            stream.RESOLVED,
+            Notice("resolved", ID, winner=NO),
+        ),
+        (
+            event("new_market", 1, condition_id=ID, slug="new", tick_size=0.01),
+            stream.LISTED,
+            Notice("listed", ID, "new"),
+        ),
+    ],
+)
+def test_lifecycle_events_become_notices(frame, kind, notice):
+    assert kinds(frame) == [kind]
+    assert codec.notice(frame) == notice

@@ -1,0 +1,101 @@
+import asyncio
+import contextlib
+import json
+import os
+
+import nats
+import pytest
+
+from polybus.runtime import requests
+from polybus.runtime.bus import Bus
+from polybus.runtime.requests import parse_request, serve
+from polybus.wire.recycle import RecycleRequest
+from tests.support.servers import nats_server
+from tests.support.settings import make_settings
+from tests.support.waiting import until
+
+
+@contextlib.asynccontextmanager
+async def running_bus(*urls):
+    bus = Bus(make_settings({"nats_url": list(urls)}), "test")
+    task = asyncio.create_task(bus.run())
+    yield bus
+    task.cancel()
+    await asyncio.wait([task])
+
+
+async def test_it_outlasts_any_outage_and_never_sends_what_was_published_during_one(monkeypatch, caplog):
+    monkeypatch.setattr("polybus.runtime.bus.RETRY_SECS", 0.001)
+    heard, dials = [], []
+    with nats_server() as server:
+        async with running_bus(server.url) as bus:
+            bus.subscribe("ticks", lambda subject, payload, reply: heard.append(payload))
+            await bus.connected()
+            monkeypatch.setattr("polybus.runtime.bus.log.sparingly", lambda message, **_: dials.append(message))
+            server.kill()
+            await until(lambda: dials.count("waiting for NATS") > 100)  # the library gives up after 60
+            bus.publish("ticks", b"old")
+            server.start()
+            await bus.connected()
+            bus.publish("ticks", b"new")
+            await until(lambda: heard)
+    assert heard == [b"new"] and bus.dropped["disconnected"] == 1 and bus.connections == 2
+
+
+async def test_it_finds_the_server_that_is_up(nats_url):
+    async with running_bus("nats://127.0.0.1:9", nats_url) as bus:
+        await until(lambda: bus.connection)
+
+
+async def test_an_internal_message_of_5_mib_arrives_whole_and_a_public_one_is_counted(nats_url):
+    heard, payload = [], os.urandom(5 * 2**20)
+    async with running_bus(nats_url) as bus:
+        bus.subscribe(">", lambda subject, payload, reply: heard.append(payload))
+        await bus.connected()
+        bus.publish("pm.v1.book.a.b", payload)
+        bus.publish("polybus.feed.1", payload)
+        await until(lambda: heard)
+    assert heard == [payload] and bus.dropped["too_large"] == 1
+
+
+@pytest.fixture
+async def answering(nats_url):
+    async def answer(subject, payload):
+        shard = parse_request(payload, RecycleRequest).shard
+        return {"type": "echo", "padding": "x" * (shard or 0)}
+
+    async with running_bus(nats_url) as bus:
+        serve(bus, "ask", answer)
+        await bus.connected()
+        await bus.flush(30)
+        yield
+
+
+@pytest.mark.parametrize(
+    ("body", "code"),
+    [
+        (b"", None),
+        (b'{"shard": 1, "unknown": true}', None),
+        (b'{"shard": "one"}', "bad_request"),
+        (b"\xff", "bad_request"),
+        pytest.param(b'{"x":' + b"[" * 16_000, "bad_request", id="nested"),
+        pytest.param(b" " * 20_000, "bad_request", id="large"),
+        (b'{"shard": 2000000}', "over_limit"),
+    ],
+)
+async def test_every_request_gets_an_answer_or_a_reason(answering, nc, body, code):
+    assert json.loads((await nc.request("ask", body, timeout=30)).data).get("code") == code
+
+
+async def test_a_flood_of_requests_is_refused(answering, nc, monkeypatch):
+    monkeypatch.setattr(requests, "MAX_IN_FLIGHT", 0)
+    assert json.loads((await nc.request("ask", b"", timeout=30)).data)["code"] == "over_limit"
+
+
+async def test_a_reply_cannot_be_steered_onto_one_of_our_subjects(answering, nats_url):
+    nc = await nats.connect(nats_url, no_echo=True)
+    everything = await nc.subscribe(">")
+    for reply in ("pm.v1.ctl.halt", "pm.v1.book.a.b", "pm.v1.health", "polybus.resync", "mine"):
+        await nc.publish("ask", b"", reply=reply)
+    assert (await everything.next_msg(30)).subject == "mine"
+    await nc.close()

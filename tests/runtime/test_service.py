@@ -1,0 +1,106 @@
+import asyncio
+import json
+import logging
+
+import aiohttp
+import pytest
+
+from polybus.runtime import resources
+from polybus.runtime.config.settings import LogSettings
+from polybus.runtime.log import Log, configure
+from polybus.runtime.metrics import Latency, quantile_ms
+from polybus.runtime.service import Service
+from tests.support.cluster import running
+from tests.support.servers import nats_server
+from tests.support.settings import make_settings
+from tests.support.waiting import until
+
+
+async def get(service, route):
+    await until(lambda: service.http_url)
+    async with aiohttp.ClientSession() as http, http.get(service.http_url + route) as response:
+        return response.status, await response.text()
+
+
+async def answers(service, route, status):
+    return (await get(service, route))[0] == status
+
+
+async def idle(service):
+    await service.stopping.wait()
+
+
+async def test_a_service_is_healthy_but_not_ready_while_it_waits_for_nats():
+    server = nats_server()
+    async with running("test", make_settings({"nats_url": server.url}), idle) as service:
+        assert await get(service, "/readyz") == (503, "waiting for NATS\n")
+        assert await get(service, "/healthz") == (200, "ok\n")
+        with server:
+            await until(lambda: answers(service, "/readyz", 200))
+            assert "polybus_bus_connected 1.0" in (await get(service, "/metrics"))[1]
+            assert json.loads((await get(service, "/stats"))[1])["member"] == service.member
+
+
+async def test_a_step_that_never_ends_fails_healthz():
+    async def scan():
+        await asyncio.Event().wait()
+
+    async def body(service):
+        service.every(0.01, scan, stuck_secs=0.01)
+        await idle(service)
+
+    async with running("test", make_settings(), body, bus=False) as service:
+        await until(lambda: answers(service, "/healthz", 503))
+        assert (await get(service, "/healthz"))[1] == "stuck in scan\n"
+
+
+async def test_a_task_that_fails_ends_the_service_with_an_error():
+    async def body(service):
+        service.every(1, lambda: 1 / 0)
+        await idle(service)
+
+    assert await Service("test", make_settings()).run(body, bus=False) == 1
+
+
+@pytest.mark.parametrize("form", ["json", "text"])
+def test_logs_hide_passwords_and_keep_outside_text_on_one_line(form, capsys, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    configure("test", LogSettings(format=form))
+    Log("polybus.test").info("waiting", url="redis://me:s3cr@t@host:1", slug="a\x1b[2J\nb")
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "s3cr" not in line and "\x1b" not in line and "redis://***@host:1" in line
+
+
+def test_quantiles_are_right_to_a_millisecond_up_to_ten():
+    latency = Latency()
+    for micros in range(0, 10_000, 10):
+        latency.add(micros)
+    assert [quantile_ms(latency.counts, share) for share in (0.5, 0.99)] == pytest.approx([5, 9.9], abs=0.1)
+    assert quantile_ms(Latency().counts, 0.5) is None
+
+
+@pytest.mark.parametrize(
+    ("files", "limits"),
+    [
+        ({"cpu.max": "150000 100000", "memory.max": "1024"}, (1.5, 1024)),
+        ({"cpu.max": "max 100000", "memory.max": "max"}, (None, None)),
+        (
+            {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000", "memory/memory.limit_in_bytes": "7"},
+            (0.5, 7),
+        ),
+        (
+            {
+                "cpu/cpu.cfs_quota_us": "-1",
+                "cpu/cpu.cfs_period_us": "100000",
+                "memory/memory.limit_in_bytes": str(2**63 - 4096),
+            },
+            (None, None),
+        ),
+        ({}, (None, None)),
+    ],
+)
+def test_limits_are_read_from_either_version_of_cgroups(tmp_path, files, limits):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert (resources.cpu_limit(tmp_path), resources.memory_limit(tmp_path)) == limits

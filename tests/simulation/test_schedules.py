@@ -1,0 +1,31 @@
+import pytest
+
+from polybus.ingestor import arbiter
+from polybus.ingestor.trades import Memory
+from polybus.worker.books import TokenBook
+from polybus.worker.partition import Partition
+from tests.simulation.schedules import failure
+
+SEEDS = 300
+PER_TEST = 25
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, PER_TEST))
+def test_schedules_of_faults(first):
+    assert [found for seed in range(first, first + PER_TEST) if (found := failure(seed))] == []
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "broken", "symptom"),
+    [
+        pytest.param(arbiter, "HOLD_SECS", 0, "lost", id="a new leg's books are taken at once"),
+        pytest.param(TokenBook, "prune_asks", lambda *_: None, "wrong book", id="consumed levels are kept"),
+        pytest.param(Partition, "_lose", lambda *_: None, "", id="breaks in the feed are ignored"),
+        pytest.param(
+            Memory, "restore", lambda _, recent, now: recent.ids.clear(), "repeated", id="trade ids are not handed over"
+        ),
+    ],
+)
+def test_the_schedules_catch_a_broken_rule(monkeypatch, owner, name, broken, symptom):
+    monkeypatch.setattr(owner, name, broken)
+    assert any(symptom in found and "AssertionError" in found for found in map(failure, range(SEEDS)) if found)

@@ -1,0 +1,159 @@
+"""One market in a worker, fed by hand."""
+
+import json
+
+import pytest
+
+from polybus.runtime import feed
+from polybus.worker.desk import Desk
+from polybus.worker.market import MarketState
+from tests.simulation.network import Clock, Time
+from tests.simulation.world import EXCHANGE, NoObserver
+from tests.support.frames import MARKET, NO, YES, book, delta, entry, event, opening
+
+
+class Bench:
+    def __init__(self, bids=(), asks=()):
+        self.heard = []
+        desk = Desk(EXCHANGE, self._hear, Clock(Time()), NoObserver(), lambda after: after + 1)
+        self.market = MarketState(MARKET, desk)
+        self.load(opening(1, YES, bids, asks), opening(1, NO))
+        self.first, self.heard = self.heard, []
+
+    def _hear(self, subject, payload):
+        self.heard.append(json.loads(payload))
+
+    def load(self, *openings, events=(), gap=False):
+        whole_us = 1 if self.market.books else None
+        self.market.load(feed.Books(MARKET.market, 1, MARKET, list(openings), list(events), gap, False, whole_us), "i")
+
+    def give(self, *raws):
+        for raw in raws:
+            self.market.change(raw, 1)
+        self.market.say_changes()
+
+    def of(self, kind):
+        return [message for message in self.heard if message.get("type") == kind]
+
+    @property
+    def levels(self):
+        yes = self.market.snapshot().books[0]
+        return yes.bids, yes.asks
+
+
+def test_a_snapshot_holds_both_tokens_best_first_whatever_the_venues_order():
+    snapshot, top = Bench(asks=[("0.999", "1"), ("0.50", "2"), ("0.20", "3.0")]).first
+    assert snapshot["books"] == [
+        {"token": YES, "bids": [], "asks": [["0.2", "3"], ["0.5", "2"], ["0.999", "1"]]},
+        {"token": NO, "bids": [], "asks": []},
+    ]
+    assert top["books"][0] == {"token": YES, "outcome": "Yes", "bid": None, "ask": ["0.2", "3"]}
+    assert (snapshot["seq"], snapshot["status"], snapshot["source"]) == (1, "live", "sim")
+
+
+def test_a_level_that_the_stated_best_excludes_is_deleted_in_the_update():
+    bench = Bench(asks=[("0.54", "1"), ("0.53", "10")])
+    bench.give(delta(2, entry("BUY", "0.53", "4", best_bid="0.53", best_ask="0.54")))
+    assert bench.of("update")[0]["books"] == [{"token": YES, "bids": [["0.53", "4"]], "asks": [["0.53", "0"]]}]
+    assert bench.levels == ([("0.53", "4")], [("0.54", "1")])
+
+
+def test_a_stated_empty_side_empties_it():
+    bench = Bench(bids=[("0.4", "1")], asks=[("0.6", "1")])
+    bench.give(delta(2, entry("BUY", "0.3", "0", best_bid="0", best_ask="1")))
+    assert bench.levels == ([], [])
+
+
+def test_changes_that_share_a_hash_are_each_applied():
+    bench = Bench()
+    bench.give(delta(2, entry("SELL", "0.26", "10", hash="h")), delta(2, entry("BUY", "0.22", "269.2", hash="h")))
+    assert bench.levels == ([("0.22", "269.2")], [("0.26", "10")])
+
+
+def test_every_milliseconds_last_state_is_published_even_from_one_batch():
+    bench = Bench()
+    bench.give(*(delta(ms, entry("BUY", "0.4", size)) for ms, size in [(2, "1"), (2, "2"), (3, "3"), (4, "3")]))
+    updates = [(each["seq"], each["event_ms"], each["books"][0]["bids"]) for each in bench.of("update")]
+    assert updates == [(2, 2, [["0.4", "2"]]), (3, 3, [["0.4", "3"]])]
+
+
+def test_a_whole_book_removes_what_it_lacks():
+    bench = Bench(bids=[("0.40", "1"), ("0.41", "1")])
+    bench.give(book(2, bids=[("0.40", "1")]))
+    assert bench.of("update")[0]["books"][0]["bids"] == [["0.41", "0"]]
+    assert bench.of("top")[0]["books"][0]["bid"] == ["0.4", "1"]
+
+
+def test_a_change_behind_the_best_sends_no_top():
+    bench = Bench(bids=[("0.94", "1")])
+    bench.give(delta(2, entry("BUY", "0.71", "5", best_bid="0.94", best_ask="1")))
+    assert len(bench.of("update")) == 1 and not bench.of("top")
+    assert bench.market.top().books[0].bid == ("0.94", "1")
+
+
+def test_the_older_shape_of_price_change_gives_the_same_book():
+    old, new = Bench(), Bench()
+    old.give(event("price_change", 2, asset_id=YES, hash="h", changes=[{"price": "0.4", "size": "7", "side": "BUY"}]))
+    new.give(delta(2, entry("BUY", "0.4", "7", best_bid="0.4", best_ask="1")))
+    assert old.levels == new.levels == ([("0.4", "7")], [])
+
+
+def test_the_streams_tick_size_outlasts_the_catalogues_and_an_older_opening_books():
+    bench = Bench()
+    bench.market.set_tick_size("0.001", announced=True)
+    bench.market.set_record(MARKET)
+    bench.load(opening(1, YES), opening(1, NO))
+    assert [top["tick_size"] for top in bench.of("top")] == ["0.001"] and bench.market.tick_size == "0.001"
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        *(entry("BUY", price, "1") for price in ("NaN", "-1", "1.5", "0.1234567")),
+        entry("BUY", "0.4", "-3"),
+        entry("HOLD", "0.4", "1"),
+        entry("BUY", "0.4", "1", token="999"),
+        entry("BUY", "0.4", "1", best_ask="Infinity"),
+    ],
+)
+def test_no_part_of_a_refused_event_is_shown_as_live(bad):
+    bench = Bench()
+    bench.give(delta(2, entry("BUY", "0.3", "1"), bad))
+    assert {message["status"] for message in bench.heard} == {"stale"}
+
+
+def test_fresh_books_that_change_nothing_are_not_published():
+    bench = Bench(bids=[("0.4", "1")])
+    bench.give(change := delta(2, entry("BUY", "0.3", "1")))
+    bench.heard.clear()
+    bench.load(opening(1, YES, [("0.4", "1")]), opening(1, NO), events=[change])
+    assert bench.heard == []
+
+
+def test_fresh_books_that_differ_come_with_a_gap():
+    bench = Bench(bids=[("0.4", "1")])
+    bench.load(opening(5000, YES, [("0.4", "2")]), opening(5000, NO))
+    (gap,) = bench.of("gap")
+    assert len(bench.of("snapshot")) == 1 and gap["from_ms"] <= 1 and gap["to_ms"] >= 5000
+    assert gap["record"]["slug"] == MARKET.slug
+
+
+def test_a_new_ingestors_older_books_stay_stale_until_they_start_an_epoch():
+    bench = Bench()
+    bench.give(delta(9, entry("BUY", "0.3", "1")))
+    seen = []
+    for _ in range(3):
+        bench.load(opening(4, YES), opening(4, NO), gap=True)
+        seen.append((bench.market.status, bench.market.epoch, bench.market.event_ms))
+    assert seen == [("stale", 1, 9), ("stale", 1, 9), ("live", 2, 4)]
+
+
+def test_a_heartbeat_repeats_the_status_without_raising_seq():
+    bench = Bench()
+    bench.market.repeat(said_before=-1)
+    assert bench.heard == []
+    bench.market.repeat(said_before=1)
+    assert [(each["type"], each["seq"], "books" in each) for each in bench.heard] == [
+        ("status", 1, False),
+        ("top", 1, True),
+    ]
