@@ -1,14 +1,81 @@
 """Runs the gateway."""
 
+import asyncio
+import contextlib
+import ipaddress
+from urllib.parse import urlsplit
+
 from aiohttp import web
 
+from polybus.client import Unavailable
+from polybus.client.client import DEFAULT_URL
+from polybus.client.link import RETRY_SECS, Link
+from polybus.gateway import assets
+from polybus.gateway.api import Api
+from polybus.gateway.server import Server
+from polybus.gateway.stream import Stream
+from polybus.gateway.telemetry import Counts
+from polybus.gateway.watch import Watch
+from polybus.runtime.bus import connect_options
+from polybus.runtime.log import Log
 from polybus.runtime.service import Service
+
+log = Log(__name__)
 
 
 async def run(service: Service) -> None:
-    settings = service.settings.gateway
-    runner = web.AppRunner(web.Application(), access_log=None)
-    await runner.setup()
-    await web.TCPSite(runner, settings.host, settings.port).start()
-    await service.stopping.wait()
-    await runner.cleanup()
+    settings, counts = service.settings, Counts()
+    options = connect_options(settings) | {"name": f"{service.member}-reader"}
+    link = Link(options.pop("servers"), options, settings.heartbeat_secs)
+    snippet_url = shareable_url(settings.nats_url[0])
+    stream = Stream(settings.gateway, lambda: Watch(link, settings.heartbeat_secs, snippet_url), counts)
+    server = Server(settings.gateway, counts)
+    _export(service, server, stream, counts)
+    service.not_ready = lambda: "starting"
+    async with server.serving([*assets.routes(), *Api(link).routes(), web.get("/stream", stream.handle)]) as port:
+        log.info("serving", url=f"http://{settings.gateway.host}:{port}")
+        service.not_ready = lambda: None if link.current else "waiting for NATS"
+        service.every(1, server.connections.sweep)
+        service.spawn(_connect(link))
+        service.spawn(stream.run())
+        await service.stopping.wait()
+    await link.close()
+
+
+def shareable_url(url: str) -> str | None:
+    """The NATS address for the page's snippets, without its credentials. None if it is the default, or if it may not
+    be what the visitor would use, like a name on a container's network."""
+    parts = urlsplit(url)
+    with contextlib.suppress(ValueError):
+        if parts.hostname == "localhost" or ipaddress.ip_address(parts.hostname or "").is_loopback:
+            bare = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+            return None if bare == DEFAULT_URL else bare
+    return None
+
+
+async def _connect(link: Link) -> None:
+    """Services start in any order. Once it has been open, the link comes back by itself."""
+    while True:
+        with contextlib.suppress(Unavailable):
+            return await link.open()
+        await asyncio.sleep(RETRY_SECS)
+
+
+def _export(service: Service, server: Server, stream: Stream, counts: Counts) -> None:
+    def viewed() -> int:
+        return len(stream.watch.depths) if stream.watch else 0
+
+    metrics = service.metrics
+    metrics.gauge("gateway_browsers", "Open pages", lambda: len(stream.browsers))
+    metrics.gauge("gateway_connections", "TCP connections", lambda: len(server.connections))
+    metrics.gauge("gateway_viewed_markets", "Markets followed at full depth", viewed)
+    metrics.counter("gateway_responses", "HTTP responses", lambda: counts.responses, "status")
+    metrics.counter("gateway_refused", "Requests, messages and connections refused", lambda: counts.refused, "reason")
+    metrics.counter("gateway_sent_bytes", "Bytes streamed to pages", lambda: counts.sent_bytes)
+    metrics.counter("gateway_slow_browsers", "Pages cut off for falling behind", lambda: counts.slow_browsers)
+    service.stats = lambda: {
+        "browsers": len(stream.browsers),
+        "watching": stream.watch is not None,
+        "viewed_markets": viewed(),
+        "counts": counts,
+    }

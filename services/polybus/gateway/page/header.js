@@ -1,0 +1,67 @@
+// The top of every view: where the data comes from, the cluster's health, and the alarm when nothing can be trusted.
+
+import { draw, h, plain } from "./dom.js";
+import { clock, count, date, duration } from "./format.js";
+import { VIEWS, link, route } from "./route.js";
+import { toggleTheme } from "./theme.js";
+
+export const LEVELS = ["healthy", "degraded", "impaired", "survival", "offline"];
+const SOURCES = { sim: "Simulated", replay: "Replay" };
+
+export function healthTone(health) {
+  return !health ? "warn" : (["good", "warn", "warn"][health.level] ?? "bad");
+}
+
+export function drawHeader(store, connection) {
+  const { opportunities, replay } = store.sections;
+  const health = store.trusted ? store.sections.health : null;
+  const open = store.trusted && opportunities.count;
+  const tab = (view) =>
+    h("a", { href: link({ view }), "aria-current": view === route.view ? "page" : null },
+      view, view === "arbitrage" && open > 0 && h("span.count", count(open)));
+  draw(
+    document.getElementById("header"),
+    h("span.brand", h("img", { src: "page/icon.svg", alt: "", width: 14, height: 14 }), "polybus"),
+    h("nav", VIEWS.map(tab)),
+    h("span.sources", labels(store).map((label) => h("span.source", label, replay && pace(replay)))),
+    h("a.health", { class: healthTone(health), href: link({ view: "cluster" }), title: health?.reasons.join("; ") },
+      health ? (LEVELS[health.level] ?? `level ${health.level}`) : "health unknown"),
+    h("time", replay ? `${date(store.now).slice(0, 11)}${clock(store.now)}` : clock(store.now)),
+    h("button.theme", { onclick: toggleTheme, "aria-label": "Switch between light and dark" }),
+  );
+  draw(document.getElementById("alarm"), alarm(store, connection));
+}
+
+/** A tab in the background shows nothing but this. */
+export function setTitle(store, connection, market) {
+  const status = market && store.status(market);
+  const warning = store.trusted ? status && status !== "live" : !connection.starting;
+  const parts = [warning && "NOT LIVE", market?.slug, ...labels(store), "polybus"];
+  const title = plain(parts.filter(Boolean).join(" · "));
+  if (document.title !== title) document.title = title;
+}
+
+function labels(store) {
+  const sources = store.sections.bus?.sources ?? [];
+  return sources.filter((source) => source !== "venue").map((source) => SOURCES[source] ?? source);
+}
+
+function pace(replay) {
+  return replay.type === "end" ? " ended" : replay.speed ? ` ${replay.speed}×` : " at full speed";
+}
+
+function alarm(store, connection) {
+  const { bus, health, replay } = store.sections;
+  const say = (tone, head, ...text) => h("p", { class: tone }, h("strong", head), " ", text);
+  if (connection.starting) return null;
+  if (connection.refusal) return say("bad", "Not live.", `The gateway is full: ${connection.refusal}. Waiting for a place.`);
+  if (!connection.fresh) {
+    // Hidden from screen readers, which would otherwise repeat the alarm every second.
+    const age = connection.stamp && ` What you see is ${duration(Math.abs(Date.now() - connection.stamp) / 1000)} old.`;
+    return say("bad", "Not live.", "This page has no connection to the gateway.", h("span", { "aria-hidden": true }, age));
+  }
+  if (!bus.connected) return say("bad", "Not live.", "The gateway has lost its connection to NATS.");
+  if (replay?.type === "end") return say("warn", "The replay is over:", `${replay.reason}.`);
+  if (health?.level >= 2) return say(healthTone(health), `Health: ${LEVELS[health.level]}.`, health.reasons[0]);
+  return null;
+}

@@ -1,0 +1,130 @@
+"""The pages' WebSocket: who is connected, and when each gets a frame."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+
+import msgspec
+from aiohttp import WSCloseCode, WSMsgType, web
+
+from polybus.gateway.frames import Cursor, Want
+from polybus.gateway.telemetry import Counts
+from polybus.gateway.watch import Watch
+from polybus.runtime.config.gateway import GatewaySettings
+from polybus.runtime.log import Log
+from polybus.runtime.rate import TokenBucket
+
+LINGER_SECS = 20.0
+"""So that reloading the only page keeps the price history."""
+MESSAGES_PER_SEC = 100
+
+_decode = msgspec.json.Decoder(Want).decode
+
+log = Log(__name__)
+
+
+class Browser:
+    def __init__(self, socket: web.WebSocketResponse) -> None:
+        self.socket, self.cursor = socket, Cursor()
+        self.want: Want | None = None
+        self.waiting = False
+        """It has asked, and has not been answered."""
+        self.frame: asyncio.Queue[bytes] = asyncio.Queue(1)
+
+
+class Stream:
+    """The feed is subscribed to only while a page is open."""
+
+    def __init__(self, settings: GatewaySettings, new_watch: Callable[[], Watch], counts: Counts) -> None:
+        self.browsers: set[Browser] = set()
+        self.watch: Watch | None = None
+        self._settings, self._new_watch, self._counts = settings, new_watch, counts
+        self._wanted = asyncio.Event()
+
+    async def run(self) -> None:
+        while await self._wanted.wait():
+            self.watch = watch = self._new_watch()
+            async with asyncio.TaskGroup() as tasks:
+                watching = tasks.create_task(watch.run())
+                await self._serve_frames(watch)
+                self.watch = None
+                self._wanted.clear()
+                watching.cancel()
+
+    async def handle(self, request: web.Request) -> web.WebSocketResponse:
+        settings = self._settings
+        socket = web.WebSocketResponse(timeout=1, compress=False, max_msg_size=settings.max_request_bytes)
+        await socket.prepare(request)
+        if len(self.browsers) >= settings.max_browsers:
+            # A page cannot read the status of a refused handshake, but it can read why its socket was closed.
+            self._counts.refused["browsers"] += 1
+            reason = f"{settings.max_browsers} pages are open already (gateway.max_browsers)"
+            await socket.close(code=WSCloseCode.TRY_AGAIN_LATER, message=reason.encode())
+            return socket
+        self.browsers.add(browser := Browser(socket))
+        self._wanted.set()
+        sending = asyncio.create_task(self._send(browser, request))
+        try:
+            await self._receive(browser)
+        except TimeoutError:
+            self._cut_off(request)
+        finally:
+            sending.cancel()
+            self.browsers.discard(browser)
+        return socket
+
+    async def _serve_frames(self, watch: Watch) -> None:
+        """Returns when no page has been open for a while. It never waits for one."""
+        last_seen = time.monotonic()
+        while self.browsers or time.monotonic() - last_seen < LINGER_SECS:
+            wants = {browser: browser.want for browser in self.browsers if browser.want}
+            for want in wants.values():
+                watch.prepare(want)
+            watch.refresh(wants.values())
+            for browser, want in wants.items():
+                if browser.waiting and browser.frame.empty():
+                    browser.waiting = False
+                    browser.frame.put_nowait(browser.cursor.frame(want.stamp, watch.board, watch.sections(want)))
+            if self.browsers:
+                last_seen = time.monotonic()
+            await asyncio.sleep(self._settings.refresh_secs)
+
+    async def _receive(self, browser: Browser) -> None:
+        socket, allowance = browser.socket, TokenBucket(MESSAGES_PER_SEC, MESSAGES_PER_SEC)
+        while True:
+            # Not the socket's own time-out, which each ping would start again.
+            async with asyncio.timeout(self._settings.slow_client_secs + self._settings.refresh_secs):
+                message = await socket.receive()
+            if message.type == WSMsgType.ERROR:  # too large, or malformed; the socket is closed already
+                self._counts.refused["message"] += 1
+            if message.type not in (WSMsgType.TEXT, WSMsgType.BINARY):
+                return
+            try:
+                if not allowance.take(time.monotonic()):
+                    raise ValueError(f"more than {MESSAGES_PER_SEC} messages a second")
+                browser.want, browser.waiting = _decode(message.data), True
+            except (ValueError, RecursionError) as error:
+                self._counts.refused["message"] += 1
+                await socket.close(code=WSCloseCode.POLICY_VIOLATION, message=ascii(str(error))[:120].encode())
+                return
+            if self.watch:
+                self.watch.prepare(browser.want)
+
+    async def _send(self, browser: Browser, request: web.Request) -> None:
+        with contextlib.suppress(ConnectionError):
+            while frame := await browser.frame.get():
+                try:
+                    async with asyncio.timeout(self._settings.slow_client_secs):
+                        await browser.socket.send_frame(frame, WSMsgType.TEXT)
+                except TimeoutError:
+                    self._cut_off(request)
+                    return
+                self._counts.sent_bytes += len(frame)
+
+    def _cut_off(self, request: web.Request) -> None:
+        """A closing handshake would queue behind whatever it has not read."""
+        if request.transport and not request.transport.is_closing():
+            self._counts.slow_browsers += 1
+            log.sparingly("cut off a slow browser", address=request.remote)
+            request.transport.abort()

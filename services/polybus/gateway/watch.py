@@ -1,0 +1,205 @@
+"""Everything that the pages show, gathered once for all of them."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Collection
+from typing import TypeVar
+
+import msgspec
+from msgspec.json import encode
+from nats.aio.msg import Msg
+
+from polybus.client import RequestError, Unavailable, asking
+from polybus.client.link import Link, Listener
+from polybus.client.tracker import Tracker
+from polybus.gateway.board import Board
+from polybus.gateway.depth import Depth
+from polybus.gateway.frames import Panel, Want
+from polybus.gateway.opportunities import Opportunities
+from polybus.wire import replay, subjects
+from polybus.wire.arb import Opportunity
+from polybus.wire.books import Trade
+from polybus.wire.catalogue import SearchRequest
+from polybus.wire.errors import NOT_READY, Failure
+from polybus.wire.health import ClusterStatus, Health
+from polybus.wire.market import Lifecycle
+from polybus.wire.orders import GET_LEDGER, LedgerReport, LedgerRequest
+from polybus.wire.replay import ReplayClock, ReplayEnd
+
+SILENCE_SECS = 3.0
+"""Health comes once a second."""
+CATALOGUE_SECS = 30.0
+POLL_SECS = 1.0
+ASK_SECS = 2.0
+
+T = TypeVar("T")
+
+_PANELS: dict[Panel, tuple[str, object, type]] = {
+    "status": (subjects.GET_STATUS, None, ClusterStatus),
+    "ledger": (GET_LEDGER, LedgerRequest(orders=40), LedgerReport),
+}
+
+
+class Watch:
+    """It is built from the client library's parts, because a whole `Client` would take a bot's place in pacing a
+    lossless replay, and would stop when the replay does. It subscribes to nothing outside `run`."""
+
+    def __init__(self, link: Link, heartbeat_secs: float, nats_url: str | None) -> None:
+        self.board = Board()
+        self.depths: dict[str, Depth] = {}
+        self._link, self._heartbeat_secs, self._nats_url = link, heartbeat_secs, nats_url
+        self._tops = Tracker(link, heartbeat_secs, tops=True, pinned=lambda market: False)
+        self._opportunities = Opportunities()
+        self._listeners: list[Listener] = []
+        self._health: Health | None = None
+        self._replay: ReplayClock | ReplayEnd | None = None
+        self._health_at = float("-inf")
+        self._wanted = {panel: asyncio.Event() for panel in _PANELS}
+        self._answers: dict[Panel, bytes] = {}
+        self._shared: dict[str, bytes] = {}
+        self._of_market: dict[str, dict[str, bytes]] = {}
+
+    async def run(self) -> None:
+        self._listen(subjects.HEALTH, Health, self._on_health)
+        self._listen(replay.CLOCK, ReplayClock, self._on_replay)
+        self._listen(replay.END, ReplayEnd, self._on_replay)
+        self._listen(subjects.arb(), Opportunity, self._on_opportunity, self._lose_opportunities)
+        self._listen(subjects.trade(), Trade, self._on_trade, self._lose_trades)
+        self._listen(subjects.lifecycle(), Lifecycle, self._on_lifecycle, lambda _: self._tops.doubt_records())
+        try:
+            await asyncio.gather(self._tops.run(), self._keep_table(), *map(self._poll, _PANELS))
+        finally:
+            self._close_depths(keep=())
+            for listener in self._listeners:
+                self._link.remove(listener)
+
+    def prepare(self, want: Want) -> None:
+        """Start on what a page has asked for, so that it is there by the next refresh."""
+        if want.panel:
+            self._wanted[want.panel].set()
+        if want.market and want.market not in self.depths:
+            row = self.board.rows.get(want.market)
+            self.depths[want.market] = Depth(self._link, want.market, row.record if row else None, self._heartbeat_secs)
+
+    def refresh(self, wants: Collection[Want]) -> None:
+        """Take stock, and stop following whatever no page shows."""
+        now, now_ms = time.monotonic(), self._now_ms
+        self._close_depths(keep={want.market for want in wants})
+        for panel in _PANELS.keys() - {want.panel for want in wants}:
+            self._wanted[panel].clear()
+            self._answers.pop(panel, None)
+        self.board.update(self._tops.books, now_ms)
+        self._opportunities.expire(now)
+        connected = self._link.current
+        health = self._health if connected and now - self._health_at <= SILENCE_SECS else None
+        sources = self.board.sources | {each.source for each in (health, self._replay) if each}
+        parts = {
+            "now_ms": now_ms,
+            "bus": {"connected": connected, "url": self._nats_url, "sources": sorted(sources)},
+            "replay": self._replay,
+            "health": health,
+            "opportunities": self._opportunities.shown(),
+        }
+        self._shared, self._of_market = {name: encode(part) for name, part in parts.items()}, {}
+
+    def sections(self, want: Want) -> dict[str, bytes]:
+        panels: dict[str, bytes] = dict.fromkeys(_PANELS, b"null")
+        if want.panel in self._answers:
+            panels[want.panel] = self._answers[want.panel]
+        if want.market and want.market not in self._of_market:
+            self._of_market[want.market] = self._market_sections(want.market)
+        return self._shared | panels | self._of_market.get(want.market or "", {})
+
+    @property
+    def _now_ms(self) -> int:
+        return self._replay.at_us // 1000 if self._replay else time.time_ns() // 1_000_000
+
+    def _market_sections(self, market: str) -> dict[str, bytes]:
+        depth, row = self.depths[market], self.board.rows.get(market)
+        if row and row.record:
+            depth.book.record = row.record
+        since_ms, points, trades = (row.since_ms, list(row.points), list(row.trades)) if row else (None, [], [])
+        return {
+            "depth": encode(depth.shown()),
+            "prices": encode({"market": market, "since_ms": since_ms, "points": points}),
+            "trades": encode({"market": market, "since_ms": since_ms, "trades": trades}),
+        }
+
+    def _close_depths(self, keep: Collection[str | None]) -> None:
+        for market in [market for market in self.depths if market not in keep]:
+            self.depths.pop(market).close()
+
+    def _listen(
+        self, subject: str, shape: type[T], handle: Callable[[T], None], lose: Callable[[str], None] = lambda _: None
+    ) -> None:
+        decode = msgspec.json.Decoder(shape).decode
+
+        def receive(message: Msg) -> None:
+            try:
+                body = decode(message.data)
+            except (ValueError, RecursionError):
+                lose("unreadable")
+            else:
+                handle(body)
+
+        self._add(Listener(subject, receive, lose))
+
+    def _add(self, listener: Listener) -> None:
+        self._listeners.append(listener)
+        self._link.add(listener)
+
+    async def _keep_table(self) -> None:
+        """The list comes first, or each market that speaks would cost a request for its record."""
+        found = await self._read_catalogue()
+        self._add(Listener(subjects.top(), self._tops.on_message, self._tops.on_loss))
+        while True:
+            await asyncio.sleep(CATALOGUE_SECS if found else ASK_SECS)
+            found = await self._read_catalogue()
+
+    async def _read_catalogue(self) -> bool:
+        volumes = {}
+        with contextlib.suppress(Unavailable, RequestError, PermissionError):
+            async for row in asking.search(self._link, SearchRequest(state="subscribed"), ASK_SECS):
+                self._tops.expect(row.record)
+                volumes[row.record.market] = row.volume_24h
+            self.board.volumes = volumes
+        return bool(volumes)
+
+    async def _poll(self, panel: Panel) -> None:
+        subject, body, shape = _PANELS[panel]
+        while await self._wanted[panel].wait():
+            try:
+                answer = await asking.ask_once(self._link, subject, body, shape, ASK_SECS)
+            except (Unavailable, RequestError, PermissionError) as error:
+                answer = Failure(str(error), NOT_READY)
+            self._answers[panel] = encode(answer)
+            await asyncio.sleep(POLL_SECS)
+
+    def _on_health(self, health: Health) -> None:
+        self._health, self._health_at = health, time.monotonic()
+        if health.source != replay.SOURCE:  # a live cluster has taken the bus over
+            self._replay = None
+
+    def _on_replay(self, message: ReplayClock | ReplayEnd) -> None:
+        self._replay = message
+
+    def _on_opportunity(self, message: Opportunity) -> None:
+        self._opportunities.receive(message, time.monotonic())
+
+    def _lose_opportunities(self, _reason: str) -> None:
+        self._opportunities.expire(float("inf"))
+
+    def _on_trade(self, trade: Trade) -> None:
+        if row := self.board.rows.get(trade.market):
+            row.add_trade(trade, self._now_ms)
+
+    def _lose_trades(self, reason: str) -> None:
+        for row in self.board.rows.values():
+            row.add_gap(reason)
+
+    def _on_lifecycle(self, news: Lifecycle) -> None:
+        if news.type != "gap":
+            self._tops.describe(news.record)
+        elif row := self.board.rows.get(news.market):
+            row.add_gap(news.reason or "gap")
