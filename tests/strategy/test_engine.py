@@ -134,6 +134,17 @@ def test_depth_is_walked_only_for_the_group_that_changed_and_at_a_bounded_rate(v
     assert sum(bench.engine.tally.walks.values()) == 12
 
 
+def test_a_large_basket_is_updated_less_often_but_closes_at_once():
+    views = event("no", *["0.93"] * 17)
+    bench = Bench(views)
+    bench.change(views[0].quote(no={"0.92": "100"}))
+    bench.wait(299)
+    assert bench.story == ["opened"]
+    bench.wait(1)
+    bench.change(*(view.quote(no={"0.95": "100"}) for view in views))
+    assert bench.story == ["opened", "changed", "gone"]
+
+
 @pytest.mark.parametrize(
     ("copies", "size", "payout"),
     [(0, "5", "1"), (2, "5", "1"), (1, "5.001", "1"), (1, "0", "1"), (1, "NaN", "1"), (1, "5", "2"), (1, "5", "0")],

@@ -198,6 +198,14 @@ async def test_a_halt_left_in_redis_is_obeyed_once(start):
     assert not (await start()).report.halted
 
 
+async def test_no_approval_is_published_after_a_halt(start, sent):
+    member = await start()
+    await member.store.request_halt("from afar")
+    member.offer(1)
+    await member.sync()
+    assert sent == []
+
+
 @pytest.mark.parametrize(("field", "value"), [("version", "2"), ("state", "{"), ("revision", "x")])
 async def test_a_ledger_that_cannot_be_read_stops_the_start_and_is_left_alone(start, redis, field, value):
     await start()

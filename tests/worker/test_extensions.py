@@ -123,6 +123,7 @@ def test_each_message_reaches_its_method():
         lambda handler: handler.publish("polybus.feed.1", b"{}"),
         lambda handler: handler.publish("mine.a b\r\n", b"{}"),
         lambda handler: handler.publish("mine.text", "not bytes"),
+        lambda handler: handler.publish("mine.large", bytes(1_000_001)),
     ],
 )
 def test_a_handler_that_raises_is_counted_logged_and_disabled_and_the_rest_goes_on(act, caplog):

@@ -55,10 +55,10 @@ class Engine:
         for view in views:
             record = view.record
             seat = self._seats.get(record.market)
-            if seat is None or seat.record is not record or seat.status != view.status or not seat.usable:
+            if seat is None or seat.record is not record or seat.status != view.status:
                 seat = self._reseat(view, now_us)
             prices: list[str] = []
-            for book in view.books.values():
+            for book in view.books.values() if seat.usable else ():
                 prices += book.best_bid, book.best_ask
             if prices != seat.prices:
                 seat.prices = prices
@@ -120,7 +120,8 @@ class Engine:
             seat = None
         if seat is None:
             seat = self._seats[record.market] = _Seat(view, {name: self._group(name) for name in _group_names(record)})
-        seat.record, seat.status, seat.usable = record, view.status, tradable(view)
+        seat.record, seat.usable = record, tradable(view)
+        seat.status = view.status if view.books else ""  # so that the first books bring us here again
         seat.prices = ["unscreened"]
         for group in seat.groups.values():
             group.markets.add(record.market)

@@ -1,6 +1,7 @@
 """One strategy on one group of markets: when to walk the depth, and the life of the opportunity found there."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from polybus.strategy.protocol import Proposal, StrategyKind
 from polybus.wire.arb import GONE, UNVERIFIED, Leg, Opportunity
 
 NEVER: Final = 2**62
+LEGS_PER_INTERVAL: Final = 8
+"""Pricing and verifying cost time for each leg, so a larger open basket is brought up to date less often."""
 
 
 @dataclass
@@ -47,6 +50,7 @@ class Watch:
         self.due_us = NEVER
         self._key = f"{kind.name}:{scope_id}"
         self._views, self._settings, self._tally, self._emit = views, settings, tally, emit
+        self._interval_us, self._repeat_us = settings.interval_ms * 1000, settings.ttl_ms * 1000 // 3
         self._recv_us = self._rested_us = 0
         self._counted_bad = False
         self._found_us: int | None = None
@@ -69,11 +73,12 @@ class Watch:
         self.open, self.due_us = None, NEVER
         self._found_us = self._doubted_us = None
         self._counted_bad = False
+        self._rested_us = min(self._rested_us, now_us + self._interval_us)
 
     @exact
     def run(self, now_us: int) -> None:
         """Walk the depth. Even a repeat is computed afresh, so nothing is announced from memory."""
-        self._rested_us = now_us + self._settings.interval_ms * 1000
+        self._rested_us = now_us + self._interval_us
         self._tally.walks[self.kind.name] += 1
         proposal = self.strategy.find(self._views)
         found = proposal and self._price(proposal, now_us)
@@ -153,10 +158,6 @@ class Watch:
         self.due_us = max(self._rested_us, now_us + self._repeat_us) if waited else self._rested_us
         return False
 
-    @property
-    def _repeat_us(self) -> int:
-        return self._settings.ttl_ms * 1000 // 3
-
     def _announce(self, found: Opportunity, now_us: int, news: str) -> None:
         if last := self.open:
             revision = last.revision + (news == "changed")
@@ -169,6 +170,7 @@ class Watch:
         else:
             self._send(self.open, news)
         self.due_us = self.open.sent_us + self._repeat_us
+        self._rested_us = now_us + self._interval_us * math.ceil(len(found.legs) / LEGS_PER_INTERVAL)
 
     def _send(self, message: Opportunity, news: str) -> None:
         self._tally.messages[self.kind.name, news] += 1

@@ -11,7 +11,7 @@ from polybus.runtime.ports import Clock
 from polybus.trader.marker import Marker
 from polybus.trader.store import Head, Store
 from polybus.trading import Desk, Ledger
-from polybus.wire.orders import OrderMessage, Rejected
+from polybus.wire.orders import Approved, OrderMessage, Rejected
 
 LOST = "the stored ledger was lost, wholly or in part; check `polybus ledger`, then `polybus resume`"
 
@@ -120,4 +120,7 @@ class Keeper:
         released = set(map(id, messages))
         self._outbox = [message for message in self._outbox if id(message) not in released]
         for message in messages:
-            self._announce(message)
+            if isinstance(message, Approved) and self.desk.ledger.state.halt_reason is not None:
+                log.warning("withholding an approval that a halt overtook", id=message.id)
+            else:
+                self._announce(message)

@@ -12,6 +12,7 @@ from polybus.wire.subjects import PREFIX, is_part
 from polybus.worker.guard import Guard
 
 HOOKS = ("on_snapshot", "on_price_change", "on_trade", "on_status", "on_removed")
+MAX_PAYLOAD = 1_000_000
 
 Publish = Callable[[str, bytes], None]
 Hook = tuple[Guard, Callable[..., object]]
@@ -46,8 +47,8 @@ def _own_subjects_only(publish: Publish) -> Publish:
             raise ValueError(f"{subject[:100]!r} is not a subject: use letters, digits, _ and -, joined by dots")
         if f"{subject}.".startswith((f"{PREFIX}.", "polybus.")):
             raise ValueError(f"{subject!r} belongs to polybus: publish under a prefix of your own")
-        if not isinstance(payload, bytes):
-            raise TypeError("the payload must be bytes")
+        if not isinstance(payload, bytes) or len(payload) > MAX_PAYLOAD:
+            raise ValueError(f"the payload must be bytes, and at most {MAX_PAYLOAD} of them")
         publish(subject, payload)
 
     return checked
