@@ -19,6 +19,7 @@ MAX_PAGE: Final = 1000
 MAX_TTL_SECS: Final = 366 * 86400
 
 Kind = Literal["market", "event", "series"]
+KINDS: Final[tuple[Kind, ...]] = ("market", "event", "series")
 State = Literal["listed", "pending", "subscribed", "closed", "resolved"]
 Name = Annotated[str, Meta(min_length=1, max_length=1000)]
 Owner = Annotated[str, Meta(min_length=1, max_length=100)]

@@ -1,0 +1,201 @@
+"""Gamma, Polymarket's catalogue. It ignores filters that it does not know, so every answer is checked here."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+from msgspec import Raw, Struct
+from yarl import URL
+
+from polybus.exchange.catalogue import CatalogueError, EventListing, Listing, Name
+from polybus.polymarket import names
+from polybus.polymarket.gamma_rows import UNREADABLE, read_event, read_market
+from polybus.runtime.config import Settings
+from polybus.runtime.log import Log, redact
+from polybus.runtime.rate import TokenBucket
+
+PAGE_ROWS = 100  # a larger limit is clamped to this
+MAX_PAGES = 50_000
+MAX_BODY_BYTES = 64 * 2**20
+PAGE_RETRY_SECS = (0.5, 1, 2, 4, 8)
+MAX_PAUSE_SECS = 60
+FEW = 4
+"""Up to this many are asked for one by one: listings are cached for five minutes, and miss some rows."""
+
+T = TypeVar("T")
+Query = list[tuple[str, str]]
+_EVERY_VERSION: Query = [("version", "v1"), ("version", "v2"), ("limit", str(PAGE_ROWS))]
+
+log = Log(__name__)
+
+
+class _Page(Struct):
+    markets: list[Raw] | None = None
+    events: list[Raw] | None = None
+    next_cursor: str | None = None
+
+
+class Gamma:
+    """Implements `Catalogue`."""
+
+    meanings = staticmethod(names.meanings)
+    window_slugs = staticmethod(names.window_slugs)
+
+    def __init__(self, settings: Settings, http: aiohttp.ClientSession) -> None:
+        self.counts = Counter(ok=0, error=0, skipped=0)
+        self._http = http
+        self._url = settings.exchange_config.connections.gamma_url
+        self._rate = settings.discovery.requests_per_sec
+        self._allowance = TokenBucket(self._rate, max(1, self._rate))
+        self._turn = asyncio.Lock()
+        self._paused_until = 0.0
+
+    async def scan(self, *, most_traded: bool) -> AsyncGenerator[list[Listing], None]:
+        # A whole scan takes minutes, so it keeps to the default order, in which rows do not move meanwhile.
+        query = [("closed", "false"), *([("order", "volume24hr"), ("ascending", "false")] if most_traded else [])]
+        rows, cursor = await self._page("markets", query)
+        used: set[int] = set()
+        while True:
+            yield self._read(rows, read_market)
+            if not cursor:
+                return
+            if hash(cursor) in used or len(used) >= MAX_PAGES:
+                raise CatalogueError("Gamma's pages do not end: its cursor repeats")
+            used.add(hash(cursor))
+            rows, cursor = await self._later_page([*query, ("after_cursor", cursor)])
+
+    async def refresh(self, markets: Mapping[str, str | None]) -> list[Listing]:
+        if len(markets) <= FEW:
+            found = await self._by_slugs(markets)
+            return found + await self._listed("condition_ids", _lacking(markets, found))
+        found = await self._listed("condition_ids", markets)
+        return found + await self._by_slugs({market: markets[market] for market in _lacking(markets, found)[:FEW]})
+
+    async def find(self, name: Name) -> Listing | None:
+        if name.kind != "slug":
+            found = await self._listed("condition_ids" if name.kind == "id" else "clob_token_ids", [name.value])
+            return found[0] if found else None
+        listing = await self._one("markets", name.value, read_market)
+        if listing is None and names.window_of(name.value):  # some windows are known only as events
+            event = await self._one("events", name.value, read_event)
+            listing = event.listings[0] if event and event.listings else None
+        return listing
+
+    async def events(self, slugs: Sequence[str]) -> list[EventListing]:
+        found: dict[str, EventListing] = {}
+        if len(slugs) > FEW:
+            rows, _ = await self._page("events", [("slug", slug) for slug in slugs])
+            found = {event.slug: event for event in self._read(rows, read_event) if event.slug in slugs}
+        for slug in slugs:
+            if slug not in found and (event := await self._one("events", slug, read_event)):
+                found[slug] = event
+        return list(found.values())
+
+    async def _by_slugs(self, markets: Mapping[str, str | None]) -> list[Listing]:
+        found = [await self.find(Name("slug", slug)) for slug in markets.values() if slug]
+        return [listing for listing in found if listing and listing.record.market in markets]
+
+    async def _listed(self, parameter: str, values: Iterable[str]) -> list[Listing]:
+        """A listing shows open markets or closed ones, never both."""
+        found, wanted = [], set(values)
+        for closed in ("false", "true"):
+            if not wanted:
+                break
+            rows, _ = await self._page("markets", [("closed", closed), *((parameter, each) for each in sorted(wanted))])
+            for listing in self._read(rows, read_market):
+                if matched := wanted.intersection((listing.record.market, *listing.record.tokens)):
+                    wanted -= matched
+                    found.append(listing)
+        return found
+
+    async def _one(self, kind: str, slug: str, read: Callable[[bytes], T]) -> T | None:
+        if not slug.strip("."):  # it would name another route
+            return None
+        body = await self._get(f"/{kind}/slug/{quote(slug, safe='')}", [], optional=True)
+        if body is None:
+            return None
+        self._decode(body, dict[str, Raw])  # an error page must not pass for an odd row
+        found = self._read([body], read)
+        return found[0] if found else None
+
+    async def _later_page(self, query: Query) -> tuple[list[Raw], str | None]:
+        """One bad page must not cost a scan the thousands before it."""
+        for wait in PAGE_RETRY_SECS:
+            try:
+                return await self._page("markets", query)
+            except CatalogueError as error:
+                log.sparingly("asking again for a page of the catalogue", cause=str(error), after_secs=wait)
+                await asyncio.sleep(wait)
+        return await self._page("markets", query)
+
+    async def _page(self, kind: str, query: Query) -> tuple[list[Raw], str | None]:
+        page = self._decode(await self._get(f"/{kind}/keyset", [*query, *_EVERY_VERSION]) or b"", _Page)
+        rows = page.markets if kind == "markets" else page.events
+        if rows is None:
+            raise self._failure(f"its answer has no {kind}")
+        return rows, page.next_cursor
+
+    async def _get(self, path: str, query: Query, *, optional: bool = False) -> bytes | None:
+        await self._wait_for_turn()
+        url = URL(f"{URL(self._url)}".rstrip("/") + path, encoded=True)
+        try:
+            async with self._http.get(url, params=query) as response:
+                if response.status == 429:
+                    self._pause(response.headers.get("Retry-After", ""))
+                absent = optional and response.status in (400, 404, 414, 422)  # all but 404 for a slug it cannot have
+                if response.status != 200 and not absent:
+                    raise self._failure(f"it answers HTTP {response.status}")
+                body = await self._body(response)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise self._failure(str(error) or "it does not answer in time") from error
+        self.counts["ok"] += 1
+        return None if absent else body
+
+    async def _body(self, response: aiohttp.ClientResponse) -> bytes:
+        chunks, size = [], 0
+        async for chunk in response.content.iter_any():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MAX_BODY_BYTES:
+                raise self._failure(f"its answer is larger than {MAX_BODY_BYTES >> 20} MiB")
+        return b"".join(chunks)
+
+    async def _wait_for_turn(self) -> None:
+        async with self._turn:  # in order of arrival, so that a scan cannot starve a look-up
+            while True:
+                if (now := time.monotonic()) >= self._paused_until and self._allowance.take(now):
+                    return
+                await asyncio.sleep(max(self._paused_until - now, 0.25 / self._rate))
+
+    def _pause(self, retry_after: str) -> None:
+        secs = float(retry_after) if retry_after.isdecimal() else 1
+        self._paused_until = time.monotonic() + min(secs, MAX_PAUSE_SECS)
+
+    def _decode(self, body: bytes, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(body, type=shape)
+        except UNREADABLE as error:
+            raise self._failure(f"its answer is not the expected JSON ({error})") from None
+
+    def _read(self, rows: Iterable[Raw | bytes], read: Callable[[bytes], T]) -> list[T]:
+        found = []
+        for row in rows:
+            try:
+                found.append(read(bytes(row)))
+            except UNREADABLE as error:
+                self.counts["skipped"] += 1
+                log.debug("skipping a row of the catalogue", cause=str(error))
+        return found
+
+    def _failure(self, cause: str) -> CatalogueError:
+        self.counts["error"] += 1
+        return CatalogueError(redact(f"cannot reach Gamma at {self._url}: {cause[:200]}"))
+
+
+def _lacking(markets: Iterable[str], found: Iterable[Listing]) -> list[str]:
+    known = {listing.record.market for listing in found}
+    return [market for market in markets if market not in known]

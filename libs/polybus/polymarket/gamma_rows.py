@@ -1,0 +1,260 @@
+"""Turns Gamma's rows into listings.
+
+Any field can be absent, null or of another type. A row is refused only for what a subscription cannot do without.
+"""
+
+import math
+from datetime import UTC, datetime
+from decimal import Decimal, InvalidOperation
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from polybus.book.numbers import spell
+from polybus.exchange.catalogue import EventListing, Listing
+from polybus.polymarket.names import Window, series_name, window_of
+from polybus.wire.catalogue import CLOSED, LISTED
+from polybus.wire.market import Basket, Fee, Market, Outcome
+from polybus.wire.subjects import group_name, is_part
+
+# For the few rows that lack them. An opening book states the true tick.
+USUAL_TICK = "0.01"
+USUAL_MIN_ORDER = "5"
+MAX_TEXT = 500
+MAX_DIGITS = 18
+
+UNREADABLE = (ValueError, RecursionError)
+"""What reading a row can raise; msgspec's errors are among the first."""
+
+
+class _Parent(Struct, rename="camel"):
+    slug: Any = None
+    series_slug: Any = None
+    neg_risk_market_id: Any = msgspec.field(default=None, name="negRiskMarketID")
+    simulated: Any = None
+
+
+class _Event(_Parent):
+    neg_risk_augmented: Any = None
+    markets: list[Raw] | None = None
+
+
+class _Row(Struct, rename="camel"):
+    condition_id: Any = None
+    version: Any = None
+    slug: Any = None
+    question: Any = None
+    outcomes: Any = None
+    outcome_prices: Any = None
+    clob_token_ids: Any = None
+    position_ids: Any = None
+    active: Any = None
+    closed: Any = None
+    archived: Any = None
+    enable_order_book: Any = None
+    accepting_orders: Any = None
+    neg_risk: Any = None
+    neg_risk_market_id: Any = msgspec.field(default=None, name="negRiskMarketID")
+    onchain_event_id: Any = None
+    order_price_min_tick_size: Any = None
+    order_min_size: Any = None
+    fees_enabled: Any = None
+    fee_schedule: Any = None
+    volume_24h: Any = msgspec.field(default=None, name="volume24hr")
+    liquidity_num: Any = None
+    liquidity: Any = None
+    spread: Any = None
+    start_date: Any = None
+    event_start_time: Any = None
+    game_start_time: Any = None
+    end_date: Any = None
+    simulated: Any = None
+    events: list[_Parent] | None = None
+
+
+# A number with a fraction stays the text that Gamma wrote, so nothing passes through a float on its way to the wire.
+_decode_row = msgspec.json.Decoder(_Row, float_hook=str).decode
+_decode_event = msgspec.json.Decoder(_Event).decode
+_FREE = Fee("0", "1")
+_NO_PARENT = _Parent()
+
+# Rows of one event arrive close together, so small caches let a large catalogue share most of its repeated values.
+_group = lru_cache(4096)(group_name)
+_basket = lru_cache(4096)(Basket)
+_shared_fee = lru_cache(256)(Fee)
+
+
+@lru_cache(4096)
+def _shared(text: str) -> str:
+    return text
+
+
+def read_market(raw: bytes | Raw) -> Listing:
+    """Raises one of `UNREADABLE`."""
+    row = _decode_row(raw)
+    return _listing(row, row.events[0] if row.events else _NO_PARENT)
+
+
+def read_event(raw: bytes | Raw) -> EventListing:
+    """Raises one of `UNREADABLE`, though not for a market within the event."""
+    event = _decode_event(raw)
+    if not (slug := _text(event.slug)):
+        raise ValueError("the event has no slug")
+    rows, listings = event.markets or [], []
+    for row in rows:
+        try:
+            listings.append(_listing(_decode_row(row), event))
+        except UNREADABLE:
+            continue
+    # An augmented event has outcomes that are not listed yet; one that does not say may be augmented.
+    exhaustive = event.neg_risk_augmented is False and len(rows) > 1
+    return EventListing(slug, listings, len(rows) - len(listings), exhaustive)
+
+
+def _listing(row: _Row, parent: _Parent) -> Listing:
+    market = row.condition_id
+    if not isinstance(market, str) or not is_part(market):
+        raise ValueError("conditionId is missing or cannot stand in a subject")
+    outcomes = _outcomes(row)
+    slug, event = _text(row.slug) or market, _text(parent.slug)
+    event = slug if event == slug else event and _shared(event)
+    window, basket = _window(row, slug, parent), _basket_of(row, parent)
+    closed = row.closed is True
+    record = Market(
+        market=market,
+        group=_group(window.series if window else event or slug),
+        slug=slug,
+        question=_text(row.question) or slug,
+        event=event,
+        outcomes=outcomes,
+        tick_size=_positive(row.order_price_min_tick_size, below=1) or USUAL_TICK,
+        min_order_size=_positive(row.order_min_size) or USUAL_MIN_ORDER,
+        neg_risk=row.neg_risk is True,
+        basket=basket,
+        fee=_fee(row),
+        series=_shared(window.series) if window else None,
+        start_ms=window.start_ms if window else _ms(row.event_start_time or row.game_start_time or row.start_date),
+        end_ms=_ms(row.end_date) or (window.end_ms if window else None),
+        state=CLOSED if closed else LISTED,
+        winner=_winner(row, outcomes) if closed else None,
+        source="sim" if row.simulated is True or parent.simulated is True else "venue",
+    )
+    return Listing(
+        record,
+        volume_24h=_amount(row.volume_24h) or 0.0,
+        liquidity=_amount(row.liquidity_num) or _amount(row.liquidity) or 0.0,
+        spread=_amount(row.spread),
+        obstacle=_obstacle(row),
+        against=next((each.token for each in outcomes if each.name.lower() == "no"), None) if basket else None,
+    )
+
+
+def _outcomes(row: _Row) -> tuple[Outcome, ...]:
+    if row.version not in (None, "", "v1", "v2"):
+        raise ValueError("the protocol version is unknown")
+    # Many v1 rows have positionIds too, and those have no book.
+    tokens, names = _array(row.position_ids if row.version == "v2" else row.clob_token_ids), _array(row.outcomes)
+    if not len(tokens) == len(names) == 2 or tokens[0] == tokens[1]:
+        raise ValueError("the market does not have two outcomes with a token each")
+    if not all(isinstance(token, str) and is_part(token) for token in tokens) or not all(map(_text, names)):
+        raise ValueError("a token or an outcome's name is not valid")
+    return tuple(Outcome(_shared(name[:MAX_TEXT]), token) for name, token in zip(names, tokens, strict=True))
+
+
+def _basket_of(row: _Row, parent: _Parent) -> Basket | None:
+    basket = row.neg_risk is True and (row.neg_risk_market_id or parent.neg_risk_market_id or row.onchain_event_id)
+    if basket and not (isinstance(basket, str) and is_part(basket)):
+        raise ValueError("negRiskMarketID is not valid")
+    return _basket(basket) if basket else None
+
+
+def _window(row: _Row, slug: str, parent: _Parent) -> Window | None:
+    """Hourly and daily windows have dates in words for slugs. A league has a `seriesSlug` too, but does not roll."""
+    if window := window_of(slug):
+        return window
+    series = series_name(_text(parent.series_slug) or "")
+    if "-updown-" in series and (start := _ms(row.event_start_time)) and (end := _ms(row.end_date)):
+        return Window(group_name(series), start, end)
+    return None
+
+
+def _fee(row: _Row) -> Fee | None:
+    if row.fees_enabled is False:
+        return _FREE
+    if row.fees_enabled is not True or not isinstance(row.fee_schedule, dict):
+        return None
+    rate, exponent = _exact(row.fee_schedule.get("rate")), _exact(row.fee_schedule.get("exponent"))
+    return _shared_fee(rate, exponent) if rate and exponent else None
+
+
+def _winner(row: _Row, outcomes: tuple[Outcome, ...]) -> str | None:
+    """Only prices of exactly 1 and 0 are a result: others are the last ones traded, or a split."""
+    try:
+        prices = [_exact(price) for price in _array(row.outcome_prices)]
+    except UNREADABLE:
+        return None
+    return outcomes[prices.index("1")].token if prices in (["1", "0"], ["0", "1"]) else None
+
+
+def _obstacle(row: _Row) -> str | None:
+    if row.archived is True:
+        return "it is archived"
+    if row.active is False:
+        return "it is not active"
+    if row.enable_order_book is False:
+        return "it has no order book"
+    return "it is not accepting orders" if row.accepting_orders is False else None
+
+
+def _array(value: object) -> list[Any]:
+    """Most of Gamma's arrays are JSON within a string."""
+    if isinstance(value, str) and value:
+        value = msgspec.json.decode(value)
+    return value if isinstance(value, list) else []
+
+
+def _text(value: object) -> str | None:
+    return value[:MAX_TEXT] if isinstance(value, str) and value else None
+
+
+def _amount(value: object) -> float | None:
+    """For ranking only."""
+    try:
+        amount = float(value) if isinstance(value, str | int) else math.nan
+    except (ValueError, OverflowError):
+        return None
+    return amount if 0 <= amount < math.inf else None
+
+
+def _exact(value: object) -> str | None:
+    return _canonical(str(value)[:MAX_TEXT]) if isinstance(value, str | int | float) else None
+
+
+@lru_cache(1024)
+def _canonical(text: str) -> str | None:
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        return None
+    return spell(number) if number.is_finite() and number >= 0 and abs(number.adjusted()) < MAX_DIGITS else None
+
+
+def _positive(value: object, below: float = math.inf) -> str | None:
+    exact = _exact(value)
+    return exact if exact and 0 < float(exact) < below else None
+
+
+def _ms(value: object) -> int | None:
+    return _parse_time(value[:MAX_TEXT]) if isinstance(value, str) else None
+
+
+@lru_cache(4096)
+def _parse_time(text: str) -> int | None:
+    try:
+        time = datetime.fromisoformat(text)
+        ms = round(1000 * (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp())
+    except (ValueError, OverflowError):
+        return None
+    return ms if ms > 0 else None

@@ -1,0 +1,25 @@
+"""Connections to Redis."""
+
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from polybus.runtime.config import Settings
+
+MAX_CONNECTIONS = 16
+CONNECT_SECS = 2
+REPLY_SECS = 10
+
+
+def connect_redis(settings: Settings) -> Redis:
+    """Connects when first used. Callers wait for a free connection, and a failed command is never sent twice."""
+    pool = BlockingConnectionPool.from_url(
+        settings.redis_url,
+        max_connections=MAX_CONNECTIONS,
+        timeout=3 * REPLY_SECS,
+        socket_connect_timeout=CONNECT_SECS,
+        socket_timeout=REPLY_SECS,
+        retry=Retry(NoBackoff(), 0),
+        protocol=2,  # the shapes of replies differ between the protocols, and the default between versions
+    )
+    return Redis.from_pool(pool)

@@ -1,0 +1,150 @@
+"""The registry's three tables, and look-ups across them."""
+
+import time
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, Literal, NamedTuple
+from urllib.parse import quote
+
+import msgspec
+from redis.asyncio import Redis
+
+from polybus.registry.records import Assignment, Budget, Candidate, Follow, Survey
+from polybus.registry.table import Table
+from polybus.runtime.plan import Plan
+from polybus.wire.catalogue import CLOSED, PENDING, SUBSCRIBED
+from polybus.wire.market import Market
+
+REFILL_SECS = 1.5
+"""A newcomer gives those who hold the tables this long to put them back, before it believes that Redis is empty."""
+
+# A script, so that the index and both tables are read at one instant.
+_LOOK_UP = """
+local found = {}
+for _, entry in ipairs(redis.call('ZRANGEBYLEX', KEYS[1], ARGV[1], ARGV[2])) do
+    local id = string.match(entry, '[^ ]+$')
+    found[#found + 1] = {redis.call('HGET', KEYS[2], id), redis.call('HGET', KEYS[3], id)}
+end
+return found
+"""
+
+_decode_candidate = msgspec.json.Decoder(Candidate).decode
+_decode_assignment = msgspec.json.Decoder(Assignment).decode
+
+
+class Registered(NamedTuple):
+    record: Market
+    shard: int | None
+    """None unless it is subscribed."""
+
+
+def _term(kind: str, value: str | int) -> str:
+    return f"{kind}={value:016d}" if isinstance(value, int) else f"{kind}={quote(value)}"
+
+
+def _candidate_terms(candidate: Candidate) -> Iterator[str]:
+    record = candidate.listing.record
+    yield from (_term("token", token) for token in record.tokens)
+    if record.event:
+        yield _term("event", record.event)
+    if record.end_ms is not None:
+        yield _term("end", record.end_ms)
+    if candidate.listing.ended or candidate.followed or candidate.score is not None:
+        yield _term("status", CLOSED if candidate.listing.ended else PENDING)
+
+
+def _assignment_terms(assignment: Assignment) -> Iterator[str]:
+    if assignment.shard is not None:
+        yield _term("shard", assignment.shard)
+
+
+def _plan_table(redis: Redis) -> Table[Assignment, Budget]:
+    return Table(redis, "plan", Assignment, Budget(), _assignment_terms)
+
+
+def _registered(candidate: bytes | None, assignment: bytes | None) -> Registered | None:
+    """A market stays subscribed until the plan says otherwise."""
+    planned = _decode_assignment(assignment) if assignment else None
+    if planned and (planned.shard is not None or not candidate):
+        return Registered(planned.record, planned.shard)
+    return Registered(_decode_candidate(candidate).listing.record, None) if candidate else None
+
+
+class Registry:
+    """Discovery writes `candidates` and `follows`, and the governor writes `plan`. Look-ups may raise `RedisError`."""
+
+    def __init__(self, redis: Redis) -> None:
+        self.candidates = Table(redis, "candidates", Candidate, Survey(), _candidate_terms)
+        self.follows = Table(redis, "follows", Follow, None)
+        self.plan = _plan_table(redis)
+        self._redis: Any = redis
+        self._look_up = redis.register_script(_LOOK_UP)
+
+    @property
+    def reachable(self) -> bool:
+        return all(table.reachable_since is not None for table in (self.candidates, self.follows, self.plan))
+
+    @property
+    def settled(self) -> bool:
+        """Whether the copies of all three tables can be taken for all that the cluster knows."""
+        cutoff = time.monotonic() - REFILL_SECS
+        return all(
+            table.version or (table.reachable_since is not None and table.reachable_since < cutoff)
+            for table in (self.candidates, self.follows, self.plan)
+        )
+
+    async def watch_plan(self) -> AsyncIterator[Plan]:
+        """Yield the plan as soon as there is one, and after each change. It waits out a Redis that is away or empty."""
+        plan = None
+        async for changed in (table := _plan_table(self._redis)).watch():
+            if changed or plan is None:
+                plan = _revised(plan or Plan(), table, changed)
+                yield plan
+
+    async def market(self, condition_id: str) -> Market | None:
+        async with self._redis.pipeline() as pipe:
+            pipe.hget(self.candidates.rows_key, condition_id).hget(self.plan.rows_key, condition_id)
+            found = _registered(*await pipe.execute())
+        return found.record if found else None
+
+    async def by_token(self, token: str) -> Registered | None:
+        found = await self._between(self.candidates.index_key, _term("token", token))
+        return found[0] if found else None
+
+    async def by_event(self, event: str) -> list[Registered]:
+        return await self._between(self.candidates.index_key, _term("event", event))
+
+    async def by_shard(self, shard: int) -> list[Registered]:
+        return await self._between(self.plan.index_key, _term("shard", shard))
+
+    async def by_status(self, status: Literal["pending", "subscribed", "closed"]) -> list[Registered]:
+        if status == SUBSCRIBED:
+            return await self._between(self.plan.index_key, _term("shard", 0), _term("shard", 10**15))
+        found = await self._between(self.candidates.index_key, _term("status", status))
+        return [each for each in found if each.shard is None]
+
+    async def ending(self, from_ms: int, to_ms: int) -> list[Registered]:
+        """Markets whose end date lies within these bounds, the earliest first."""
+        return await self._between(self.candidates.index_key, _term("end", from_ms), _term("end", to_ms))
+
+    async def _between(self, index: str, first: str, last: str | None = None) -> list[Registered]:
+        keys = [index, self.candidates.rows_key, self.plan.rows_key]
+        pairs = await self._look_up(keys, [f"[{first} ", f"({last or first}!"])  # "!" follows the space
+        return [found for pair in pairs if (found := _registered(*pair))]
+
+
+def _revised(plan: Plan, table: Table[Assignment, Budget], changed: set[str]) -> Plan:
+    markets, shard_of = dict(plan.markets), dict(plan.shard_of)
+    followed, closed = set(plan.followed - changed), set(plan.closed - changed)
+    for market in changed:
+        before, row = markets.pop(market, None), table.rows.get(market)
+        shard_of.pop(market, None)
+        if row is None:
+            continue
+        if row.shard is None:
+            closed.add(market)
+            continue
+        markets[market] = before if before is not None and before == row.record else row.record
+        shard_of[market] = row.shard
+        if row.followed:
+            followed.add(market)
+    return Plan(table.version, markets, shard_of, frozenset(followed), frozenset(closed))

@@ -1,0 +1,97 @@
+"""What is known of each neg-risk event's members. Strategies stake money on `Basket.complete`, so it must be proved."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+
+from polybus.discovery.index import Index
+from polybus.exchange.catalogue import EventListing, Listing
+from polybus.wire.market import Basket
+
+REREAD_SECS = 600
+
+
+@dataclass(frozen=True, slots=True)
+class _Members:
+    """As the event's own row gave them. Market listings cannot prove that none is missing."""
+
+    contenders: tuple[str, ...] = ()
+    unnamed: int = 0
+    """Others that may yet win."""
+    exhaustive: bool = False
+    read_at: float = 0
+
+
+class Baskets:
+    """Holds the member lists, and the queue of those that need reading."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._members: dict[str, _Members] = {}
+        self._facts: dict[str, Basket] = {}
+        self._wanted: dict[str, str | None] = {}
+
+    def is_read(self, basket: str) -> bool:
+        return basket in self._members
+
+    def facts(self, basket: str) -> Basket:
+        if basket not in self._members:
+            return Basket(basket)
+        if basket not in self._facts:
+            self._facts[basket] = self._work_out(basket)
+        return self._facts[basket]
+
+    def want(self, listing: Listing) -> None:
+        """Have the list of this market's basket read, or read again."""
+        if basket := listing.record.basket:
+            self._wanted[basket.id] = listing.record.event or self._wanted.get(basket.id)
+
+    def want_if_old(self, listing: Listing, now: float) -> None:
+        members = self._members.get(listing.record.basket.id) if listing.record.basket else None
+        if members is None or now - members.read_at > REREAD_SECS:
+            self.want(listing)
+
+    def wanted(self, most: int) -> dict[str, str | None]:
+        """Baskets and their events' slugs, in the order of asking, which at a cold start is by volume."""
+        return dict(islice(self._wanted.items(), most))
+
+    def read(self, basket: str, event: EventListing | None, now: float) -> None:
+        """`event` is None if the catalogue has no such row."""
+        self._wanted.pop(basket, None)
+        self._facts.pop(basket, None)
+        if basket not in self._index.baskets:
+            return
+        listings = event.listings if event else []
+        ours = [each for each in listings if each.record.basket and each.record.basket.id == basket]
+        if event is None or not ours:
+            self._members[basket] = _Members(read_at=now)
+            return
+        contenders = tuple(dict.fromkeys(each.record.market for each in ours if not each.lost))
+        undecided = not any(each.ended and not each.lost for each in ours)
+        whole = len(ours) == len(listings) and not event.unreadable
+        self._members[basket] = _Members(contenders, event.unreadable, event.exhaustive and whole and undecided, now)
+
+    def restore(self, basket: Basket, members: Iterable[Listing]) -> None:
+        """Trust what our predecessor worked out, until the list has been read again."""
+        contenders = tuple(each.record.market for each in members if not each.lost) if basket.size else ()
+        unnamed = max(0, basket.size - len(contenders))
+        self._members[basket.id] = _Members(contenders, unnamed, basket.complete)
+        self._facts.pop(basket.id, None)
+
+    def changed(self, basket: str) -> None:
+        """A member has come, gone or ended."""
+        self._facts.pop(basket, None)
+        if basket not in self._index.baskets:
+            self._members.pop(basket, None)
+            self._wanted.pop(basket, None)
+
+    def _work_out(self, basket: str) -> Basket:
+        members = self._members[basket]
+        if not members.contenders:
+            return Basket(basket)
+        known = [self._index.listings[market] for market in self._index.baskets.get(basket, ())]
+        lost = {each.record.market for each in known if each.lost}
+        strangers = {each.record.market for each in known}.difference(members.contenders, lost)
+        size = len(set(members.contenders) - lost) + len(strangers) + members.unnamed
+        undecided = not any(each.ended and not each.lost for each in known)
+        return Basket(basket, size, members.exhaustive and undecided and not strangers)

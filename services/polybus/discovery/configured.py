@@ -1,0 +1,65 @@
+"""The follows that `[follow]` asks for."""
+
+import time
+
+from polybus.discovery.answers import CONFIG_OWNER, Answers
+from polybus.discovery.follows import Follows
+from polybus.discovery.resolver import Resolver
+from polybus.registry.records import Follow
+from polybus.runtime.config.selection import FollowSettings
+from polybus.runtime.log import Log
+from polybus.wire.catalogue import Kind
+from polybus.wire.errors import BAD_REQUEST, RequestError
+
+RETRY_SECS = 30
+
+log = Log(__name__)
+
+
+class ConfiguredFollows:
+    """A name that is refused stops nothing: it shows in health, and is tried again, since it may be listed later."""
+
+    def __init__(self, settings: FollowSettings, follows: Follows, resolver: Resolver, answers: Answers) -> None:
+        lists: dict[Kind, tuple[str, ...]] = {
+            "series": settings.series,
+            "market": settings.markets,
+            "event": settings.events,
+        }
+        self.refused: dict[str, str] = {}
+        """Names and the reasons."""
+        self._names = {(text, kind): None for kind, texts in lists.items() for text in texts if text}
+        self._untried = dict(self._names)
+        self._retry_at: dict[tuple[str, Kind], float] = {}
+        self._follows, self._resolver, self._answers = follows, resolver, answers
+
+    @property
+    def untried(self) -> list[str]:
+        return [text for text, _ in self._untried]
+
+    def still_asks_for(self, follow: Follow) -> bool:
+        """Whether a stored follow outlives a restart."""
+        return follow.owner != CONFIG_OWNER or any(follow.asked == text for text, _ in self._names)
+
+    def start_over(self) -> None:
+        self._untried = dict(self._names)
+        self._retry_at.clear()
+
+    async def look_up(self) -> None:
+        """Raises `CatalogueError`, and goes on from there the next time."""
+        for name in [*self._untried, *(name for name, at in self._retry_at.items() if at <= time.monotonic())]:
+            refusal = await self._follow(*name)
+            self._untried.pop(name, None)
+            if refusal:
+                self.refused[name[0]], self._retry_at[name] = refusal, time.monotonic() + RETRY_SECS
+            else:
+                self.refused.pop(name[0], None)
+                self._retry_at.pop(name, None)
+
+    async def _follow(self, text: str, kind: Kind) -> str | None:
+        try:
+            self._follows.add(self._answers.admit(await self._resolver.resolve(text, kind), text, CONFIG_OWNER))
+        except RequestError as error:
+            if self.refused.get(text) != str(error):
+                log.warning("cannot follow a name in the configuration", name=text, cause=str(error))
+            return None if error.code == BAD_REQUEST else str(error)  # to have ended is no fault
+        return None

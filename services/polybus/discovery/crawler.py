@@ -1,0 +1,147 @@
+"""Asks the exchange's catalogue for what the inventory needs."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from polybus.discovery.inventory import Inventory
+from polybus.exchange.catalogue import Catalogue, CatalogueError, Name
+from polybus.runtime.config import Settings
+from polybus.runtime.log import Log
+
+EVENTS_AT_ONCE = 20
+POLL_SECS = 0.25
+WINDOW_POLL_SECS = 1
+WINDOW_RETRY_SECS = 5
+BACKOFF_SECS = (0.5, 30)
+FIRST_DEPTH = 4
+"""Volume is only part of a score, so the first refresh reads this many rows for each market that can be subscribed."""
+
+log = Log(__name__)
+
+
+@dataclass
+class Progress:
+    rows: int = 0
+    completed_at: float = field(default_factory=time.monotonic)
+    results: Counter[str] = field(default_factory=lambda: Counter(ok=0, failed=0))
+
+
+class Crawler:
+    """Each job runs on its own, so that a scan of several minutes delays no check."""
+
+    def __init__(self, settings: Settings, catalogue: Catalogue, inventory: Inventory) -> None:
+        self.progress = {"top": Progress(), "full": Progress()}
+        self.troubles: dict[str, str] = {}
+        """The last error of each job that has not succeeded since."""
+        self.working = asyncio.Event()
+        """Clear while another instance is the active one."""
+        self._settings, self._catalogue, self._inventory = settings, catalogue, inventory
+        self._has_top = asyncio.Event()
+        self._asked_at: dict[str, float] = {}
+
+    async def run(self) -> None:
+        timing = self._settings.discovery
+        async with asyncio.TaskGroup() as jobs:
+            jobs.create_task(self.repeat(self._scan_top, timing.top_interval_secs))
+            jobs.create_task(self.repeat(self._scan_all, timing.full_interval_secs))
+            jobs.create_task(self.repeat(self._read_followed_events, timing.top_interval_secs))
+            jobs.create_task(self.repeat(self._read_baskets, POLL_SECS))
+            jobs.create_task(self.repeat(self._check, POLL_SECS))
+            jobs.create_task(self.repeat(self._read_followed_series, WINDOW_POLL_SECS))
+
+    async def repeat(self, job: Callable[[], Awaitable[None]], secs: float) -> None:
+        backoff = BACKOFF_SECS[0]
+        while True:
+            await self.working.wait()
+            started = time.monotonic()
+            try:
+                await job()
+            except CatalogueError as error:
+                log.sparingly("cannot read the catalogue; keeping what is known", cause=str(error))
+                self.troubles[job.__name__] = str(error)
+                wait, backoff = backoff, min(2 * backoff, BACKOFF_SECS[1])
+            else:
+                self.troubles.pop(job.__name__, None)
+                wait, backoff = max(secs - (time.monotonic() - started), secs / 10), BACKOFF_SECS[0]
+            await asyncio.sleep(wait)
+
+    async def read_events(self, slugs: list[str]) -> set[str]:
+        """Returns those that exist."""
+        found = set()
+        for start in range(0, len(slugs), EVENTS_AT_ONCE):
+            for event in await self._catalogue.events(slugs[start : start + EVENTS_AT_ONCE]):
+                self._inventory.learn_event(event, time.time())
+                found.add(event.slug)
+        return found
+
+    async def read_windows(self, series: str, ahead_secs: float, most: int | None = None) -> None:
+        """Fetch the windows that are missing, by their slugs: listings leave some out, and show new ones late."""
+        now_ms = int(1000 * time.time())
+        for slug in self._catalogue.window_slugs(series, now_ms, now_ms + int(1000 * ahead_secs))[:most]:
+            if not self._inventory.index.find(Name("slug", slug)) and slug not in self._asked_at:
+                if listing := await self._catalogue.find(Name("slug", slug)):
+                    self._inventory.learn([listing], time.time())
+                if listing is None or listing.ended:
+                    self._asked_at[slug] = time.monotonic()
+
+    async def _scan_top(self) -> None:
+        depth = self._settings.discovery.top_markets
+        if not self._has_top.is_set():
+            depth = max(depth, FIRST_DEPTH * self._settings.exchange_config.market_filter.max_markets)
+        await self._scan("top", depth)
+        self._has_top.set()
+
+    async def _scan_all(self) -> None:
+        await self._has_top.wait()
+        self._inventory.begin_full_scan()
+        self._inventory.end_full_scan(await self._scan("full", None))
+        log.info("scanned the whole catalogue", markets=len(self._inventory.index.listings))
+
+    async def _scan(self, kind: str, depth: int | None) -> int:
+        progress = self.progress[kind]
+        progress.rows = 0
+        pages = self._catalogue.scan(most_traded=depth is not None)
+        try:
+            async with contextlib.aclosing(pages):
+                async for page in pages:
+                    self._inventory.learn(page, time.time())
+                    self._inventory.settle(time.time())
+                    progress.rows += len(page)
+                    if depth is not None and progress.rows >= depth:
+                        break
+                    await self.working.wait()
+        except CatalogueError:
+            progress.results["failed"] += 1
+            raise
+        progress.results["ok"] += 1
+        progress.completed_at = time.monotonic()
+        return progress.rows
+
+    async def _read_baskets(self) -> None:
+        inventory = self._inventory
+        while self.working.is_set() and (wanted := inventory.baskets.wanted(EVENTS_AT_ONCE)):
+            slugs = [slug for slug in dict.fromkeys(wanted.values()) if slug]
+            events = {event.slug: event for event in await self._catalogue.events(slugs)}
+            for event in events.values():
+                inventory.learn_event(event, time.time())
+            for basket, slug in wanted.items():
+                inventory.learn_basket(basket, events.get(slug or ""), time.time())
+            await asyncio.sleep(0)
+
+    async def _check(self) -> None:
+        while self.working.is_set() and (due := self._inventory.due(time.time())):
+            self._inventory.checked(due, await self._catalogue.refresh(due), time.time())
+            await asyncio.sleep(0)
+
+    async def _read_followed_events(self) -> None:
+        await self.read_events(self._inventory.follows.names("event"))
+
+    async def _read_followed_series(self) -> None:
+        cutoff = time.monotonic() - WINDOW_RETRY_SECS
+        self._asked_at = {slug: at for slug, at in self._asked_at.items() if at > cutoff}
+        for series in self._inventory.follows.names("series"):
+            await self.read_windows(series, self._settings.discovery.series_lead_secs)

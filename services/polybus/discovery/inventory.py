@@ -1,0 +1,295 @@
+"""All that discovery knows, without I/O: rows, notices and the time go in; lifecycle messages come out."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from polybus.book.numbers import BadNumber, exact_price
+from polybus.discovery.baskets import Baskets
+from polybus.discovery.checks import Checks
+from polybus.discovery.follows import Follows
+from polybus.discovery.index import Index
+from polybus.discovery.observations import Observations
+from polybus.discovery.ranking import Ranking
+from polybus.discovery.ticks import StreamedTicks
+from polybus.exchange.catalogue import EventListing, Listing, Scorer
+from polybus.exchange.stream import Notice
+from polybus.registry.capacity import Capacity
+from polybus.registry.records import Assignment, unit_of
+from polybus.runtime.config import Settings
+from polybus.wire.catalogue import CLOSED, LISTED, RESOLVED
+from polybus.wire.market import Basket, Market
+from polybus.wire.subjects import is_part
+
+MAX_NEWS = 50_000
+FOLD_SECS = 60
+
+
+class Inventory:
+    """`now` is Unix time in seconds. Call `settle` before reading the ranking or the follows."""
+
+    def __init__(self, settings: Settings, scorer: Scorer) -> None:
+        self.index, self.observations, self.ticks = Index(), Observations(), StreamedTicks()
+        self.subscribed: dict[str, Assignment] = {}
+        self.baskets = Baskets(self.index)
+        rules = settings.exchange_config.market_filter
+        self.ranking = Ranking(rules, scorer, self.index, self.baskets, self.observations, self.subscribed)
+        self.follows = Follows(self.index, Capacity.of(settings), settings.discovery.series_lead_secs, self.subscribed)
+        self.checks = Checks(settings.discovery.top_interval_secs)
+        self.tracked: set[str] = set()
+        """Markets in the registry. Only they are checked between scans."""
+        self.ended: dict[str, float] = {}
+        """When each ended, the earliest first."""
+        self.unlisted: set[str] = set()
+        """Markets known only from the plan, whose figures are not to be judged."""
+        self.news: deque[tuple[str, str]] = deque(maxlen=MAX_NEWS)
+        """Lifecycle messages to send, as their type and market."""
+        self.source: str | None = None
+        self.scanned = False
+        self.touched: set[str] = set()
+        """Tracked markets whose entry in the registry may be out of date."""
+        self.reordered = self.follows_changed = False
+        self._keep_closed_secs = settings.discovery.keep_closed_secs
+        self._unseen: set[str] = set()
+        self._announced: dict[str, None] = {}
+        self._next_fold = 0.0
+
+    def learn(self, listings: Iterable[Listing], now: float) -> None:
+        """Take in rows of the catalogue. Closure is final, and a closed market that we never knew is no news."""
+        for listing in listings:
+            market = listing.record.market
+            self._unseen.discard(market)
+            self.source = listing.record.source
+            old = self.index.listings.get(market)
+            if old is None and listing.ended and market not in self.subscribed:
+                self.checks.newcomers.pop(market, None)
+                self.checks.cancel(market)
+            elif old is None:
+                self._add(listing, now)
+            elif not old.ended:
+                self._update(old, listing, now)
+            elif listing.record.winner and not old.record.winner:
+                self.put(replace(old, record=replace(old.record, winner=listing.record.winner)))
+
+    def learn_event(self, event: EventListing, now: float) -> None:
+        self.learn(event.listings, now)
+        for basket in {each.record.basket.id for each in event.listings if each.record.basket}:
+            self.learn_basket(basket, event, now)
+        if event.listings and all(each.ended for each in event.listings):
+            self.follows.remove_target(("event", event.slug))
+
+    def learn_basket(self, basket: str, event: EventListing | None, now: float) -> None:
+        self.baskets.read(basket, event, now)
+        self.ranking.mark(basket)
+
+    def begin_full_scan(self) -> None:
+        self._unseen = set(self.index.listings)
+
+    def end_full_scan(self, rows: int) -> None:
+        """Forget what a complete scan did not show, unless someone depends on it. That announces no closure."""
+        unseen, self._unseen, self.scanned = self._unseen, set(), True
+        for market in unseen if rows else ():
+            listing = self.index.listings.get(market)
+            if listing and not listing.ended and not self._is_needed(listing.record):
+                self._remove(market)
+
+    def due(self, now: float) -> dict[str, str | None]:
+        """Markets to ask about, with their slugs."""
+        listings, newcomers = self.index.listings, self.checks.newcomers
+        return {
+            market: listings[market].record.slug if market in listings else newcomers[market][0]
+            for market in self.checks.due(now)
+        }
+
+    def checked(self, asked: Iterable[str], found: list[Listing], now: float) -> None:
+        self.learn(found, now)
+        for market in set(asked).difference(each.record.market for each in found):
+            if market in self.subscribed and self.observations.is_bookless(market):
+                self._give_up_on(market, now)
+            if market in self.checks.newcomers:
+                self.checks.still_missing(market, now)
+            else:
+                self.plan_check(market, now)
+
+    def notice(self, notice: Notice, now: float) -> None:
+        """Notices repeat, since every socket gets its own."""
+        if not is_part(notice.market):
+            return
+        listing = self._known(notice.market, now)
+        if listing is None:
+            self.checks.expect(notice.market, notice.slug, now)
+        elif notice.kind == "resolved":
+            self._resolve(listing, notice.winner, now)
+        elif listing.ended:
+            return
+        elif notice.kind == "listed":
+            self._announce(notice.market)
+        elif notice.kind == "tick_size":
+            self._retick(listing, notice.tick_size or "", now)
+        elif notice.kind == "recheck":
+            self.checks.soon(notice.market, now)
+
+    def adopt_plan(self, changed: Mapping[str, Assignment | None], now: float) -> None:
+        for market, assignment in changed.items():
+            was = self.subscribed.pop(market, None)
+            if assignment and assignment.shard is not None:
+                self.subscribed[market] = assignment
+            if (was is None) == (market not in self.subscribed):
+                continue
+            if listing := self.index.listings.get(market):
+                self._touch(listing.record)
+                self.reordered = True
+                self.plan_check(market, now)
+            elif was is None and assignment:
+                self.checks.expect(market, assignment.record.slug, now)
+
+    def opportunity(self, markets: Iterable[str]) -> None:
+        """It counts from the next fold, so a burst of them costs one new ranking."""
+        self.observations.opportunity({market for market in markets if market in self.subscribed})
+
+    def advance(self, now: float) -> None:
+        """Call about once a second."""
+        self.follows.advance(1000 * now)
+        for market in list(takewhile(lambda each: now - self.ended[each] >= self._keep_closed_secs, self.ended)):
+            self._remove(market)
+        changed = self.observations.review_bookless(now)
+        if now >= self._next_fold:
+            self._next_fold = now + FOLD_SECS
+            changed += self.observations.fold(self.subscribed, now)
+            self._review_subscribed(now)
+        for market in changed:
+            if listing := self.index.listings.get(market):
+                self.ranking.mark(unit_of(listing.record))
+
+    def settle(self, now: float) -> None:
+        markets, reordered = self.ranking.settle(1000 * now)
+        followed = self.follows.settle(1000 * now)
+        self.touched |= self.tracked.intersection([*markets, *followed])
+        self.reordered |= reordered
+        self.follows_changed |= bool(followed)
+
+    def plan_check(self, market: str, now: float) -> None:
+        listing = self.index.listings.get(market)
+        if listing is None or listing.ended or not (market in self.tracked or market in self.subscribed):
+            self.checks.cancel(market)
+        else:
+            self.checks.plan(listing.record, now, len(self.subscribed) if market in self.subscribed else 0)
+
+    def put(self, listing: Listing) -> None:
+        self.index.put(listing)
+        self.checks.newcomers.pop(listing.record.market, None)
+        self._touch(listing.record)
+
+    def _add(self, listing: Listing, now: float) -> None:
+        market = listing.record.market
+        is_new = market not in self.subscribed and (self.scanned or market in self.checks.newcomers)
+        self.put(listing)
+        self.plan_check(market, now)
+        if listing.ended:
+            self._end(listing, now)
+        elif is_new:
+            self._announce(market)
+        if listing.record.basket and self.baskets.is_read(listing.record.basket.id):
+            self.baskets.want(listing)
+
+    def _update(self, old: Listing, listing: Listing, now: float) -> None:
+        before, record = old.record, listing.record
+        if record.market in self.unlisted:
+            self.unlisted.remove(record.market)
+            self._touch(before)
+        if record.event is None and before.event:  # not every route says which event a market is in
+            record = replace(record, event=before.event, group=before.group, series=before.series)
+        if (tick := self.ticks.choose(record.market, record.tick_size, now)) != record.tick_size:
+            record = replace(record, tick_size=tick)
+        if (listing := replace(listing, record=before if record == before else record)) != old:
+            self.put(listing)
+            if unit_of(before) != unit_of(record):
+                self._touch(before)
+        if listing.ended:
+            self._end(listing, now)
+        elif tick != before.tick_size and record.market in self.subscribed:
+            self.news.append(("tick_size", record.market))
+        self.plan_check(record.market, now)
+
+    def _resolve(self, listing: Listing, winner: str | None, now: float) -> None:
+        record = listing.record
+        if record.state != RESOLVED:
+            winner = winner if winner in record.tokens else record.winner
+            self.put(listing := replace(listing, record=replace(record, state=RESOLVED, winner=winner)))
+            self._end(listing, now)
+
+    def _end(self, listing: Listing, now: float) -> None:
+        market = listing.record.market
+        self.ended.setdefault(market, now)
+        self.checks.cancel(market)
+        self.news.append((RESOLVED if listing.record.state == RESOLVED else CLOSED, market))
+        if listing.record.basket and self.baskets.is_read(listing.record.basket.id):
+            self.baskets.want(listing)
+
+    def _retick(self, listing: Listing, text: str, now: float) -> None:
+        record = listing.record
+        try:
+            tick = exact_price(text)
+        except BadNumber:
+            return
+        if tick not in (record.tick_size, "0", "1"):
+            self.ticks.hear(record.market, tick, record.tick_size, now)
+            self.put(replace(listing, record=replace(record, tick_size=tick)))
+            self.news.append(("tick_size", record.market))
+
+    def _announce(self, market: str) -> None:
+        if market not in self._announced:
+            self._announced[market] = None
+            self.news.append((LISTED, market))
+            if len(self._announced) > MAX_NEWS:
+                del self._announced[next(iter(self._announced))]
+
+    def _known(self, market: str, now: float) -> Listing | None:
+        """A subscribed market that the catalogue has not shown us yet is known by its record in the plan."""
+        if market not in self.index.listings and market in self.subscribed:
+            record = self.subscribed[market].record
+            basket = record.basket and Basket(record.basket.id)
+            self.put(Listing(replace(record, state=LISTED, reason=None, basket=basket)))
+            self.unlisted.add(market)
+            self.checks.soon(market, now)
+        return self.index.listings.get(market)
+
+    def _give_up_on(self, market: str, now: float) -> None:
+        """It has neither a book nor a row, as after a change of simulator."""
+        if listing := self._known(market, now):
+            self.observations.set_aside(market, now)
+            self.unlisted.discard(market)
+            self._touch(listing.record)
+
+    def _review_subscribed(self, now: float) -> None:
+        for market in (*self.subscribed, *self.follows.names("market")):
+            if (listing := self.index.listings.get(market)) is None:
+                self.checks.expect(market, None, now)
+            elif listing.record.basket:
+                self.baskets.want_if_old(listing, now)
+
+    def _is_needed(self, record: Market) -> bool:
+        members = self.index.baskets[record.basket.id] if record.basket else [record.market]
+        return any(market in self.subscribed or market in self.follows.markets for market in members)
+
+    def _remove(self, market: str) -> None:
+        record = self.index.listings[market].record
+        self.index.remove(market)
+        self._touch(record)
+        self.checks.cancel(market)
+        self.ticks.forget(market)
+        self.unlisted.discard(market)
+        if self.ended.pop(market, None) is not None:
+            self.follows.remove_target(("market", market))
+
+    def _touch(self, record: Market) -> None:
+        self.ranking.mark(unit_of(record))
+        self.follows.mark(record)
+        if record.basket:
+            self.baskets.changed(record.basket.id)
+        if record.market in self.tracked:
+            self.touched.add(record.market)
+        elif record.market in self.subscribed:
+            self.reordered = True

@@ -1,0 +1,155 @@
+"""The degradation level, and the reasons for it in plain words."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from polybus.governor.members import Members, working_legs
+from polybus.governor.planner import Planner
+from polybus.registry.records import Survey
+from polybus.wire.books import LIVE, STALE, SUSPECT
+from polybus.wire.health import DEGRADED, HEALTHY, IMPAIRED, OFFLINE, SURVIVAL, Coverage, Health
+
+RECOVERY_SECS = 3.0
+NOTABLE_LAG_MS = 400
+MOSTLY = 0.9
+MAX_REASONS = 20
+MAX_REASON_LENGTH = 400
+MAX_NAMED = 1000
+
+Finding = tuple[int, str]
+"""The level that something calls for, and what it is."""
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+@dataclass(frozen=True)
+class Assessment:
+    health: Health
+    followed_not_live: int
+    """The message names only the first `MAX_NAMED`."""
+    whole: bool
+    """Every shard is carried and nearly every book is live."""
+
+
+class HealthMonitor:
+    """The level rises at once. It falls after `RECOVERY_SECS`, so that a flapping socket does not make it flap."""
+
+    def __init__(self, members: Members, planner: Planner, legs_per_shard: int) -> None:
+        self._members, self._planner, self._legs = members, planner, legs_per_shard
+        self._last_at = dict.fromkeys(range(DEGRADED, OFFLINE + 1), -math.inf)
+        self._has_worked = False
+
+    def assess(self, survey: Survey, now: float) -> Assessment:
+        planner, reported = self._planner, self._members.shards()
+        shards = [reported[number][1] for number in planner.shards.shards if number in reported]
+        coverage = Coverage(
+            catalogue=survey.markets,
+            eligible=survey.eligible,
+            subscribed=len(planner.held),
+            live=self._live(),
+            followed=len(planner.followed),
+            shed=planner.selection.shed_markets,
+            tokens=sum(shard.tokens for shard in planner.shards.shards.values()),
+        )
+        live = {market for load in self._members.workers().values() for market in load.followed_live}
+        not_live = [*survey.unmet, *(market for market in planner.followed if market not in live)]
+        lag = max((shard.venue_lag_ms for shard in shards if shard.venue_lag_ms is not None), default=None)
+        findings = [*self._sockets(survey), *self._books(coverage, len(not_live)), *self._services(), *_lag(lag)]
+        level = self._level(findings, now)
+        reasons = dict.fromkeys(text[:MAX_REASON_LENGTH] for _, text in sorted(findings, key=lambda each: -each[0]))
+        first = next(iter(planner.held.values()), None)
+        health = Health(
+            source=first.record.source if first else survey.source or "venue",
+            sent_us=int(now * 1e6),
+            level=level,
+            reasons=list(reasons)[:MAX_REASONS],
+            coverage=coverage,
+            limited_by=planner.selection.choice.limited_by,
+            followed_not_live=not_live[:MAX_NAMED],
+            venue_lag_ms=lag,
+        )
+        carried = sum(map(bool, map(working_legs, shards))) == len(planner.shards.shards)
+        bookless = sum(len(load.bookless) for load in self._members.ingestors().values())
+        return Assessment(health, len(not_live), carried and coverage.live + bookless >= MOSTLY * coverage.subscribed)
+
+    def _level(self, findings: list[Finding], now: float) -> int:
+        level = max((level for level, _ in findings), default=HEALTHY)
+        if self._has_worked and level > HEALTHY:  # starting up is nothing to recover from
+            self._last_at[level] = now
+        self._has_worked |= level == HEALTHY
+        recent = max((each for each, at in self._last_at.items() if 0 <= now - at < RECOVERY_SECS), default=HEALTHY)
+        if recent > level:
+            findings.append((recent, f"recovering from level {recent}"))
+        return max(level, recent)
+
+    def _live(self) -> int:
+        """Two workers count a book while it is handed over, and a dead one's last report lingers: believe the worse."""
+        books: Counter[str] = Counter()
+        for load in self._members.workers().values():
+            books.update(load.books)
+        return max(0, min(books[LIVE], len(self._planner.held) - books[STALE] - books[SUSPECT]))
+
+    def _sockets(self, survey: Survey) -> Iterator[Finding]:
+        planned, reported = self._planner.shards.shards, self._members.shards()
+        if not planned:
+            none_pass = survey.markets and not survey.eligible
+            yield OFFLINE, "no market passes the filters" if none_pass else "no market is subscribed yet"
+            return
+        shards = [reported[number][1] for number in planned if number in reported]
+        legs = [min(self._legs, working_legs(shard)) for shard in shards]
+        working, expected, down = sum(legs), self._legs * len(planned), len(planned) - sum(map(bool, legs))
+        error = next((shard.last_error for shard in shards if shard.last_error), None)
+        if not working:
+            if error:
+                yield OFFLINE, f"cannot reach the venue: {error}"
+            else:
+                yield OFFLINE, "no socket is working" if self._members.ingestors() else "no ingestor is reporting"
+            return
+        # A lone shard that is down to one of its two legs has lost no more than its spare.
+        if working == 1 and (down or expected > 2):
+            yield SURVIVAL, f"only one of {expected} sockets is working: detection only, no execution"
+        elif working < expected:
+            yield (
+                DEGRADED,
+                f"{working} of {expected} sockets are working" + (f"; the last error: {error}" * bool(error)),
+            )
+        if down:
+            yield IMPAIRED if 2 * down >= len(planned) else DEGRADED, f"{down} of {len(planned)} shards are down"
+        if len(shards) < len(planned):
+            yield DEGRADED, f"no ingestor reports {_count(len(planned) - len(shards), 'shard')}"
+
+    def _books(self, coverage: Coverage, followed_not_live: int) -> Iterator[Finding]:
+        live, subscribed, workers = coverage.live, coverage.subscribed, self._members.workers().values()
+        if subscribed and not workers:
+            yield OFFLINE, "no worker is reporting"
+        elif live < subscribed:
+            level = OFFLINE if not live else IMPAIRED if 2 * live < subscribed else DEGRADED
+            yield level, f"{live} of {subscribed} books are live"
+        if followed_not_live:
+            yield DEGRADED, f"{_count(followed_not_live, 'followed market')} not live"
+        if coverage.shed:
+            level = IMPAIRED if coverage.shed >= 3 * subscribed else DEGRADED
+            yield level, f"{_count(coverage.shed, 'market')} shed because of load"
+        if lagging := sum(load.lagging for load in workers):
+            yield DEGRADED, f"{_count(lagging, 'worker')} cannot keep up"
+        if bookless := sum(len(load.bookless) for load in self._members.ingestors().values()):
+            yield HEALTHY, f"the venue sends no book for {_count(bookless, 'market')}"
+        if unverifiable := sum(load.unverifiable for load in workers):
+            yield HEALTHY, f"{_count(unverifiable, 'book')} cannot be verified: the venue's hash may have changed"
+
+    def _services(self) -> Iterator[Finding]:
+        if not self._members.has("discovery"):
+            yield DEGRADED, "discovery is not reporting, so closures and new markets go unnoticed"
+        for report in self._members.reports.values():
+            yield from ((HEALTHY, alert) for alert in report.alerts)
+            if report.not_ready and report.not_ready not in (*report.alerts, "stopping"):
+                yield HEALTHY, f"{report.service} is not ready: {report.not_ready}"
+
+
+def _lag(lag_ms: float | None) -> Iterator[Finding]:
+    if lag_ms is not None and abs(lag_ms) >= NOTABLE_LAG_MS:
+        yield HEALTHY, f"the venue lag is {lag_ms:.0f} ms, from network delay or a clock offset"

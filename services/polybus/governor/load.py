@@ -1,0 +1,164 @@
+"""Turns a check interval's reports into one measurement of load."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import NamedTuple
+
+from polybus.runtime.config import Settings
+from polybus.runtime.metrics import quantile_ms
+from polybus.runtime.reports import Report, ShardReport
+
+SLOW_CONSUMER = 1013
+RISES = 3
+"""Checks in a row at which the venue lag must rise. A new constant delay makes it rise once."""
+LEAST_RISE_MS = 10
+"""More than clocks drift in a check interval."""
+
+
+class Quantiles(NamedTuple):
+    p50: float
+    p95: float
+    p99: float
+
+
+class Host(NamedTuple):
+    """The machine that the governor runs on. Hosts without limits of their own are taken to be like it."""
+
+    cores: float
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class Load:
+    latency: Quantiles | None = None
+    """Of all workers together, in milliseconds."""
+    worker_latency: dict[str, Quantiles] = field(default_factory=dict)
+    cpu: dict[str, float] = field(default_factory=dict)
+    """Each worker's and ingestor's share of its budget, or its host's share if that is larger."""
+    memory: dict[str, float] = field(default_factory=dict)
+    lagging: frozenset[str] = frozenset()
+    """Workers that said that they cannot keep up."""
+    growing_lag: frozenset[int] = frozenset()
+    slow_consumer: frozenset[int] = frozenset()
+    """Shards that the venue closed for not reading."""
+    shards: int = 0
+    events_per_sec: float | None = None
+    complete: bool = False
+    """Every shard was carried and nearly every book live, so the figures show the whole load."""
+
+
+def quantiles(counts: Sequence[int]) -> Quantiles | None:
+    return Quantiles(*(quantile_ms(counts, share) or 0 for share in (0.5, 0.95, 0.99))) if any(counts) else None
+
+
+@dataclass
+class _Seen:
+    """A member's reports in this interval. Counters run from its start, so the first is the baseline."""
+
+    first: Report
+    last: Report
+    cpu: list[float] = field(default_factory=list)
+    lagging: bool = False
+
+
+@dataclass
+class _Lag:
+    least: float | None = None
+    previous: float | None = None
+    before_rising: float = 0
+    rises: int = 0
+
+    def close_interval(self) -> float:
+        """How much it has grown, if it keeps growing."""
+        least, previous, self.least = self.least, self.previous, None
+        self.previous = least
+        if least is None or previous is None or least - previous < LEAST_RISE_MS:
+            self.rises, self.before_rising = 0, least or 0
+            return 0
+        self.rises += 1
+        return least - self.before_rising if self.rises >= RISES else 0
+
+
+class LoadMeter:
+    """`hear` every report, and `measure` at each check."""
+
+    def __init__(self, settings: Settings, host: Host) -> None:
+        self._resources, self._host = settings.resources, host
+        self._max_growth_ms = settings.governor.scaling.max_lag_growth_ms
+        self._seen: dict[str, _Seen] = {}
+        self._lags: defaultdict[int, _Lag] = defaultdict(_Lag)
+        self._slow: set[int] = set()
+
+    def hear(self, report: Report) -> None:
+        seen = self._seen.setdefault(report.member, _Seen(report, report))
+        before = {shard.shard: shard for shard in seen.last.ingestor.shards} if seen.last.ingestor else {}
+        for shard in report.ingestor.shards if report.ingestor else ():
+            self._hear_shard(shard, before.get(shard.shard, shard))
+        seen.last = report
+        seen.cpu.append(report.cpu)
+        seen.lagging |= report.worker is not None and report.worker.lagging
+
+    def measure(self, shards: Collection[int], complete: bool) -> Load:
+        seen = {member: each for member, each in self._seen.items() if each.cpu}
+        counts = {member: _new_samples(each) for member, each in seen.items() if each.last.worker}
+        self._lags = defaultdict(_Lag, {shard: lag for shard, lag in self._lags.items() if shard in shards})
+        growth = {shard: lag.close_interval() for shard, lag in self._lags.items()}
+        cpu, memory = self._usage(seen)
+        load = Load(
+            latency=quantiles([sum(bucket) for bucket in zip(*counts.values(), strict=False)]),
+            worker_latency={member: found for member, each in counts.items() if (found := quantiles(each))},
+            cpu=cpu,
+            memory=memory,
+            lagging=frozenset(member for member, each in seen.items() if each.lagging),
+            growing_lag=frozenset(shard for shard, grown in growth.items() if grown >= self._max_growth_ms),
+            slow_consumer=frozenset(self._slow.intersection(shards)),
+            shards=len(shards),
+            events_per_sec=sum(map(_events_per_sec, seen.values())) if counts else None,
+            complete=complete,
+        )
+        self._seen, self._slow = {member: _Seen(each.last, each.last) for member, each in seen.items()}, set()
+        return load
+
+    def _hear_shard(self, shard: ShardReport, before: ShardReport) -> None:
+        if shard.closes.get(SLOW_CONSUMER, 0) > before.closes.get(SLOW_CONSUMER, 0):
+            self._slow.add(shard.shard)
+        if shard.venue_lag_ms is not None:
+            lag = self._lags[shard.shard]
+            lag.least = shard.venue_lag_ms if lag.least is None else min(lag.least, shard.venue_lag_ms)
+
+    def _usage(self, seen: dict[str, _Seen]) -> tuple[dict[str, float], dict[str, float]]:
+        """Services on one host, or in one container, share its budgets. Each can use one core at most."""
+        host_cpu, host_memory = defaultdict[str, float](float), defaultdict[str, float](float)
+        for each in seen.values():
+            host_cpu[each.last.host] += fmean(each.cpu)
+            host_memory[each.last.host] += each.last.rss_bytes
+        cpu, memory = {}, {}
+        for member, each in seen.items():
+            if (report := each.last).worker or report.ingestor:
+                cores, memory_bytes = self._budgets(report)
+                cpu[member] = max(fmean(each.cpu), host_cpu[report.host] / cores if cores else 0)
+                if memory_bytes:
+                    memory[member] = host_memory[report.host] / memory_bytes
+        return cpu, memory
+
+    def _budgets(self, report: Report) -> tuple[float | None, int | None]:
+        configured = self._resources.max_memory_mb and self._resources.max_memory_mb * 2**20
+        if not self._resources.auto_detect:
+            return None, configured
+        detected = report.memory_limit_bytes or configured or self._host.memory_bytes
+        return report.cpu_limit or self._host.cores, min(detected, configured or detected)
+
+
+def _new_samples(seen: _Seen) -> list[int]:
+    if not seen.first.worker or not seen.last.worker:
+        return []
+    return [max(0, new - old) for new, old in zip(seen.last.worker.latency, seen.first.worker.latency, strict=False)]
+
+
+def _events_per_sec(seen: _Seen) -> float:
+    secs = seen.last.uptime_secs - seen.first.uptime_secs
+    if not seen.first.worker or not seen.last.worker or secs <= 0:
+        return 0
+    return (seen.last.worker.events - seen.first.worker.events) / secs
