@@ -69,7 +69,7 @@ class Catalogue(Protocol):
         """One market, open or closed, by `id`, `token` or `slug`."""
 
     async def events(self, slugs: Sequence[str]) -> list[EventListing]:
-        """Up to 20 events."""
+        """A few events. Those that do not exist are left out."""
 
     def meanings(self, text: str, kind: Kind) -> list[Name]:
         """What `text` could name, the likeliest first. Asked for a `market`, it may name an event or series too."""

@@ -35,8 +35,7 @@ log = Log(__name__)
 
 
 class _Page(Struct):
-    markets: list[Raw] | None = None
-    events: list[Raw] | None = None
+    markets: list[Raw]
     next_cursor: str | None = None
 
 
@@ -58,7 +57,7 @@ class Gamma:
     async def scan(self, *, most_traded: bool) -> AsyncGenerator[list[Listing], None]:
         # A whole scan takes minutes, so it keeps to the default order, in which rows do not move meanwhile.
         query = [("closed", "false"), *([("order", "volume24hr"), ("ascending", "false")] if most_traded else [])]
-        rows, cursor = await self._page("markets", query)
+        rows, cursor = await self._page(query)
         used: set[int] = set()
         while True:
             yield self._read(rows, read_market)
@@ -87,14 +86,9 @@ class Gamma:
         return listing
 
     async def events(self, slugs: Sequence[str]) -> list[EventListing]:
-        found: dict[str, EventListing] = {}
-        if len(slugs) > FEW:
-            rows, _ = await self._page("events", [("slug", slug) for slug in slugs])
-            found = {event.slug: event for event in self._read(rows, read_event) if event.slug in slugs}
-        for slug in slugs:
-            if slug not in found and (event := await self._one("events", slug, read_event)):
-                found[slug] = event
-        return list(found.values())
+        # One by one, because a listing's row can leave out some of an event's markets.
+        found = await asyncio.gather(*(self._one("events", slug, read_event) for slug in slugs))
+        return [event for event in found if event]
 
     async def _by_slugs(self, markets: Mapping[str, str | None]) -> list[Listing]:
         found = [await self.find(Name("slug", slug)) for slug in markets.values() if slug]
@@ -106,7 +100,7 @@ class Gamma:
         for closed in ("false", "true"):
             if not wanted:
                 break
-            rows, _ = await self._page("markets", [("closed", closed), *((parameter, each) for each in sorted(wanted))])
+            rows, _ = await self._page([("closed", closed), *((parameter, each) for each in sorted(wanted))])
             for listing in self._read(rows, read_market):
                 if matched := wanted.intersection((listing.record.market, *listing.record.tokens)):
                     wanted -= matched
@@ -127,18 +121,15 @@ class Gamma:
         """One bad page must not cost a scan the thousands before it."""
         for wait in PAGE_RETRY_SECS:
             try:
-                return await self._page("markets", query)
+                return await self._page(query)
             except CatalogueError as error:
                 log.sparingly("asking again for a page of the catalogue", cause=str(error), after_secs=wait)
                 await asyncio.sleep(wait)
-        return await self._page("markets", query)
+        return await self._page(query)
 
-    async def _page(self, kind: str, query: Query) -> tuple[list[Raw], str | None]:
-        page = self._decode(await self._get(f"/{kind}/keyset", [*query, *_EVERY_VERSION]) or b"", _Page)
-        rows = page.markets if kind == "markets" else page.events
-        if rows is None:
-            raise self._failure(f"its answer has no {kind}")
-        return rows, page.next_cursor
+    async def _page(self, query: Query) -> tuple[list[Raw], str | None]:
+        page = self._decode(await self._get("/markets/keyset", [*query, *_EVERY_VERSION]) or b"", _Page)
+        return page.markets, page.next_cursor
 
     async def _get(self, path: str, query: Query, *, optional: bool = False) -> bytes | None:
         await self._wait_for_turn()

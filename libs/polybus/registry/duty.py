@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
 import msgspec
@@ -21,6 +21,8 @@ from polybus.wire.market import Lifecycle, Market
 STANDBY_READ_SECS = 0.5
 ROWS_PER_SEC = 5000
 LIFECYCLE_TYPES = ("listed", "subscribed", "window_open", "tick_size", "dropped", "closed", "resolved")
+
+Step = Callable[[], Awaitable[None] | None]
 
 log = Log(__name__)
 
@@ -85,9 +87,10 @@ class Duty:
         """A gauge of the whole cluster, which a standby leaves out."""
         self._service.metrics.gauge(name, about, lambda: read() if self.is_leader else {}, *labels)
 
-    async def run(self, *jobs: Coroutine[Any, Any, None]) -> None:
-        """Run `jobs` until the service stops, then hand over at once."""
-        self._service.every(TICK_SECS, self._membership.tick)
+    async def run(self, steps: Sequence[tuple[float, Step]], *jobs: Coroutine[Any, Any, None]) -> None:
+        """Repeat `steps` at their intervals and run `jobs` until the service stops, then hand over at once."""
+        for secs, step in ((TICK_SECS, self._membership.tick), *steps):
+            self._service.every(secs, step)
         tasks = [self._service.spawn(job) for job in (*jobs, self._stand_by())]
         await self._service.stopping.wait()
         self._membership.sign_off()

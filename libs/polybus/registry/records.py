@@ -5,7 +5,7 @@ from typing import Final
 from msgspec import Struct
 from msgspec.structs import replace
 
-from polybus.exchange.catalogue import Listing
+from polybus.exchange.catalogue import Listing, Observed
 from polybus.wire.catalogue import Kind
 from polybus.wire.market import Basket, Market
 
@@ -25,6 +25,7 @@ class Candidate(Struct, frozen=True, gc=False, omit_defaults=True):
     score: float | None = None
     """That of its whole basket, if it has one. None if it is filtered out; then the record's `reason` says why."""
     followed: bool = False
+    observed: Observed = Observed()
     ended_ms: int | None = None
     streamed_tick: bool = False
     """The tick size came from the stream, and the catalogue may not have caught up."""

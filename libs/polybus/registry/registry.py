@@ -93,9 +93,9 @@ class Registry:
         )
 
     async def watch_plan(self) -> AsyncIterator[Plan]:
-        """Yield the plan as soon as there is one, and after each change. It waits out a Redis that is away or empty."""
+        """Yield the first plan and each change. It outlasts a Redis that is away, and refills an empty one."""
         plan = None
-        async for changed in (table := _plan_table(self._redis)).watch():
+        async for changed in (table := _plan_table(self._redis)).watch(restore=True):
             if changed or plan is None:
                 plan = _revised(plan or Plan(), table, changed)
                 yield plan

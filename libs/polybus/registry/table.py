@@ -11,6 +11,7 @@ Each write is one transaction over four keys, so a reader sees all of it or none
 """
 
 import asyncio
+import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from itertools import islice
@@ -18,7 +19,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
-from redis import RedisError
+from redis import RedisError, WatchError
 from redis.asyncio import Redis
 
 from polybus.registry.records import FORMAT
@@ -93,7 +94,8 @@ class Table(Generic[Row, Header]):
             try:
                 self._stored = stored = _version(await self._redis.xrevrange(self._head, count=1))
                 if restore and self.version and not stored:
-                    await self._restore()
+                    with contextlib.suppress(WatchError):  # another holder was quicker
+                        await self._restore()
                 changed = await self._catch_up(stored) if self._is_news(stored) else None
             except RedisError as error:
                 self._lost(error)
@@ -109,6 +111,8 @@ class Table(Generic[Row, Header]):
         async with self._lock:
             try:
                 await self._write(self.rows if rows is None else dict(rows), self.header if header is None else header)
+            except WatchError:  # someone was refilling it
+                return False
             except RedisError as error:
                 self._lost(error)
                 return False

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from polybus.cli import checks, cluster, recordings, services, settings, trading, up, watch
+from polybus.cli import checks, cluster, markets, recordings, services, settings, trading, up, watch
 from polybus.cli.options import CommandError
 from polybus.cli.terminal import plain
 
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 up.register(app)
 cluster.register(app)
+markets.register(app)
 watch.register(app)
 checks.register(app)
 settings.register(app)

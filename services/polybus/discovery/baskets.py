@@ -8,7 +8,7 @@ from polybus.discovery.index import Index
 from polybus.exchange.catalogue import EventListing, Listing
 from polybus.wire.market import Basket
 
-REREAD_SECS = 600
+REREAD_SECS = 1800
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,6 +40,10 @@ class Checks:
         if (due := self._due.pop(market, None)) is not None:
             self._order.remove((due, market))
 
+    def forget(self, market: str) -> None:
+        self.newcomers.pop(market, None)
+        self.cancel(market)
+
     def plan(self, record: Market, now: float, subscribed: int = 0) -> None:
         """The market has just been seen. If it is subscribed, say how many are: a closure can come at any time."""
         # Later than the next refresh of the most traded, which makes the check needless for those.

@@ -40,10 +40,6 @@ class ConfiguredFollows:
         """Whether a stored follow outlives a restart."""
         return follow.owner != CONFIG_OWNER or any(follow.asked == text for text, _ in self._names)
 
-    def start_over(self) -> None:
-        self._untried = dict(self._names)
-        self._retry_at.clear()
-
     async def look_up(self) -> None:
         """Raises `CatalogueError`, and goes on from there the next time."""
         for name in [*self._untried, *(name for name, at in self._retry_at.items() if at <= time.monotonic())]:

@@ -12,13 +12,16 @@ from polybus.exchange.catalogue import Catalogue, CatalogueError, Name
 from polybus.runtime.config import Settings
 from polybus.runtime.log import Log
 
-EVENTS_AT_ONCE = 20
+EVENTS_AT_ONCE = 5
 POLL_SECS = 0.25
 WINDOW_POLL_SECS = 1
 WINDOW_RETRY_SECS = 5
+MISSING_WINDOWS = 3
 BACKOFF_SECS = (0.5, 30)
 FIRST_DEPTH = 4
 """Volume is only part of a score, so the first refresh reads this many rows for each market that can be subscribed."""
+
+Job = Callable[[], Awaitable[None]]
 
 log = Log(__name__)
 
@@ -37,26 +40,26 @@ class Crawler:
         self.progress = {"top": Progress(), "full": Progress()}
         self.troubles: dict[str, str] = {}
         """The last error of each job that has not succeeded since."""
-        self.working = asyncio.Event()
-        """Clear while another instance is the active one."""
         self._settings, self._catalogue, self._inventory = settings, catalogue, inventory
         self._has_top = asyncio.Event()
-        self._asked_at: dict[str, float] = {}
+        self._retry_at: dict[str, float] = {}
 
-    async def run(self) -> None:
+    async def run(self, *others: tuple[Job, float]) -> None:
+        """`others` are further jobs that ask the catalogue, with their intervals."""
         timing = self._settings.discovery
         async with asyncio.TaskGroup() as jobs:
-            jobs.create_task(self.repeat(self._scan_top, timing.top_interval_secs))
-            jobs.create_task(self.repeat(self._scan_all, timing.full_interval_secs))
-            jobs.create_task(self.repeat(self._read_followed_events, timing.top_interval_secs))
-            jobs.create_task(self.repeat(self._read_baskets, POLL_SECS))
-            jobs.create_task(self.repeat(self._check, POLL_SECS))
-            jobs.create_task(self.repeat(self._read_followed_series, WINDOW_POLL_SECS))
+            for job, secs in others:
+                jobs.create_task(self._repeat(job, secs))
+            jobs.create_task(self._repeat(self._scan_top, timing.top_interval_secs))
+            jobs.create_task(self._repeat(self._scan_all, timing.full_interval_secs))
+            jobs.create_task(self._repeat(self._read_followed_events, timing.top_interval_secs))
+            jobs.create_task(self._repeat(self._read_baskets, POLL_SECS))
+            jobs.create_task(self._repeat(self._check, POLL_SECS))
+            jobs.create_task(self._repeat(self._read_followed_series, WINDOW_POLL_SECS))
 
-    async def repeat(self, job: Callable[[], Awaitable[None]], secs: float) -> None:
+    async def _repeat(self, job: Job, secs: float) -> None:
         backoff = BACKOFF_SECS[0]
         while True:
-            await self.working.wait()
             started = time.monotonic()
             try:
                 await job()
@@ -80,13 +83,23 @@ class Crawler:
 
     async def read_windows(self, series: str, ahead_secs: float, most: int | None = None) -> None:
         """Fetch the windows that are missing, by their slugs: listings leave some out, and show new ones late."""
-        now_ms = int(1000 * time.time())
+        now_ms, missing = int(1000 * time.time()), 0
         for slug in self._catalogue.window_slugs(series, now_ms, now_ms + int(1000 * ahead_secs))[:most]:
-            if not self._inventory.index.find(Name("slug", slug)) and slug not in self._asked_at:
-                if listing := await self._catalogue.find(Name("slug", slug)):
-                    self._inventory.learn([listing], time.time())
-                if listing is None or listing.ended:
-                    self._asked_at[slug] = time.monotonic()
+            missing = 0 if await self._read_window(slug) else missing + 1
+            if missing == MISSING_WINDOWS:  # the rest are not listed yet either
+                return
+
+    async def _read_window(self, slug: str) -> bool:
+        if self._inventory.index.find(Name("slug", slug)):
+            return True
+        if time.monotonic() < self._retry_at.get(slug, 0):
+            return False
+        listing = await self._catalogue.find(Name("slug", slug))
+        if listing is None or listing.ended:
+            self._retry_at[slug] = time.monotonic() + WINDOW_RETRY_SECS
+            return False
+        self._inventory.learn([listing], time.time())
+        return True
 
     async def _scan_top(self) -> None:
         depth = self._settings.discovery.top_markets
@@ -113,7 +126,7 @@ class Crawler:
                     progress.rows += len(page)
                     if depth is not None and progress.rows >= depth:
                         break
-                    await self.working.wait()
+                    await asyncio.sleep(0)  # a catalogue need not wait between pages
         except CatalogueError:
             progress.results["failed"] += 1
             raise
@@ -123,7 +136,7 @@ class Crawler:
 
     async def _read_baskets(self) -> None:
         inventory = self._inventory
-        while self.working.is_set() and (wanted := inventory.baskets.wanted(EVENTS_AT_ONCE)):
+        while wanted := inventory.baskets.wanted(EVENTS_AT_ONCE):
             slugs = [slug for slug in dict.fromkeys(wanted.values()) if slug]
             events = {event.slug: event for event in await self._catalogue.events(slugs)}
             for event in events.values():
@@ -133,7 +146,7 @@ class Crawler:
             await asyncio.sleep(0)
 
     async def _check(self) -> None:
-        while self.working.is_set() and (due := self._inventory.due(time.time())):
+        while due := self._inventory.due(time.time()):
             self._inventory.checked(due, await self._catalogue.refresh(due), time.time())
             await asyncio.sleep(0)
 
@@ -141,7 +154,6 @@ class Crawler:
         await self.read_events(self._inventory.follows.names("event"))
 
     async def _read_followed_series(self) -> None:
-        cutoff = time.monotonic() - WINDOW_RETRY_SECS
-        self._asked_at = {slug: at for slug, at in self._asked_at.items() if at > cutoff}
+        self._retry_at = {slug: at for slug, at in self._retry_at.items() if at > time.monotonic()}
         for series in self._inventory.follows.names("series"):
             await self.read_windows(series, self._settings.discovery.series_lead_secs)

@@ -151,7 +151,7 @@ class Follows:
             return []
         record = windows[0].record
         length = max(1, (record.end_ms or 0) - (record.start_ms or 0))
-        peak = min(math.ceil(self._lead_ms / length) + 2, self._capacity.markets + 1)
+        peak = min(math.ceil(self._lead_ms / length) + 2, len(windows) + 1)
         return [len(record.outcomes)] * (peak - len(self.covers(series, now_ms)))
 
 

@@ -64,8 +64,7 @@ class Inventory:
             self.source = listing.record.source
             old = self.index.listings.get(market)
             if old is None and listing.ended and market not in self.subscribed:
-                self.checks.newcomers.pop(market, None)
-                self.checks.cancel(market)
+                self.checks.forget(market)
             elif old is None:
                 self._add(listing, now)
             elif not old.ended:
@@ -144,6 +143,8 @@ class Inventory:
                 self.plan_check(market, now)
             elif was is None and assignment:
                 self.checks.expect(market, assignment.record.slug, now)
+            else:
+                self.checks.forget(market)
 
     def opportunity(self, markets: Iterable[str]) -> None:
         """It counts from the next fold, so a burst of them costs one new ranking."""
@@ -167,7 +168,7 @@ class Inventory:
         markets, reordered = self.ranking.settle(1000 * now)
         followed = self.follows.settle(1000 * now)
         self.touched |= self.tracked.intersection([*markets, *followed])
-        self.reordered |= reordered
+        self.reordered |= reordered or any(each in self.subscribed and each not in self.tracked for each in markets)
         self.follows_changed |= bool(followed)
 
     def plan_check(self, market: str, now: float) -> None:
@@ -205,8 +206,7 @@ class Inventory:
             record = replace(record, tick_size=tick)
         if (listing := replace(listing, record=before if record == before else record)) != old:
             self.put(listing)
-            if unit_of(before) != unit_of(record):
-                self._touch(before)
+            self._touch(before)
         if listing.ended:
             self._end(listing, now)
         elif tick != before.tick_size and record.market in self.subscribed:
@@ -291,5 +291,3 @@ class Inventory:
             self.baskets.changed(record.basket.id)
         if record.market in self.tracked:
             self.touched.add(record.market)
-        elif record.market in self.subscribed:
-            self.reordered = True

@@ -12,8 +12,8 @@ NEGLIGIBLE_OPPORTUNITIES = 0.02
 NEW_RATE_WEIGHT = 0.3
 RATE_MEMORY_SECS = 6 * 3600
 """A market dropped for being quiet would otherwise come straight back on the strength of its volume."""
-NOTABLE_CHANGE = 1.25
-QUIET_RATE = 0.002
+NOTABLE_CHANGE = 1.5
+QUIET_RATE = 0.01
 BOOKLESS_SECS = 300
 """Longer than the catalogue takes to confirm a closure, which is the usual reason for a missing book."""
 REPORT_GAP_SECS = 10
@@ -45,6 +45,12 @@ class Observations:
     def of(self, market: str) -> Observed:
         rate, opportunities = self._rates.get(market), self._opportunities.get(market, 0)
         return Observed(rate.shown if rate else None, opportunities) if rate or opportunities else _NOTHING
+
+    def restore(self, market: str, observed: Observed, now: float) -> None:
+        if observed.events_per_sec is not None:
+            self._rates[market] = _Rate(observed.events_per_sec, observed.events_per_sec, now)
+        if observed.opportunities:
+            self._opportunities[market] = observed.opportunities
 
     def is_bookless(self, market: str) -> bool:
         return market in self._bookless

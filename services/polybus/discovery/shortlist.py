@@ -1,6 +1,6 @@
 """The part of the inventory that goes into the registry, and each market as users see it."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from hashlib import blake2b
 
@@ -84,6 +84,8 @@ class Shortlist:
         for basket, members in baskets.items():
             if not inventory.baskets.is_read(basket.id):
                 inventory.baskets.restore(basket, members)
+        announced = {market for market, row in rows.items() if row.listing.ended}
+        inventory.news = deque((each for each in inventory.news if each[1] not in announced), inventory.news.maxlen)
         inventory.tracked.update(rows)
         inventory.touched.update(rows)
         for market in rows:
@@ -139,6 +141,7 @@ class Shortlist:
             replace(listing, record=self._judged(listing)),
             score=-unit.negated_score if unit else None,
             followed=followed,
+            observed=inventory.observations.of(market),
             ended_ms=None if ended is None else int(1000 * ended),
             streamed_tick=market in inventory.ticks,
         )
@@ -172,6 +175,7 @@ class Shortlist:
             state = stored.state if row.listing.ended else LISTED
             known = replace(row.listing, record=replace(stored, basket=basket, state=state, reason=None))
             inventory.unlisted.discard(stored.market)
+        inventory.observations.restore(stored.market, row.observed, now)
         if row.streamed_tick:
             inventory.ticks.hear(stored.market, stored.tick_size, None, now)
             known = replace(known, record=replace(known.record, tick_size=stored.tick_size))

@@ -77,7 +77,7 @@ class Governor:
         return assessment
 
     def measure(self) -> None:
-        """Close a check interval. A standby does only this, so that it can take over with figures at hand."""
+        """Close a check interval. A standby does only this."""
         held = self.planner.held
         self.load, self._whole = self._meter.measure(self.planner.shards.shards, self._whole), True
         if (rates := self._rates.take()) is not None:

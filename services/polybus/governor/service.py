@@ -13,7 +13,7 @@ from polybus.governor.governor import Governor
 from polybus.governor.load import Host
 from polybus.governor.policy import HOLD
 from polybus.registry import Registry, connect_redis
-from polybus.registry.duty import Duty, pause_secs
+from polybus.registry.duty import Duty, Step, pause_secs
 from polybus.runtime import reports
 from polybus.runtime.log import Log
 from polybus.runtime.requests import serve
@@ -43,7 +43,7 @@ class GovernorService:
         self._duty = Duty(service, registry, [registry.plan], self._take_over)
         self._announcer = Announcer()
         self._assessment = self._governor.assess(time.time())
-        self._written = -1
+        self._written = self._level = -1
         self._outdated = self._urgent = False
         self._next_offer = self._next_upkeep = 0.0
         self._writing = asyncio.Lock()
@@ -54,11 +54,13 @@ class GovernorService:
         serve(service.bus, subjects.GET_STATUS, self._answer_status)
         status.export(service, self._duty, self._governor, lambda: self._assessment)
         service.stats = lambda: {"active": self._duty.is_active, "status": self._status()}
-        service.every(reports.INTERVAL_SECS, self._publish_health)
-        service.every(service.settings.governor.scaling.check_interval_secs, self._check)
-        service.every(STEP_SECS, self._open_windows)
-        service.every(STEP_SECS, self._plan)
-        await self._duty.run(self._watch_candidates(), self._hold_follows())
+        steps: list[tuple[float, Step]] = [
+            (reports.INTERVAL_SECS, self._publish_health),
+            (service.settings.governor.scaling.check_interval_secs, self._check),
+            (STEP_SECS, self._open_windows),
+            (STEP_SECS, self._plan),
+        ]
+        await self._duty.run(steps, self._watch_candidates(), self._hold_follows())
 
     def _take_over(self, inherited: bool) -> None:
         if inherited:
@@ -92,7 +94,7 @@ class GovernorService:
             if (revision := governor.revision) != self._written and registry.candidates.version:
                 rows = governor.planner.rows()
                 if await registry.plan.write(rows, governor.budget):
-                    self._written = revision
+                    self._written, self._assessment = revision, governor.assess(time.time())
                     for news in self._announcer.written(rows, governor.planner.dropped):
                         self._duty.announce(*news)
             elif time.monotonic() >= self._next_upkeep:  # notices an emptied Redis, and refills it
@@ -121,11 +123,12 @@ class GovernorService:
             )
 
     def _publish_health(self) -> None:
-        before, self._assessment = self._assessment.health.level, self._governor.assess(time.time())
+        self._assessment = self._governor.assess(time.time())
         health = self._assessment.health
         if self._duty.is_active or (self._duty.is_leader and not self._registry.reachable):
             self._service.bus.publish(subjects.HEALTH, msgspec.json.encode(health))
-            if health.level != before:
+            if health.level != self._level:
+                self._level = health.level
                 write = log.info if health.level == HEALTHY else log.warning
                 write("the health level has changed", to=LEVEL_NAMES[health.level], reasons=health.reasons)
 

@@ -1,0 +1,126 @@
+"""The work of the discovery instance that is, or is about to be, the active one."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+from polybus.discovery.answers import CONFIG_OWNER, Answers
+from polybus.discovery.configured import ConfiguredFollows
+from polybus.discovery.crawler import Crawler
+from polybus.discovery.inventory import Inventory
+from polybus.discovery.resolver import Resolver
+from polybus.discovery.search import Search
+from polybus.discovery.shortlist import Shortlist
+from polybus.exchange.catalogue import Catalogue, Scorer
+from polybus.registry import Registry
+from polybus.registry.duty import Duty, pause_secs
+from polybus.runtime.config import Settings
+
+UPKEEP_SECS = 0.5
+SAVE_SECS = 2.0
+MAX_ALERTS = 5
+
+
+class Keeper:
+    """It scans from the start, so that a cold start is quick, and writes only while `duty` says that it is active."""
+
+    def __init__(self, settings: Settings, catalogue: Catalogue, scorer: Scorer, registry: Registry, duty: Duty):
+        self.inventory = inventory = Inventory(settings, scorer)
+        self.crawler = Crawler(settings, catalogue, inventory)
+        self._shortlist = Shortlist(settings, inventory)
+        self.search = Search(catalogue, inventory, self._shortlist)
+        resolver = Resolver(catalogue, inventory, self.crawler, self.search)
+        self.answers = Answers(inventory, self._shortlist, resolver, self._save_follows)
+        self._configured = ConfiguredFollows(settings.follow, inventory.follows, resolver, self.answers)
+        self._registry, self._duty = registry, duty
+        self._writing = asyncio.Lock()
+        self._unwritten = True
+        self._saved_follows = -1
+        self._vetted = "", 0
+        self._plan_is_ours = False
+        self._next_listing = self._next_upkeep = 0.0
+        self.plan_changed(())
+
+    async def crawl(self) -> None:
+        await self.crawler.run((self._configured.look_up, 1))
+
+    def plan_changed(self, changed: Iterable[str]) -> None:
+        plan = self._registry.plan
+        is_ours = plan.header.venue == self._shortlist.venue
+        if is_ours != self._plan_is_ours:
+            changed, self._plan_is_ours = {*plan.rows, *self.inventory.subscribed}, is_ours
+        self._shortlist.budget = plan.header
+        self.inventory.adopt_plan({each: plan.rows.get(each) if is_ours else None for each in changed}, time.time())
+
+    def take_over(self) -> None:
+        """Carry on from the registry's tables."""
+        follows, candidates = self.inventory.follows, self._registry.candidates
+        self._shortlist.restore(candidates.rows, candidates.header, time.time())
+        for follow in [each for each in follows.rows.values() if each.owner != CONFIG_OWNER]:
+            follows.remove(follow)
+        for follow in filter(self._configured.still_asks_for, self._registry.follows.rows.values()):
+            follows.add(follow)
+        self._unwritten = True
+
+    async def step(self) -> None:
+        inventory, now = self.inventory, time.monotonic()
+        if upkeep := now >= self._next_upkeep:
+            self._next_upkeep = now + UPKEEP_SECS
+            self._drop_foreign_follows()
+            inventory.advance(time.time())
+        if not self._duty.is_active:
+            return
+        inventory.settle(time.time())
+        while inventory.news:
+            kind, market = inventory.news.popleft()
+            if listing := inventory.index.listings.get(market):
+                self._duty.announce(kind, self._shortlist.record(listing))
+        if upkeep or inventory.follows_changed or self._unwritten:
+            await self._write()
+
+    def alerts(self) -> list[str]:
+        refusals = (f"cannot follow {name[:200]!r}: {why}" for name, why in self._configured.refused.items())
+        return [*list(self.crawler.troubles.values())[:1], *refusals][:MAX_ALERTS]
+
+    def not_ready(self) -> str | None:
+        if self.inventory.index.listings or self.crawler.progress["top"].results["ok"]:
+            return None
+        return next(iter(self.crawler.troubles.values()), "waiting for the first page of the catalogue")
+
+    def _drop_foreign_follows(self) -> None:
+        """Those made against a simulator mean nothing to the real venue, and the other way round."""
+        follows, source = self.inventory.follows, self.inventory.source
+        if source and self._vetted != (source, follows.revision):
+            self._vetted = source, follows.revision
+            for follow in [each for each in follows.rows.values() if each.source not in ("", source)]:
+                follows.remove(follow)
+
+    async def _write(self) -> bool:
+        """Says whether the follows are stored. Writing what has not changed is how an emptied Redis is refilled."""
+        follows, registry = self.inventory.follows, self._registry
+        async with self._writing:
+            revision, unsaved = follows.revision, follows.revision != self._saved_follows
+            if not self._duty.is_active or not await registry.follows.write(follows.rows if unsaved else None):
+                return False
+            self._saved_follows = revision
+            if self._duty.is_active:
+                await self._write_candidates()
+            return True
+
+    async def _write_candidates(self) -> None:
+        inventory, shortlist, configured, rows = self.inventory, self._shortlist, self._configured, None
+        inventory.settle(time.time())
+        if shortlist.awaiting_follows != bool(configured.untried):
+            shortlist.awaiting_follows, self._unwritten = bool(configured.untried), True
+        is_due = inventory.follows_changed or time.monotonic() >= self._next_listing
+        if self._unwritten or (is_due and shortlist.is_outdated):
+            rows, self._unwritten = shortlist.candidates(time.time()), True
+            self._next_listing = time.monotonic() + pause_secs(len(rows))
+        if await self._registry.candidates.write(rows, shortlist.survey([*configured.untried, *configured.refused])):
+            self._unwritten = False
+
+    async def _save_follows(self) -> bool:
+        try:
+            return await asyncio.wait_for(asyncio.shield(self._write()), SAVE_SECS)
+        except TimeoutError:
+            return False
