@@ -207,6 +207,8 @@ def connect(
     `heartbeat_secs` is the cluster's setting of that name. `timeout` bounds each request, retries included. `options`
     go to `nats.connect`: `user`, `password`, `token`, `user_credentials`, `tls` and so on.
     """
-    given = _names(servers or os.environ.get("POLYBUS_NATS_URL") or DEFAULT_URL)
+    servers = servers or os.environ.get("POLYBUS_NATS_URL") or DEFAULT_URL
+    is_json = isinstance(servers, str) and servers.startswith("[")  # as the setting may be written
+    given = msgspec.json.decode(str(servers), type=list[str]) if is_json else _names(servers)
     urls = [url.strip() for each in given for url in each.split(",")]
     return Client(Link(urls, options, heartbeat_secs), heartbeat_secs, timeout)

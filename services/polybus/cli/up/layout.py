@@ -21,6 +21,9 @@ DEMO_DEFAULTS: Mapping[str, object] = {
     "sim.series": ["btc-updown-5m", "eth-updown-30s"],  # the second rolls over while one watches
     "sim.plant_every_secs": 10,
     "recorder.max_total_gb": 0.5,
+    # Planted baskets never resolve, and would reach the usual limits in five minutes.
+    "trader.max_event_cost": 10_000_000,
+    "trader.max_total_cost": 10_000_000,
 }
 # While a subscriber that has stopped reading is still connected, NATS slows the publishers down.
 NATS_CONFIG = 'write_deadline: "2s"\n'

@@ -64,7 +64,7 @@ class Screen:
         self._status: ClusterStatus | None = None
         self._waiting = "Starting."
         self._arbitrage: Text | None = None
-        self._unreachable = False
+        self._started = self._unreachable = False
 
     async def run(self) -> None:
         logging.getLogger("polybus.client").setLevel(logging.ERROR)
@@ -121,7 +121,7 @@ class Screen:
         async for _ in self._refreshed(client):
             health = self._status.health if self._status else None
             live = sum(top is not None and top.status == LIVE for top in self._tops)
-            if time.monotonic() >= due and (due or 2 * live > len(self._tops)):
+            if time.monotonic() >= due and (due or (self._started and 2 * live > len(self._tops))):
                 _console.print(self._render())
                 due = time.monotonic() + PIPED_SECS
             elif level != (health and health.level):
@@ -162,6 +162,7 @@ class Screen:
             if self._status:
                 self._status, self._waiting = None, "Health unknown: the governor does not answer."
             return
+        self._started |= self._status.health.coverage.live > 0
         cause = next((reason for reason in self._status.health.reasons if reason.startswith("cannot reach")), None)
         if cause and not self._unreachable and not self._layout.demo:
             say(f"The venue cannot be reached ({cause}).", "bold red")
@@ -178,6 +179,8 @@ class Screen:
     def _summary(self) -> Text:
         if self._status is None:
             return Text(self._waiting, "yellow")
+        if not self._started and not self._unreachable:
+            return Text(plain(f"Starting: {'; '.join(self._status.health.reasons[:2])}"), "yellow")
         legs = sum(leg.state == "working" for shard in self._status.shards for leg in shard.legs)
         line = health_line(self._status.health).append(f", {legs} sockets on {len(self._status.shards)} shards")
         return Text("\n").join([line, *(Text(plain(reason), "yellow") for reason in self._status.health.reasons[:2])])
@@ -196,7 +199,7 @@ async def _top(client: Client, record: Market) -> Top | None:
 
 
 def _row(record: Market, top: Top | None) -> list[object]:
-    slug = record.slug if len(record.slug) <= 30 else f"{record.slug[:29]}…"
+    slug = record.slug if len(record.slug) <= 32 else f"{record.slug[:31]}…"
     if top is None or not top.books:
         return [slug, None, None, None, status_cell(STALE)]
     quote = top.books[0]

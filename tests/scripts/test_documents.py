@@ -1,0 +1,63 @@
+"""The generated documents are current, and the examples in the written ones are valid."""
+
+import json
+import re
+
+import pytest
+
+from polybus.runtime.config import load
+from polybus.wire import subjects
+from scripts import asyncapi, settings_reference
+from tests.scripts.schemas import DOCUMENT, channel_of, fitting
+from tests.support.cluster import ROOT
+
+MESSAGES = DOCUMENT["components"]["messages"].keys() - {"Empty"}
+
+
+@pytest.mark.parametrize("script", [asyncapi, settings_reference])
+def test_generated_documents_are_current(script):
+    is_current = script.TARGET.read_text(encoding="utf-8") == script.render()
+    assert is_current, "run `make docs`"
+
+
+def test_every_reference_in_the_asyncapi_document_resolves():
+    for reference in set(re.findall(r'"\$ref": "#/([^"]+)"', json.dumps(DOCUMENT))):
+        node = DOCUMENT
+        for part in reference.split("/"):
+            assert part in node, reference
+            node = node[part]
+
+
+def test_every_public_subject_has_a_channel():
+    named = [value for name, value in vars(subjects).items() if name.isupper() and str(value).startswith("pm.v1.")]
+    with_a_name = (subjects.GET_BOOK, subjects.GET_TOP, subjects.GET_SERIES)
+    assert len({channel_of(f"{subject}.x" if subject in with_a_name else subject) for subject in named}) == len(named)
+
+
+def examples(page):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return [*re.findall(r"```json\n(.*?)```", text, re.DOTALL), *re.findall(r'`(\{".*?})`', text)]
+
+
+def test_every_message_has_a_valid_example():
+    others = [text for page in ("arbitrage.md", "recording.md") for text in examples(page) if '"type"' in text[:8]]
+    shown = {name for text in others if "…" not in text for name in fitting(MESSAGES, json.loads(text))}
+    for text in examples("messages.md"):
+        names = fitting(MESSAGES, json.loads(text))
+        assert names, text
+        shown.update(names)
+    assert shown == MESSAGES
+
+
+def test_a_wrong_message_does_not_fit():
+    update = json.loads(next(text for text in examples("messages.md") if '"update"' in text))
+    update["books"][0]["bids"][0][0] = 0.17
+    assert not fitting(MESSAGES, update)
+
+
+def test_the_example_configuration_loads_with_its_comments_taken_out_too(tmp_path):
+    text = (ROOT / "polybus.example.toml").read_text()
+    for number, variant in enumerate((text, re.sub(r"(?m)^# (\w+ = )", r"\1", text))):
+        (path := tmp_path / f"{number}.toml").write_text(variant)
+        loaded = load(path, {})
+        assert loaded.settings.follow.series == ("btc-updown-5m",) and loaded.is_set("nats_url") == bool(number)
