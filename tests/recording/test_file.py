@@ -22,7 +22,7 @@ def flushed(tmp_path, monkeypatch):
     monkeypatch.setattr(file, "FRAME_BYTES", 1500)
     worker = ScriptedWorker(make_market(), ManualClock())
     lines = [*FileReader(write_lines(tmp_path / "header")).lines(), Line(START_US, record=worker.record)]
-    lines += [Line(START_US, worker.snapshot()), *(Line(START_US, worker.update([("0.3", "7")])) for _ in range(12))]
+    lines += [Line(START_US, worker.snapshot()), *(Line(START_US, worker.update([("0.3", "7")])) for _ in range(13))]
     lines.append(Line(START_US, end="stopped"))
     writer, sizes = FileWriter(tmp_path / "a.jsonl.zst"), []
     for line in lines:
@@ -111,11 +111,13 @@ def worker_lines(change):
         ([Line(5)], "time goes back on line 2"),
         ([Line(START_US, record=make_market(group="a b.>"))], "cannot stand in a subject"),
         ([Line(START_US, record=make_market(market="x\r\nPUB"))], "cannot stand in a subject"),
+        ([Line(START_US, record=make_market(min_order_size="NaN"))], "not a plain decimal"),
+        ([Line(START_US, record=make_market(tick_size="0.00"))], "tick size is 0"),
         (worker_lines(lambda worker: worker.update([("1.5", "1")])), "line 4 .* above 1"),
         (worker_lines(lambda worker: worker.update([("0.50", "1")])), "needless zeros"),
         (worker_lines(lambda worker: worker.update([("0.5", "NaN")])), "not an unsigned number"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_bad_line_is_refused_with_its_number(tmp_path, lines, problem):
     with pytest.raises(RecordingError, match=problem) as caught:

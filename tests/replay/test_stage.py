@@ -4,7 +4,7 @@ import pytest
 
 from polybus.replay.stage import Stage
 from polybus.wire.health import SURVIVAL, Coverage, Health
-from polybus.wire.market import Basket
+from polybus.wire.market import Basket, Outcome
 from tests.recording.studio import ManualClock, Studio, encode
 from tests.support.markets import make_market
 from tests.support.settings import make_settings
@@ -59,3 +59,14 @@ def test_nothing_is_executed_where_health_was_bad_or_silent(tmp_path, health):
     types = {json.loads(payload)["type"] for payload in trading(perform(record_an_opportunity(tmp_path, **health)))}
     assert "rejected" in types
     assert "executed" not in types
+
+
+def test_a_record_that_does_not_fit_its_books_is_replayed_but_not_priced(tmp_path):
+    studio = Studio(tmp_path)
+    worker = studio.add(make_market(group="election"))
+    studio.hear(worker.news("tick_size", {"outcomes": (Outcome("Yes", "101"), Outcome("No", "999"))}))
+    studio.hear(worker.update(asks=[("0.1", "100")]), after=1)
+    studio.stop()
+    published = perform(studio)
+    assert not trading(published)
+    assert "update" in {json.loads(payload)["type"] for _, payload in published}

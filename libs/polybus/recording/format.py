@@ -1,5 +1,6 @@
 """Version 1 of the format: JSON lines in zstd frames. Each line has `at_us` and at most one other key."""
 
+import re
 from typing import Annotated, Final
 
 from msgspec import Meta, Struct
@@ -17,6 +18,8 @@ SUFFIX: Final = ".jsonl.zst"
 MAX_LINE_BYTES: Final = 8 * 2**20
 FRAME_BYTES: Final = 16 * 2**20
 """A frame, and with it a checksum, ends after about this much text."""
+
+_AMOUNT = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})?")
 
 Micros = Annotated[int, Meta(ge=0, lt=2**53)]
 
@@ -91,12 +94,18 @@ def check(line: Line) -> None:
     elif line.trade is not None:
         _check_level(line.trade.price, line.trade.size or "0")
     elif record := line.record or (line.lifecycle and line.lifecycle.record):
-        _check_names(record)
+        _check_record(record)
 
 
-def _check_names(record: Market) -> None:
+def _check_record(record: Market) -> None:
     if not is_part(record.market) or not is_part(record.group):
         raise ValueError("a market's id or group cannot stand in a subject")
+    if record.outcomes and exact_price(record.tick_size) == "0":
+        raise ValueError("a market's tick size is 0")
+    amounts = [record.min_order_size] if record.outcomes else []
+    amounts += [record.fee.rate, record.fee.exponent] if record.fee else []
+    if not all(map(_AMOUNT.fullmatch, amounts)):
+        raise ValueError("a market's least order or fee is not a plain decimal")
 
 
 def _check_level(price: str, size: str) -> None:

@@ -90,6 +90,10 @@ class Answers:
         return {name: market.record for name, market in self._playback.markets.items() if market.record.outcomes}
 
     async def _find(self, request: MarketRequest) -> Found:
+        # A client asks for the record of every market that it hears of, so a look-up by id must be cheap.
+        known = self._playback.markets.get(request.market or "")
+        if known and known.record.outcomes and (found := directory.find(request, [known.record], 0)):
+            return found
         for _ in range(int(SEARCH_SECS / 0.05)):
             finished = self._search is not None and not self._search.is_alive()
             records = list((self._ahead | self._present()).values())

@@ -11,7 +11,7 @@ from polybus.runtime.config import Settings
 from polybus.runtime.ports import Clock
 from polybus.trading import Backtest
 from polybus.wire import replay, subjects
-from polybus.wire.books import Snapshot, Status, Top, Trade, Update
+from polybus.wire.books import LIVE, Snapshot, Status, Top, Trade, Update
 from polybus.wire.health import OFFLINE, Health
 from polybus.wire.market import Lifecycle, Market
 
@@ -86,8 +86,10 @@ class Stage:
         for message in messages:
             if isinstance(message, Update | Snapshot | Status | Market):
                 market = markets[message.market]
-                if market.record.outcomes:
+                if _can_be_priced(market):
                     changed[message.market] = market
+                elif self._views.pop(message.market, None):
+                    self.backtest.removed(market, at_us)
                 if not isinstance(message, Market):
                     self._emit(subjects.book(market.record.group, message.market), message)
             elif isinstance(message, Top | Trade):
@@ -114,6 +116,14 @@ class Stage:
         self.messages += 1
         self._spoken[subject] = self._clock.now()
         self._publish(subject, _encode(message))
+
+
+def _can_be_priced(market: RecordedMarket) -> bool:
+    """Strategies rely on what a worker guarantees and a file does not: a book for each outcome, or none yet."""
+    tokens = market.record.tokens
+    if not market.books:
+        return bool(tokens) and market.status != LIVE
+    return len(tokens) == len(market.books) > 1 and market.books.keys() == set(tokens)
 
 
 def _as_lifecycle(gap: Gap, record: Market, at_us: int) -> Lifecycle:

@@ -1,0 +1,66 @@
+"""Format version 1 must stay readable. These files came from a simulated run, and are never to be made anew.
+
+The sockets were cut, a tick changed, the recorder was killed and started again, and a market resolved.
+"""
+
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+import pytest
+import zstandard
+
+from polybus.recording import Gap, Recording
+from polybus.recording.file import FileReader
+from polybus.wire.market import Market
+from tests.support.cluster import ROOT
+
+GOLDEN = Path(__file__).parent / "golden/v1"
+COMET = "will-the-quillmere-observatory-find-a-new-comet-500000"
+
+
+def test_it_gives_the_same_messages():
+    with pytest.warns(UserWarning, match="00001.jsonl.zst is cut at 2026-12-25T14:10:13.122Z"):
+        messages = [message for _, message in Recording(GOLDEN).messages()]
+    counts = Counter(type(message).__name__ for message in messages)
+    assert [counts[kind] for kind in ("Snapshot", "Update", "Trade", "VenueEvent", "Health")] == [12, 66, 6, 132, 8]
+    assert Counter(gap.origin for gap in messages if isinstance(gap, Gap)) == {"feed": 4, "recorder": 5}
+    records = {record.slug: record for record in messages if isinstance(record, Market)}
+    assert records[COMET].tick_size == "0.001"
+    assert sum(record.state == "resolved" for record in records.values()) == 1
+
+
+@pytest.mark.parametrize(
+    ("at", "status", "seq", "bids"),
+    [
+        ("+3s", "live", 68, [("0.21", "192"), ("0.2", "63")]),
+        ("+10s", "stale", 75, [("0.21", "1430.55"), ("0.2", "63")]),
+        ("+19s", "live", 130, [("0.19", "165.07"), ("0.18", "685.281864")]),
+    ],
+)
+def test_it_gives_the_same_books(at, status, seq, bids):
+    book = Recording(GOLDEN, warn=lambda text: None).book_at(COMET, at)
+    assert (book.status, book.seq, book.books[0].bids) == (status, seq, bids)
+
+
+def keeps(new, old):
+    """Fields may be added, and no more."""
+    if isinstance(old, dict):
+        return all(key in new and keeps(new[key], value) for key, value in old.items())
+    return len(new) == len(old) and all(map(keeps, new, old)) if isinstance(old, list) else new == old
+
+
+def test_lines_are_still_written_that_way():
+    for path in GOLDEN.iterdir():
+        texts = zstandard.ZstdDecompressor().decompressobj().decompress(path.read_bytes()).splitlines()
+        for line, text in zip(FileReader(path).lines(), texts, strict=True):
+            assert keeps(msgspec.json.decode(msgspec.json.encode(line)), msgspec.json.decode(text))
+
+
+def test_the_dataframe_example():
+    argv = [sys.executable, ROOT / "examples/recording_dataframe.py", GOLDEN]
+    lines = subprocess.run(argv, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert len(lines) == 5
+    assert lines[-1] == f"'{COMET}' 'Yes': 2 trades, 1855.450000 shares, spread up to 0.020000, 2 gaps"
