@@ -7,6 +7,7 @@ import { card, figures, grid, marketLink, note, tag } from "./parts.js";
 
 const PARTITIONS = 64;
 const MAX_NAMED = 10;
+const LEG_HEADINGS = ["Leg", "State", "Role", ">Tokens", ">Messages", ">Malformed", ">Came first", ">Ping", ">Age"];
 const LEG_TONES = { working: "good", ailing: "bad" };
 const ACTION_TONES = { expand: "good", contract: "warn", split: "warn" };
 
@@ -40,13 +41,14 @@ function healthCard(health, store) {
       ["Venue lag", millis(health.venue_lag_ms)]));
 }
 
-function shardsCard({ shards, plan_version }) {
+function shardsCard({ shards }) {
   const leg = (each) => [
-    `Leg ${each.leg}`,
+    each.leg,
     tag(each.state, LEG_TONES[each.state] ?? "warn"),
     each.role,
-    [count(each.tokens), each.dead_tokens > 0 && h("span.bad", ` (${count(each.dead_tokens)} dead)`)],
-    [compact(each.messages), each.parse_errors > 0 && h("span.bad", ` (${count(each.parse_errors)} bad)`)],
+    count(each.tokens),
+    compact(each.messages),
+    h("span", { class: each.parse_errors ? "bad" : "dim" }, count(each.parse_errors)),
     compact(each.races_won),
     millis(each.round_trip_ms),
     duration(each.age_secs),
@@ -59,9 +61,9 @@ function shardsCard({ shards, plan_version }) {
         each.breaker && each.breaker !== "closed" && tag(`breaker ${words(each.breaker)}`, "bad"),
         h("small", { class: each.covered < each.markets ? "warn" : null }, [...facts, `${count(each.reconnects)} reconnects`].join(" · "))),
       each.last_error && h("p.note.outside", `Last error: ${each.last_error}`),
-      each.legs.length > 0 && grid(["Leg", "State", "Role", ">Tokens", ">Messages", ">First", ">Ping", ">Age"], each.legs.map(leg)));
+      each.legs.length > 0 && grid(LEG_HEADINGS, each.legs.map(leg)));
   };
-  return card("shards", "Shards and legs", `plan ${plan_version}`, shards.length ? shards.map(shard) : note("None is planned."));
+  return card("shards", "Shards and legs", "a leg is one socket", shards.length ? shards.map(shard) : note("None is planned."));
 }
 
 function workersCard(workers) {

@@ -18,11 +18,13 @@ export function price(text, tick = "0.01") {
   return text == null ? NONE : padded(text, places(tick));
 }
 
-/** The fraction is dimmed, so that the eye compares whole shares. */
+/** To a hundredth of a share, so that the points line up. A longer one has its exact value as a tooltip. */
 export function size(text) {
   if (text == null) return NONE;
-  const [shares, fraction] = padded(text, 2).split(".");
-  return [shares, h("span.fraction", `.${fraction}`)];
+  const exact = places(text) <= 2;
+  const near = exact ? text : rounded(text, 2);
+  const [shares, fraction] = (exact || near !== "0" ? padded(near, 2) : "<0.01").split(".");
+  return h("span", { title: exact ? null : text }, shares, h("span.fraction", `.${fraction}`));
 }
 
 /** To the cent, with the exact amount as its tooltip. */

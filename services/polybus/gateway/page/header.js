@@ -23,7 +23,7 @@ export function drawHeader(store, connection) {
     document.getElementById("header"),
     h("span.brand", h("img", { src: "page/icon.svg", alt: "", width: 14, height: 14 }), "polybus"),
     h("nav", VIEWS.map(tab)),
-    h("span.sources", labels(store).map((label) => h("span.source", label, replay && pace(replay)))),
+    h("span.sources", labels(store).map((label) => h("span.source", label, label === SOURCES.replay && replay && pace(replay)))),
     h("a.health", { class: healthTone(health), href: link({ view: "cluster" }), title: health?.reasons.join("; ") },
       health ? (LEVELS[health.level] ?? `level ${health.level}`) : "health unknown"),
     h("time", replay ? `${date(store.now).slice(0, 11)}${clock(store.now)}` : clock(store.now)),
@@ -62,6 +62,6 @@ function alarm(store, connection) {
   }
   if (!bus.connected) return say("bad", "Not live.", "The gateway has lost its connection to NATS.");
   if (replay?.type === "end") return say("warn", "The replay is over:", `${replay.reason}.`);
-  if (health?.level >= 2) return say(healthTone(health), `Health: ${LEVELS[health.level]}.`, health.reasons[0]);
+  if (health?.level >= 2) return say(healthTone(health), `Health is ${LEVELS[health.level] ?? health.level}:`, health.reasons[0]);
   return null;
 }

@@ -16,7 +16,7 @@ const PANELS = { arbitrage: "ledger", cluster: "status" };
 
 const store = new Store();
 const selection = new Selection(store);
-const table = new Table(store, redraw);
+const table = new Table(store);
 const marketView = new MarketView(store, redraw);
 const connection = new Connection((frame, first) => store.apply(frame, first), changed);
 let selected = {};

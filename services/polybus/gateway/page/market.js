@@ -37,7 +37,7 @@ export class MarketView {
     if (!market) {
       pane.className = "";
       const links = choices?.map((record) => h("li", marketLink(record.slug, record.question || record.slug)));
-      draw(pane, title(route.name), links ? h("ul.choices", links) : note(error ? `Not found: ${error}` : "Looking…"));
+      draw(pane, title(route.name), links ? h("ul.choices", links) : note(error ? `Cannot show this: ${error}` : "Looking…"));
       return;
     }
     const store = this.#store;
@@ -127,7 +127,7 @@ function facts({ market, record, epoch, seq }, now) {
     entries.push(
       ...record.outcomes.map(({ name, token }) => [`${name} token`, token]),
       ["Slug", record.slug],
-      ["Group", [record.group, record.neg_risk && " (neg-risk)"]],
+      record.series ? ["Series", marketLink(record.series)] : ["Group", [record.group, record.neg_risk && " (neg-risk)"]],
       ["Ends", end_ms == null ? NONE : `${date(end_ms)} (${remaining(end_ms, now)})`],
       ["Tick, least order", `${record.tick_size}, ${record.min_order_size} shares`],
       ["Taker fee", charge ?? "unknown"],

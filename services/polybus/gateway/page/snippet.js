@@ -31,6 +31,7 @@ const KINDS = {
 export class Snippet {
   #kind = "Python";
   #copied = null;
+  #timer;
   #redraw;
 
   constructor(redraw) {
@@ -64,6 +65,7 @@ export class Snippet {
       this.#copied = { text, label: "Selected" };
     }
     this.#redraw();
-    setTimeout(() => (this.#copied = null), 2000);
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => (this.#copied = null), 3000);
   }
 }

@@ -20,10 +20,12 @@ export class Table {
   #selected = null;
   #revealed = null;
   #pointerAt = 0;
+  #height = 0;
+  #described = new Map();
 
-  constructor(store, redraw) {
+  constructor(store) {
     this.#store = store;
-    table.addEventListener("scroll", redraw, { passive: true });
+    table.addEventListener("scroll", () => this.#drawRows(), { passive: true });
     table.addEventListener("pointermove", () => (this.#pointerAt = Date.now()));
     search.addEventListener("input", () => go({ q: search.value }));
   }
@@ -32,15 +34,14 @@ export class Table {
     this.#selected = selected;
     if (search.value !== route.q) search.value = route.q;
     if (!table.clientHeight) return; // on a phone, the market takes its place
-    const height = parseFloat(getComputedStyle(table).getPropertyValue("--row"));
+    this.#height = parseFloat(getComputedStyle(table).getPropertyValue("--row"));
     this.#arrange();
-    body.style.height = `${this.#order.length * height}px`;
-    this.#reveal(height);
-    const first = Math.max(0, Math.floor(table.scrollTop / height) - SPARE_ROWS);
-    const visible = this.#order.slice(first, first + Math.ceil(table.clientHeight / height) + 2 * SPARE_ROWS);
+    body.style.height = `${this.#order.length * this.#height}px`;
     table.setAttribute("aria-rowcount", this.#order.length + 1);
+    this.#reveal(this.#height);
+    this.#described.clear();
+    this.#drawRows();
     draw(head, Object.entries(COLUMNS).map(heading));
-    draw(body, visible.map((row, at) => this.#row(row, first + at)));
     draw(nothing, !this.#order.length && this.#whyEmpty());
     draw(filters, this.#filters());
   }
@@ -86,6 +87,15 @@ export class Table {
     table.scrollTop = Math.min(Math.max(table.scrollTop, lowest), at * height);
   }
 
+  /** Scrolling costs only the rows that come into view. */
+  #drawRows() {
+    const first = Math.max(0, Math.floor(table.scrollTop / this.#height) - SPARE_ROWS);
+    const visible = this.#order.slice(first, first + Math.ceil(table.clientHeight / this.#height) + 2 * SPARE_ROWS);
+    const before = this.#described;
+    this.#described = new Map(visible.map((row, at) => [row, before.get(row) ?? this.#row(row, first + at)]));
+    draw(body, [...this.#described.values()]);
+  }
+
   #row(row, at) {
     const store = this.#store;
     const props = {
@@ -103,13 +113,13 @@ export class Table {
 
   #filters() {
     const store = this.#store;
-    let live = 0;
-    for (const row of store.rows.values()) live += store.status(row) === "live";
+    const statuses = [...store.rows.values()].map((row) => store.status(row));
+    const [live, closed] = ["live", "closed"].map((name) => statuses.filter((status) => status === name).length);
     const rest = store.rows.size - live;
     const options = [
       ["all", ["All ", h("b", count(store.rows.size))]],
       ["live", ["Live ", h("b", count(live))]],
-      ["not-live", ["Not live ", h("b", { class: rest ? "warn" : null }, count(rest))]],
+      ["not-live", ["Not live ", h("b", { class: rest > closed ? "warn" : null }, count(rest))]],
     ];
     return choice(options, route.show, (show) => go({ show }));
   }
