@@ -57,6 +57,7 @@ class Cluster:
 
     def environ(self, values=None):
         outside = {name: value for name, value in os.environ.items() if not name.startswith("POLYBUS_")}
+        outside.pop("PYTHONDONTWRITEBYTECODE", None)  # or every one of our many processes compiles its imports anew
         return outside | {"PYTHONPATH": str(ROOT)} | environment(self.values | (values or {}))
 
     def start(self, *names, values=None):

@@ -7,13 +7,30 @@ their values do, so a book needs no arithmetic and no conversion between the ven
 import re
 from decimal import Decimal
 
-_DECIMAL = re.compile(r"(?=\.?[0-9])0*([0-9]{0,18})(?:\.([0-9]{0,6}?)0*)?")
+USUAL_PRICES = ("0", *(f"0.{n:03}".rstrip("0") for n in range(1, 1000)), "1")
+"""Every price of up to three decimals. Finer ticks are rare, and take a slower path."""
+
 _MAX_LENGTH = 40
-_MAX_REMEMBERED = 20_000
+_DECIMAL = re.compile(r"(?=\.?[0-9])0*([0-9]{0,18})(?:\.([0-9]{0,6}?)0*)?")
+
+# Hot paths ask these first, and call the functions below only for unusual text.
+usual_price = {price: price for price in USUAL_PRICES}.get
+is_canonical = re.compile(r"(?:0|[1-9][0-9]{0,17})(?:\.[0-9]{0,5}[1-9])?").fullmatch
 
 
 class BadNumber(ValueError):
     """Text that is not a valid price or size."""
+
+
+def exact_size(text: str) -> str:
+    return text if is_canonical(text) else _canonical(text, "size")
+
+
+def exact_price(text: str) -> str:
+    price = usual_price(text) or _canonical(text, "price")
+    if price > "1":
+        raise BadNumber(f"price {text!r} is above 1")
+    return price
 
 
 def _canonical(text: str, what: str) -> str:
@@ -22,34 +39,6 @@ def _canonical(text: str, what: str) -> str:
         raise BadNumber(f"{what} {text[:_MAX_LENGTH]!r} is not an unsigned number of at most six decimals")
     whole, fraction = match.groups()
     return f"{whole or 0}.{fraction}" if fraction else whole or "0"
-
-
-class _Sizes(dict[str, str]):
-    """Text to canonical text. Most numbers recur, so a look-up replaces the check and books share the strings."""
-
-    def __missing__(self, text: str) -> str:
-        if len(self) >= _MAX_REMEMBERED:
-            self.clear()
-        value = self._check(text)
-        self[text] = value = text if value == text else value
-        return value
-
-    def _check(self, text: str) -> str:
-        return _canonical(text, "size")
-
-
-class _Prices(_Sizes):
-    def _check(self, text: str) -> str:
-        value = _canonical(text, "price")
-        if value > "1":
-            raise BadNumber(f"price {text!r} is above 1")
-        return value
-
-
-PRICES = _Prices()
-SIZES = _Sizes()
-exact_price = PRICES.__getitem__
-exact_size = SIZES.__getitem__
 
 
 def spell(value: Decimal) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from hashlib import blake2b
+from itertools import islice
 
 import msgspec
 from msgspec import Raw
@@ -11,13 +12,29 @@ from msgspec.structs import astuple, replace
 from polybus.book import BadNumber, exact_price, exact_size
 from polybus.exchange import stream
 from polybus.exchange.stream import BadEvent, Event, Notice, VenueTrade
-from polybus.polymarket.messages import BookEvent, Head, LastTradePrice, MarketResolved, NewMarket, TickSizeChange
+from polybus.polymarket.messages import (
+    BookEvent,
+    Head,
+    LastTradePrice,
+    MarketResolved,
+    NewMarket,
+    TickSizeChange,
+    Usual,
+)
 
-MAX_MS = 2**53
+MAX_MS = 2**53 - 10**12  # leaves room for the margins of a gap
+MAX_EVENT_BYTES = 2**20
+"""A book with a level at every ten-thousandth takes under half of this."""
+MAX_EVENTS = 10_000
+"""In one frame. A socket's opening books are 500."""
+MAX_COMMAS = 2_000_000
+"""Bounds what splitting an array can allocate. The largest frame of real levels has fewer."""
 
 # `strict=False` reads the timestamp, which is a number in a string. Strings stay strict, so no price is a float.
-_head = msgspec.json.Decoder(Head, strict=False).decode
-_book_event = msgspec.json.Decoder(BookEvent, strict=False).decode
+_head = msgspec.json.Decoder(Head[Usual], strict=False).decode
+_any_head = msgspec.json.Decoder(Head[str], strict=False).decode
+_book_event = msgspec.json.Decoder(BookEvent[Usual], strict=False).decode
+_any_book_event = msgspec.json.Decoder(BookEvent[str], strict=False).decode
 _trade = msgspec.json.Decoder(LastTradePrice, strict=False).decode
 _notice = msgspec.json.Decoder(TickSizeChange | NewMarket | MarketResolved).decode
 _array = msgspec.json.Decoder(list[Raw]).decode
@@ -54,15 +71,22 @@ class PolymarketCodec:
             return _read(frame)
         if (kind := _WORDS.get(frame.strip())) is not None:
             return [Event(kind, frame)]
+        if frame.count(b",") > MAX_COMMAS:
+            return _salvage(frame)
         try:
             parts = _array(frame)
         except _UNREADABLE:
             return _read(frame)
+        if len(parts) > MAX_EVENTS:
+            return _salvage(frame)
         return [event for part in parts for event in _read(bytes(part))] or [Event(stream.IGNORED, frame)]
 
-    def book_event(self, raw: bytes) -> BookEvent:
+    def book_event(self, raw: bytes) -> BookEvent[str]:
         try:
-            event = _book_event(raw)
+            try:
+                event = _book_event(raw)
+            except msgspec.ValidationError:
+                event = _any_book_event(raw)
         except _UNREADABLE as error:
             raise BadEvent(str(error)) from None
         if event.changes is None and event.older_changes is not None:
@@ -91,8 +115,13 @@ class PolymarketCodec:
 
 
 def _read(raw: bytes) -> list[Event]:
+    if len(raw) > MAX_EVENT_BYTES:
+        return _salvage(raw)
     try:
-        head = _head(raw)
+        try:
+            head = _head(raw)
+        except msgspec.ValidationError:
+            head = _any_head(raw)
     except _UNREADABLE:
         return _salvage(raw)
     kind, ms = head.event_type, head.timestamp
@@ -114,9 +143,12 @@ def _read(raw: bytes) -> list[Event]:
 
 def _salvage(raw: bytes) -> list[Event]:
     """Name the markets that something unreadable may have changed."""
-    markets = [market.decode() for market in dict.fromkeys(_MARKET.findall(raw))]
-    types = {name.decode() for name in _TYPE.findall(raw)}
+    markets, types = _names(_MARKET, raw), set(_names(_TYPE, raw))
     if types and types.isdisjoint(("book", "price_change", "last_trade_price")) and raw.rstrip().endswith(b"}"):
         # Lifecycle events have their own reader, which may yet manage.
         return [Event(_KINDS.get(types.pop(), stream.JUNK), raw, markets[0] if markets else "")]
     return [Event(stream.BROKEN, raw, market) for market in markets] or [Event(stream.JUNK, raw)]
+
+
+def _names(pattern: re.Pattern[bytes], raw: bytes) -> list[str]:
+    return list(dict.fromkeys(match[1].decode() for match in islice(pattern.finditer(raw), MAX_EVENTS)))

@@ -1,5 +1,6 @@
 """The venue's book hash: SHA-1 of the book's REST form."""
 
+import re
 from collections.abc import Iterator
 from decimal import Decimal
 from hashlib import sha1
@@ -10,6 +11,7 @@ from polybus.wire.market import Market
 TICKS = ("0.01", "0.001", "0.0001", "0.1", "0.005", "0.0025")
 _TRADE_PRICES = [f"{Decimal(n).scaleb(-3):.3f}" for n in range(1001)] + [""]
 _ENDINGS = [f'{price}"}}'.encode() for price in _TRADE_PRICES]
+_is_sha1 = re.compile("[0-9a-f]{40}").fullmatch
 _NEAR = sorted(range(-8, 9), key=abs)
 
 
@@ -38,10 +40,9 @@ class PolymarketHash:
             self._ending = f'{last_trade_price}"}}'.encode()
 
     def matches(self, token: str, book: Book, ms: int, expected: str, effort: int) -> bool:
-        try:
-            digest = bytes.fromhex(expected)
-        except ValueError:
+        if not _is_sha1(expected):
             return False
+        digest = bytes.fromhex(expected)
         levels = sha1(
             f'{{"market":"{self._market}","asset_id":"{token}","timestamp":"{ms}","hash":"",'
             f'"bids":[{_side(book.bids, descending=False)}],"asks":[{_side(book.asks, descending=True)}],'

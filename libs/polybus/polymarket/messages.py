@@ -1,25 +1,36 @@
 """The market channel's events, as they are on the wire."""
 
+from typing import TYPE_CHECKING, Generic, Literal, TypeVar
+
 from msgspec import Struct, field
 
+from polybus.book.numbers import USUAL_PRICES
 
-class Change(Struct, frozen=True, gc=False, kw_only=True):
+Word = TypeVar("Word", bound=str)
+if TYPE_CHECKING:
+    Usual = str
+else:
+    # The decoder looks a literal up instead of making a new string, which saves time and memory.
+    Usual = Literal[(*USUAL_PRICES, "BUY", "SELL", "")]
+
+
+class Change(Struct, Generic[Word], frozen=True, gc=False, kw_only=True):
     token: str = field(name="asset_id", default="")
     """Absent in the older shape of `price_change`, where the event names the token."""
-    price: str
+    price: Word
     size: str
-    side: str
+    side: Word
     hash: str | None = None
-    best_bid: str | None = None
-    best_ask: str | None = None
+    best_bid: Word | None = None
+    best_ask: Word | None = None
 
 
-class Level(Struct, gc=False):
-    price: str
+class Level(Struct, Generic[Word], gc=False):
+    price: Word
     size: str
 
 
-class Head(Struct, gc=False):
+class Head(Struct, Generic[Word], gc=False):
     """What tells any event apart, in one flat shape: that decodes faster than a tagged union."""
 
     event_type: str = ""
@@ -28,22 +39,22 @@ class Head(Struct, gc=False):
     asset_id: str | None = None
     hash: str | None = None
     tick_size: str | None = None
-    price_changes: frozenset[Change] | None = None
-    changes: frozenset[Change] | None = None
+    price_changes: frozenset[Change[Word]] | None = None
+    changes: frozenset[Change[Word]] | None = None
 
 
-class BookEvent(Struct, gc=False):
+class BookEvent(Struct, Generic[Word], gc=False):
     """`book` or `price_change`."""
 
     ms: int = field(name="timestamp")
-    changes: list[Change] | None = field(name="price_changes", default=None)
+    changes: list[Change[Word]] | None = field(name="price_changes", default=None)
     token: str = field(name="asset_id", default="")
     hash: str | None = None
-    bids: tuple[Level, ...] = ()
-    asks: tuple[Level, ...] = ()
+    bids: tuple[Level[Word], ...] = ()
+    asks: tuple[Level[Word], ...] = ()
     tick_size: str | None = None
     last_trade_price: str | None = None
-    older_changes: list[Change] | None = field(name="changes", default=None)
+    older_changes: list[Change[Word]] | None = field(name="changes", default=None)
 
 
 class LastTradePrice(Struct):

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from polybus.book import Book
-from polybus.book.numbers import PRICES, SIZES
+from polybus.book import Book, exact_price, exact_size
+from polybus.book.numbers import is_canonical, usual_price
 from polybus.exchange.stream import BadEvent, BookEvent
 from polybus.wire.books import Level, Levels
 
@@ -32,20 +32,19 @@ class TokenBook(Book):
     def from_event(cls, event: BookEvent) -> "TokenBook":
         if len(event.bids) + len(event.asks) > MAX_LEVELS:
             raise BadEvent(f"a book of more than {MAX_LEVELS} levels")
-        bids = [(PRICES[level.price], SIZES[level.size]) for level in event.bids]
-        asks = [(PRICES[level.price], SIZES[level.size]) for level in event.asks]
+        bids = [(exact_price(level.price), exact_size(level.size)) for level in event.bids]
+        asks = [(exact_price(level.price), exact_size(level.size)) for level in event.asks]
         return cls(event.token, bids, asks, event.ms, event.hash)
 
-    def become(self, other: "TokenBook") -> None:
-        for ours, theirs, changed in (
-            (self.bids, other.bids, self.changed_bids),
-            (self.asks, other.asks, self.changed_asks),
-        ):
-            if ours != theirs:
-                changed.update({price: "0" for price in ours if price not in theirs})
-                changed.update({price: size for price, size in theirs.items() if ours.get(price) != size})
-        self.bids, self.asks, self.best_bid, self.best_ask = other.bids, other.asks, other.best_bid, other.best_ask
-        self.ms, self.hash = other.ms, other.hash
+    def replace(self, event: BookEvent) -> None:
+        """Become the whole book in `event`. Nearly always it is the one we have, and then needs no checking."""
+        same_bids = self.bids == {level.price: level.size for level in event.bids}
+        if not same_bids or self.asks != {level.price: level.size for level in event.asks}:
+            new = self.from_event(event)
+            self.changed_bids.update(_difference(self.bids, new.bids))
+            self.changed_asks.update(_difference(self.asks, new.asks))
+            self.bids, self.asks, self.best_bid, self.best_ask = new.bids, new.asks, new.best_bid, new.best_ask
+        self.ms, self.hash = event.ms, event.hash
 
     def prune_bids(self, best: str) -> None:
         while self.best_bid > best:
@@ -64,19 +63,27 @@ class TokenBook(Book):
         return levels
 
 
+def _difference(old: dict[str, str], new: dict[str, str]) -> dict[str, str]:
+    gone = {price: "0" for price in old if price not in new}
+    return gone | {price: size for price, size in new.items() if old.get(price) != size}
+
+
 def apply(books: dict[str, TokenBook], event: BookEvent) -> None:
     """Raises `BadEvent` or `BadNumber`, perhaps with a part of the event applied."""
     changes, ms = event.changes, event.ms
     try:
         if changes is None:
             if ms >= books[event.token].ms:
-                books[event.token].become(TokenBook.from_event(event))
+                books[event.token].replace(event)
             return
+        size = "0"
         for change in changes:
             book = books[change.token]
             if ms < book.ms:  # this token's opening book is newer than the other's, and has the change already
                 continue
-            price, size, side = PRICES[change.price], SIZES[change.size], change.side
+            price, side = usual_price(change.price) or exact_price(change.price), change.side
+            if (text := change.size) != size:  # mirrored entries share one size, checked once
+                size = text if is_canonical(text) else exact_size(text)
             if side == "BUY":
                 if book.set_bid(price, size):
                     book.changed_bids[price] = size
@@ -88,8 +95,8 @@ def apply(books: dict[str, TokenBook], event: BookEvent) -> None:
             book.hash = change.hash
             # A level that a trade consumed whole may get no delta of its own, but the stated best prices exclude it.
             if (best := change.best_bid) != book.best_bid and best:
-                book.prune_bids(PRICES[best])
+                book.prune_bids(exact_price(best))
             if (best := change.best_ask) != book.best_ask and best:
-                book.prune_asks(PRICES[best])
+                book.prune_asks(exact_price(best))
     except KeyError:
         raise BadEvent("an event of a token that is not the market's") from None
