@@ -13,7 +13,7 @@ x-container: &container
     options: {max-size: 10m, max-file: "5"}
 
 x-check: &check
-  interval: 5s
+  interval: 10s
   timeout: 5s
   start_period: 60s
 

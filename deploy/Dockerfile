@@ -10,7 +10,7 @@ ENV PYTHONUNBUFFERED=1 \
     POLYBUS_HTTP__PORT=9100 \
     POLYBUS_DATA_DIR=/data \
     POLYBUS_RECORDER__DIRECTORY=/recordings
-HEALTHCHECK --interval=5s --timeout=5s --start-period=60s CMD ["python", "-I", "-S", "/opt/healthcheck.py"]
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD ["python", "-I", "-S", "/opt/healthcheck.py"]
 ENTRYPOINT ["polybus"]
 
 # Optional dependencies, separated by commas. `parquet` is left out for its size.

@@ -57,6 +57,7 @@ else
     make_certificates "$@"
 fi
 touch .env
+chmod go= .env
 add_password NATS_SERVICE_PASSWORD
 add_password NATS_CONSUMER_PASSWORD
 add_password REDIS_PASSWORD

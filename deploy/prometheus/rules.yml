@@ -1,4 +1,4 @@
-# Each alert has a test in tests/deploy/rules_test.yml and an entry in docs/runbook.md.
+# Each alert has a test in tests/deploy/rules and an entry in docs/runbook.md.
 # `critical`: books that users rely on are not live, or data is being lost. `warning`: the margin is shrinking.
 # Only the active governor and discovery export the figures of the whole cluster, hence max().
 groups:
@@ -31,7 +31,7 @@ groups:
         for: 30s
         labels: {severity: critical, scope: feed}
         annotations:
-          summary: No connection to the venue works
+          summary: The feed is offline, and no book is live
           runbook: docs/runbook.md#feedoffline
 
       - alert: FeedImpaired

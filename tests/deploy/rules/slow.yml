@@ -1,0 +1,379 @@
+# The rules that wait for minutes, evaluated less often than in use to save time.
+rule_files: [../../../deploy/prometheus/rules.yml]
+evaluation_interval: 30s
+
+tests:
+  - name: "FeedImpaired: levels 2 and 3 count together, and 1 and 4 not at all"
+    interval: 30s
+    input_series:
+      - {series: polybus_health_level, values: 1 1 1 2 3 3 4 4 4}
+    alert_rule_test:
+      - {alertname: FeedImpaired, eval_time: 1m}
+      - {alertname: FeedImpaired, eval_time: 2m}
+      - {alertname: FeedImpaired, eval_time: 4m}
+      - alertname: FeedImpaired
+        eval_time: 2m30s
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: feed}
+            exp_annotations:
+              summary: "The feed is at level 3, and carries only part of its markets"
+              runbook: docs/runbook.md#feedimpaired
+
+  - name: "FeedDegraded: only when it lasts"
+    interval: 1m
+    input_series:
+      - {series: polybus_health_level, values: 0 1x15}
+    alert_rule_test:
+      - {alertname: FeedDegraded, eval_time: 10m}
+      - alertname: FeedDegraded
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed}
+            exp_annotations:
+              summary: "Legs have been lost or markets shed for 10 minutes"
+              runbook: docs/runbook.md#feeddegraded
+
+  - name: "BooksNotLive: a few flagged books pass"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_coverage_markets{kind="live"}', values: 0 96 96 80 80}
+      - {series: 'polybus_coverage_markets{kind="subscribed"}', values: 0 100x3}
+    alert_rule_test:
+      - {alertname: BooksNotLive, eval_time: 2m}
+      - {alertname: BooksNotLive, eval_time: 3m}
+      - alertname: BooksNotLive
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed}
+            exp_annotations:
+              summary: "20% of the subscribed markets are not live"
+              runbook: docs/runbook.md#booksnotlive
+
+  - name: "BooksUnverifiable: summed over workers"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_worker_unverifiable{instance="a"}', values: 0 3x6}
+      - {series: 'polybus_worker_unverifiable{instance="b"}', values: 0 4x6}
+    alert_rule_test:
+      - {alertname: BooksUnverifiable, eval_time: 5m}
+      - alertname: BooksUnverifiable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed}
+            exp_annotations:
+              summary: "Markets whose fresh books fail the venue's own hash: 7"
+              runbook: docs/runbook.md#booksunverifiable
+
+  - name: "FrequentGaps: one large loss passes"
+    interval: 15s
+    input_series:
+      - {series: polybus_worker_gaps_total, values: 0 500x50 501+1x50}
+    alert_rule_test:
+      - {alertname: FrequentGaps, eval_time: 11m}
+      - {alertname: FrequentGaps, eval_time: 22m}
+      - alertname: FrequentGaps
+        eval_time: 24m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed}
+            exp_annotations:
+              summary: "Gaps have been announced in each of the last 10 minutes"
+              runbook: docs/runbook.md#frequentgaps
+
+  - name: "UnreadableEvents: at the ingestor"
+    interval: 1m
+    input_series:
+      - {series: polybus_ingestor_parse_errors_total, values: 0+1x5 50}
+    alert_rule_test:
+      - {alertname: UnreadableEvents, eval_time: 5m}
+      - alertname: UnreadableEvents
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed}
+            exp_annotations:
+              summary: "The venue sends events that cannot be read"
+              runbook: docs/runbook.md#unreadableevents
+
+  - name: "UnreadableEvents: at the worker"
+    interval: 1m
+    input_series:
+      - {series: polybus_ingestor_parse_errors_total, values: 0x6}
+      - {series: polybus_worker_bad_events_total, values: 0+1x5 50}
+    alert_rule_test:
+      - {alertname: UnreadableEvents, eval_time: 5m}
+      - alertname: UnreadableEvents
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed}
+            exp_annotations:
+              summary: "The venue sends events that cannot be read"
+              runbook: docs/runbook.md#unreadableevents
+
+  - name: "VenueLagHigh: the worst ingestor counts"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_ingestor_venue_lag_seconds{instance="a"}', values: 0.1x4}
+      - {series: 'polybus_ingestor_venue_lag_seconds{instance="b"}', values: 1.9 1.9 5 5}
+    alert_rule_test:
+      - {alertname: VenueLagHigh, eval_time: 2m}
+      - alertname: VenueLagHigh
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed}
+            exp_annotations:
+              summary: "Events arrive 5s after the venue's timestamps"
+              runbook: docs/runbook.md#venuelaghigh
+
+  - name: "BreakerOpen: a probe that fails does not reset it"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_ingestor_breakers{state="closed"}', values: 3 2 2 2}
+      - {series: 'polybus_ingestor_breakers{state="open"}', values: 0 1 0 1}
+      - {series: 'polybus_ingestor_breakers{state="half_open"}', values: 0 0 1 0}
+    alert_rule_test:
+      - {alertname: BreakerOpen, eval_time: 2m}
+      - alertname: BreakerOpen
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed}
+            exp_annotations:
+              summary: "Shards whose dials keep failing: 1"
+              runbook: docs/runbook.md#breakeropen
+
+  - name: "SocketsChurning: our own closes do not count"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_ingestor_closes_total{code="ours"}', values: 0+20x12}
+      - {series: 'polybus_ingestor_closes_total{code="1006"}', values: 0+1x10 60}
+    alert_rule_test:
+      - {alertname: SocketsChurning, eval_time: 10m}
+      - alertname: SocketsChurning
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed}
+            exp_annotations:
+              summary: "The venue or the network has closed over 30 sockets in 10 minutes"
+              runbook: docs/runbook.md#socketschurning
+
+  - name: "LatencyHigh: against the configured target"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_governor_latency_ms{quantile="p99"}', values: 150x5 250x6}
+      - {series: 'polybus_governor_latency_target_ms{quantile="p99"}', values: 200x12}
+    alert_rule_test:
+      - {alertname: LatencyHigh, eval_time: 5m}
+      - {alertname: LatencyHigh, eval_time: 10m}
+      - alertname: LatencyHigh
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed}
+            exp_annotations:
+              summary: "The p99 from receipt to publishing is 250 ms, above its target"
+              runbook: docs/runbook.md#latencyhigh
+
+  - name: "ServiceGone: one that never ran is not missed, nor one that left an hour ago"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_ready{service="gateway"}', values: 1x70}
+      - {series: 'polybus_ready{service="recorder"}', values: 1 1 stale}
+    alert_rule_test:
+      - {alertname: ServiceGone, eval_time: 2m}
+      - {alertname: ServiceGone, eval_time: 65m}
+      - alertname: ServiceGone
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: cluster, service: recorder}
+            exp_annotations:
+              summary: "The recorder was running in the last hour, and is not now"
+              runbook: docs/runbook.md#servicegone
+
+  - name: "MemberUnwell: not answering"
+    interval: 1m
+    input_series:
+      - {series: 'up{job="polybus", service="worker", instance="a"}', values: 1 0 0 0}
+    alert_rule_test:
+      - {alertname: MemberUnwell, eval_time: 2m}
+      - alertname: MemberUnwell
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed, job: polybus, service: worker, instance: a}
+            exp_annotations:
+              summary: "The worker at a does not answer, or is not ready"
+              runbook: docs/runbook.md#memberunwell
+
+  - name: "MemberUnwell: not ready"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_ready{service="worker", instance="a"}', values: 0 1 0 0 0}
+    alert_rule_test:
+      - {alertname: MemberUnwell, eval_time: 3m}
+      - alertname: MemberUnwell
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed, service: worker, instance: a}
+            exp_annotations:
+              summary: "The worker at a does not answer, or is not ready"
+              runbook: docs/runbook.md#memberunwell
+
+  - name: "MemberRestarting: two restarts pass"
+    interval: 1m
+    input_series:
+      - {series: 'process_start_time_seconds{job="polybus", service="worker", instance="a"}', values: 1 60 120 120 240}
+    alert_rule_test:
+      - {alertname: MemberRestarting, eval_time: 3m}
+      - alertname: MemberRestarting
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: cluster, service: worker}
+            exp_annotations:
+              summary: "A worker has restarted 3 times in 15 minutes"
+              runbook: docs/runbook.md#memberrestarting
+
+  - name: "BusDropping: what is dropped without a connection has its own alert"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_bus_dropped_total{service="worker", cause="disconnected"}', values: 0+9x3}
+      - {series: 'polybus_bus_dropped_total{service="worker", cause="overflow"}', values: 0 0 0 1}
+    alert_rule_test:
+      - {alertname: BusDropping, eval_time: 2m}
+      - alertname: BusDropping
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: cluster, service: worker, cause: overflow}
+            exp_annotations:
+              summary: "A worker has dropped messages: overflow"
+              runbook: docs/runbook.md#busdropping
+
+  - name: "RedisUnreachable: a restart passes"
+    interval: 30s
+    input_series:
+      - {series: polybus_registry_stored, values: 1 0 1 0 0 0}
+    alert_rule_test:
+      - {alertname: RedisUnreachable, eval_time: 1m}
+      - {alertname: RedisUnreachable, eval_time: 2m}
+      - alertname: RedisUnreachable
+        eval_time: 2m30s
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: cluster}
+            exp_annotations:
+              summary: "Redis takes no writes, so the set of markets cannot change"
+              runbook: docs/runbook.md#redisunreachable
+
+  - name: "CatalogueStale: the slow full scan does not count"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_scan_age_seconds{scan="top"}', values: 0+60x11}
+      - {series: 'polybus_scan_age_seconds{scan="full"}', values: 900+60x11}
+    alert_rule_test:
+      - {alertname: CatalogueStale, eval_time: 10m}
+      - alertname: CatalogueStale
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: cluster}
+            exp_annotations:
+              summary: "The catalogue was last refreshed 11m 0s ago"
+              runbook: docs/runbook.md#cataloguestale
+
+  - name: "OverBudget: each resource has its own target"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_governor_resource_usage{resource="cpu"}', values: 0.5 0.75x6}
+      - {series: 'polybus_governor_resource_usage{resource="memory"}', values: 0.75x7}
+      - {series: 'polybus_governor_resource_target{resource="cpu"}', values: 0.7x7}
+      - {series: 'polybus_governor_resource_target{resource="memory"}', values: 0.8x7}
+    alert_rule_test:
+      - {alertname: OverBudget, eval_time: 5m}
+      - alertname: OverBudget
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: cluster, resource: cpu}
+            exp_annotations:
+              summary: "A member uses 75% of its cpu budget"
+              runbook: docs/runbook.md#overbudget
+
+  - name: "AlertsNotDelivered: the webhook fails"
+    interval: 1m
+    input_series:
+      - {series: 'up{job="alertmanager"}', values: 1x4}
+      - {series: 'alertmanager_notifications_failed_total{integration="webhook"}', values: 0 0 1 1}
+    alert_rule_test:
+      - {alertname: AlertsNotDelivered, eval_time: 2m}
+      - alertname: AlertsNotDelivered
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: cluster}
+            exp_annotations:
+              summary: "Alertmanager is down, or the webhook refuses its messages"
+              runbook: docs/runbook.md#alertsnotdelivered
+
+  - name: "AlertsNotDelivered: Alertmanager is down"
+    interval: 1m
+    input_series:
+      - {series: 'up{job="alertmanager"}', values: 1 0 0}
+    alert_rule_test:
+      - {alertname: AlertsNotDelivered, eval_time: 1m}
+      - alertname: AlertsNotDelivered
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: cluster, job: alertmanager}
+            exp_annotations:
+              summary: "Alertmanager is down, or the webhook refuses its messages"
+              runbook: docs/runbook.md#alertsnotdelivered
+
+  - name: "RecorderDiskLow: before recording pauses"
+    interval: 1m
+    input_series:
+      - {series: polybus_recorder_disk_free_bytes, values: 3000000000 1500000000x6}
+    alert_rule_test:
+      - {alertname: RecorderDiskLow, eval_time: 5m}
+      - alertname: RecorderDiskLow
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: recorder}
+            exp_annotations:
+              summary: "The recorder's disk has 1.5GB free"
+              runbook: docs/runbook.md#recorderdisklow
+
+  - name: "TradingStopped: halted, beside a standby"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_trader_halted{instance="a"}', values: 0 1 1}
+      - {series: 'polybus_trader_halted{instance="b"}', values: 0 0 0}
+    alert_rule_test:
+      - {alertname: TradingStopped, eval_time: 1m}
+      - alertname: TradingStopped
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: trading}
+            exp_annotations:
+              summary: "The trader is halted, or has reached its daily loss"
+              runbook: docs/runbook.md#tradingstopped
+
+  - name: "TradingStopped: by the breaker"
+    interval: 1m
+    input_series:
+      - {series: polybus_trader_halted, values: 0 0 0}
+      - {series: polybus_trader_breaker_tripped, values: 0 1 1}
+    alert_rule_test:
+      - {alertname: TradingStopped, eval_time: 1m}
+      - alertname: TradingStopped
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: trading}
+            exp_annotations:
+              summary: "The trader is halted, or has reached its daily loss"
+              runbook: docs/runbook.md#tradingstopped
+
+  - name: "HandlerDisabled: on any worker"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_handler_disabled{handler="mine:Logger", instance="a"}', values: 0 0}
+      - {series: 'polybus_handler_disabled{handler="mine:Logger", instance="b"}', values: 0 1}
+    alert_rule_test:
+      - {alertname: HandlerDisabled, eval_time: 30s}
+      - alertname: HandlerDisabled
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: trading, handler: 'mine:Logger'}
+            exp_annotations:
+              summary: "mine:Logger was disabled for failing or being slow"
+              runbook: docs/runbook.md#handlerdisabled

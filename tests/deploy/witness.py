@@ -1,0 +1,78 @@
+"""A client that keeps all that it is shown, to be compared with the simulator's truth. Needs `sim.history`."""
+
+import contextlib
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from operator import itemgetter
+
+import aiohttp
+
+from polybus.client import Gap, connect
+from tests.support.waiting import until
+
+_ms = itemgetter("ms")
+
+
+@contextlib.asynccontextmanager
+async def witnessing(sim_url, servers, **options):
+    """Begins once every book is right. On leaving, checks every state that was shown as live, and every trade."""
+    async with connect(servers, **options) as client, aiohttp.ClientSession(sim_url, raise_for_status=True) as sim:
+        witness = Witness(client, await client.subscribe(), sim)
+        await witness.agrees()
+        yield witness
+        await witness.agrees()
+        await witness.check_history()
+
+
+class Witness:
+    def __init__(self, client, feed, sim):
+        self.client, self._feed, self._sim = client, feed, sim
+        self.states, self.trades, self.gaps = [], [], []
+        feed.spawn(self._keep_states(feed.books(every=True)))
+        feed.spawn(self._keep_trades(feed.trades()))
+
+    @property
+    def warnings(self):
+        """How often we have been told of a gap, or shown a book that was not live."""
+        return len(self.gaps) + sum(not state.live for state in self.states)
+
+    async def agrees(self):
+        """Wait until changes flow, then hold the venue still until every book is live and equal to the truth."""
+        seen = len(self.states)
+        await until(lambda: sum(state.live for state in self.states[seen:]) >= 50, what="changes")
+        await self._sim.post("/sim/pause")
+        await until(self._holds_the_truth, what="every book to be live and true")
+        await self._sim.post("/sim/resume")
+
+    async def check_history(self):
+        history = await self._get("history")
+        for state in filter(lambda state: state.live, self.states):
+            true = history[state.market]
+            start, end = bisect_left(true, state.event_ms, key=_ms), bisect_right(true, state.event_ms, key=_ms)
+            possible = true[start:end] or true[start - 1 : start]
+            assert _levels(state) in map(_true_levels, possible), f"{state} was live and wrong at {state.event_ms}"
+        assert self.trades
+        assert max(Counter(trade.id for trade in self.trades).values()) == 1
+
+    async def _holds_the_truth(self):
+        truth = {market: _true_levels(state) for market, state in (await self._get("books")).items()}
+        return truth == {market: _levels(book) for market, book in self._feed.held().items() if book.live}
+
+    async def _get(self, what):
+        return await (await self._sim.get(f"/sim/{what}")).json()
+
+    async def _keep_states(self, books):
+        async for book in books:
+            self.states.append(book)
+
+    async def _keep_trades(self, trades):
+        async for item in trades:
+            (self.gaps if isinstance(item, Gap) else self.trades).append(item)
+
+
+def _levels(book):
+    return {token: (each.bids, each.asks) for token, each in book.replica.books.items()}
+
+
+def _true_levels(state):
+    return {token: (dict(each["bids"]), dict(each["asks"])) for token, each in state["books"].items()}
