@@ -19,6 +19,9 @@ MAX_LINE_BYTES: Final = 8 * 2**20
 FRAME_BYTES: Final = 16 * 2**20
 """A frame, and with it a checksum, ends after about this much text."""
 
+ENDINGS: Final = ("dropped", "closed", "resolved")
+"""Lifecycle messages after which nothing more of a market is expected."""
+
 _AMOUNT = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})?")
 
 Micros = Annotated[int, Meta(ge=0, lt=2**53)]

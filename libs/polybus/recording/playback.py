@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from polybus.recording.format import Line, Loss, VenueEvent
+from polybus.recording.format import ENDINGS, Line, Loss, VenueEvent
 from polybus.recording.market import RecordedMarket, names_of
 from polybus.wire.books import CLOSED, LIVE, STALE, SUSPECT, BookMessage, Snapshot, Status, Top, Trade, Update
 from polybus.wire.health import Health
@@ -111,7 +111,7 @@ class Playback:
             self._out += _restate(market)
 
     def _lifecycle(self, message: Lifecycle) -> None:
-        if message.type in ("dropped", "closed", "resolved"):
+        if message.type in ENDINGS:
             self._close_gap(message.market, None)
         if not self.is_chosen(message.record):
             return

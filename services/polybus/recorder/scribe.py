@@ -6,7 +6,7 @@ import msgspec
 
 from polybus.recorder.page import Page
 from polybus.recorder.track import Track
-from polybus.recording.format import Header, Line, Loss, VenueEvent, check
+from polybus.recording.format import ENDINGS, Header, Line, Loss, VenueEvent, check
 from polybus.runtime import feed
 from polybus.runtime.log import Log
 from polybus.runtime.ports import Clock
@@ -73,7 +73,8 @@ class Scribe:
         # A worker's copy of the record, which comes with a `gap`, can be older than the catalogue's.
         if track and (message.type != "gap" or not track.record.outcomes):
             track.describe(message.record)
-            track.ended = message.type in ("dropped", "closed", "resolved")
+        if track and message.type in ("subscribed", *ENDINGS):
+            track.ended = message.type in ENDINGS
         self._page.write(Line(self._page.now_us(), lifecycle=message))
 
     def on_health(self, subject: str, payload: bytes, reply: str = "") -> None:

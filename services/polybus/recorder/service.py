@@ -89,13 +89,16 @@ class Recorder:
                 reply = await self._bus.request(f"{subjects.GET_BOOK}.{market}")
                 self._scribe.take_snapshot(msgspec.json.decode(reply, type=Snapshot))
 
+    def _trouble(self) -> str | None:
+        return self._rotation.trouble and f"nothing is being recorded: {self._rotation.trouble}"
+
     def _report(self, report: Report) -> None:
         # Silence is the feed's trouble, which others report.
         losses = self._scribe.losses.total() - self._scribe.losses["silence"]
         if losses != self._losses:
             self._lost_at, self._losses = self._clock.now(), losses
-        if self._rotation.trouble:
-            report.alerts = [f"nothing is being recorded: {self._rotation.trouble}"]
+        if trouble := self._trouble():
+            report.alerts = [trouble]
         elif self._clock.now() - self._lost_at < ALERT_SECS:
             report.alerts = ["the recorder missed messages in the last minute; the recording shows a gap"]
 
@@ -105,7 +108,7 @@ class Recorder:
 
     def _export(self) -> None:
         service, metrics, archive, rotation = self._service, self._service.metrics, self._archive, self._rotation
-        service.extend_report, service.not_ready = self._report, lambda: rotation.trouble
+        service.extend_report, service.not_ready = self._report, self._trouble
         service.stats = lambda: {
             "file": archive.current and archive.current.path.name,
             "markets": self._markets(),
