@@ -57,6 +57,7 @@ class Publisher:
         self.nc, self.sources = nc, sources
         self.requests = []
         self.beating = True
+        self.ignored = set()
 
     def asked(self, subject):
         return [body for name, body in self.requests if name.startswith(subject)]
@@ -75,7 +76,7 @@ class Publisher:
     async def answer(self, message):
         body = msgspec.json.decode(message.data or b"{}")
         self.requests.append((message.subject, body))
-        if self.beating:
+        if self.beating and message.subject not in self.ignored:
             await message.respond(msgspec.json.encode(self._reply(message.subject, body)))
 
     def _reply(self, subject, body):

@@ -5,8 +5,9 @@ from decimal import Decimal
 import msgspec
 import pytest
 
-from polybus.client import FellBehind, Gap, RequestError, Trade, Unavailable, connect
+from polybus.client import FellBehind, Gap, RequestError, Trade, Unavailable, connect, tracker
 from polybus.wire import replay, subjects
+from polybus.wire.catalogue import MarketPage
 from polybus.wire.market import Lifecycle
 from polybus.wire.recycle import Recycling
 from tests.client.publisher import Source, publishing
@@ -80,6 +81,34 @@ async def test_everything_that_is_carried(nats_url):
         cluster.sources.append(Source(4))
         await until(lambda: sum(book.live and bool(book.record) for book in feed.held().values()) == 4)
         assert not cluster.asked(subjects.FOLLOW)
+
+
+async def test_a_new_markets_first_state_has_its_names_and_a_silent_catalogue_stops_no_book(nats_url, monkeypatch):
+    async with publishing(nats_url) as cluster, connect(nats_url) as client:
+        feed = await client.subscribe()
+        states = feed.books(every=True)
+        await client.request(subjects.GET_MARKETS, None, MarketPage)  # the subscription precedes this
+        cluster.sources.append(first := Source(1))
+        await cluster.send(first, first.snapshot())
+        assert (await next_where(states))["Yes"].token == first.yes
+        monkeypatch.setattr(tracker, "FETCH_SECS", 0.2)
+        cluster.ignored.add(subjects.GET_MARKET)
+        cluster.sources.append(second := Source(2))
+        assert (await next_where(states, exact(second))).record is None
+        cluster.ignored.clear()
+        await until(lambda: feed.held()[second.record.market].slug == "market-2")
+
+
+async def test_markets_that_have_left_are_forgotten(nats_url, monkeypatch):
+    monkeypatch.setattr(tracker, "FORGET_SECS", 0.2)
+    kept, closed, dropped = sources = [Source(number) for number in (1, 2, 3)]
+    async with publishing(nats_url, *sources) as cluster, connect(nats_url, heartbeat_secs=0.5) as client:
+        feed = await client.subscribe()
+        held = await until(lambda: len(feed.held()) == 3 and feed.held())
+        cluster.sources = [kept]
+        await cluster.send(closed, closed.status("closed"))
+        await until(lambda: list(feed.held()) == [kept.record.market])
+        assert [held[source.record.market].status for source in (closed, dropped)] == ["closed", "stale"]
 
 
 @pytest.mark.parametrize("kind", ["books", "tops"])

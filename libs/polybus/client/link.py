@@ -15,6 +15,8 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
+from polybus.wire.errors import BAD_REQUEST, RequestError
+
 RETRY_SECS = 0.25
 DIAL_SECS = 3.0
 
@@ -96,7 +98,7 @@ class Link:
                 if self._client:
                     return (await self._client.request(subject, payload, timeout)).data
         except nats.errors.MaxPayloadError:
-            raise ValueError(f"the request on {subject} is larger than NATS takes") from None
+            raise RequestError(BAD_REQUEST, f"the request on {subject} is larger than NATS takes") from None
         except (OSError, nats.errors.Error):
             pass
         if not self._client:

@@ -32,11 +32,6 @@ class Stream(Generic[T]):
     def unread(self) -> int:
         return len(self._items)
 
-    @property
-    def skips(self) -> bool:
-        """Whether its reader wants only the latest state."""
-        return False
-
     def __aiter__(self) -> Self:
         return self
 
@@ -52,6 +47,8 @@ class Stream(Generic[T]):
                 await self._wake.wait()
             finally:
                 self.waiting = False
+        if isinstance(first := self._items[0], MarketBook):
+            await first.described()  # so that its outcomes have their names
         return self._take()
 
     def end(self) -> None:
@@ -88,10 +85,6 @@ class Latest(Stream[MarketBook]):
     def __init__(self) -> None:
         super().__init__()
         self._queued: set[MarketBook] = set()
-
-    @property
-    def skips(self) -> bool:
-        return not self.paced
 
     def put(self, item: MarketBook) -> None:
         if self.paced and len(self._items) < self._limit:  # skipping would make each run of a backtest differ

@@ -11,20 +11,20 @@ import msgspec
 from nats.aio.msg import Msg
 
 from polybus.client.asking import ask_once
+from polybus.client.errands import Errands
 from polybus.client.link import Link, Unavailable
 from polybus.client.replica import Replica
 from polybus.client.streams import Stream
 from polybus.client.views import MarketBook
 from polybus.wire import subjects
 from polybus.wire.books import CLOSED, BookMessage, Levels, Snapshot, Top
-from polybus.wire.catalogue import MarketReply, MarketRequest
+from polybus.wire.catalogue import SUBSCRIBED, MarketReply, MarketRequest
 from polybus.wire.errors import NOT_SUBSCRIBED, UNKNOWN_MARKET, RequestError
 from polybus.wire.market import Market
 
 TICK_SECS = 0.1
 FETCH_SECS = 2.0
 FORGET_SECS = 60.0
-FETCHERS = 16
 
 _decode_book = msgspec.json.Decoder(BookMessage).decode
 _decode_top = msgspec.json.Decoder(Top).decode
@@ -40,12 +40,7 @@ def as_snapshot(top: Top) -> Snapshot:
 class _Entry:
     book: MarketBook
     since: float
-    described: bool
-    """Its record has come, or the first request for it has failed."""
     needs_record: bool
-    fetching: bool = False
-    failures: int = 0
-    next_try: float = 0
     unwanted: bool = False
     """The cluster says that it does not carry the market."""
 
@@ -57,7 +52,8 @@ class Tracker:
         self.streams: WeakSet[Stream[MarketBook]] = WeakSet()
         self._link, self._heartbeat_secs, self._tops, self._pinned = link, heartbeat_secs, tops, pinned
         self._entries: dict[str, _Entry] = {}
-        self._due: asyncio.Queue[_Entry] = asyncio.Queue()  # an entry is in it at most once
+        # Apart, so that a catalogue that does not answer never holds up a snapshot.
+        self._snapshots, self._records = Errands(self._fetch_snapshot), Errands(self._fetch_record)
         self._current = True
 
     @property
@@ -68,7 +64,7 @@ class Tracker:
     @property
     def joined(self) -> bool:
         """No first try at a snapshot or a record is under way."""
-        return not any(entry.fetching and not entry.failures for entry in self._entries.values())
+        return not self._snapshots.on_first_try and not self._records.on_first_try
 
     def expect(self, record: Market) -> None:
         """Join a market without waiting to hear of it."""
@@ -76,8 +72,9 @@ class Tracker:
 
     def describe(self, record: Market) -> None:
         if entry := self._entries.get(record.market):
-            entry.book.record = record
-        elif record.state == "subscribed":
+            entry.book.record, entry.needs_record = record, False
+            entry.book.stop_awaiting_record()
+        elif record.state == SUBSCRIBED:
             self._entry(record.market, record)
 
     def doubt_records(self) -> None:
@@ -92,21 +89,22 @@ class Tracker:
             return  # a type from a later version; if it took a `seq`, the replica sees the gap
         entry, now = self._entries.get(body.market) or self._entry(body.market, None), time.monotonic()
         if entry.unwanted:
-            entry.unwanted, entry.next_try = False, 0
+            entry.unwanted = False
+            self._snapshots.reset(body.market)
         if entry.book.replica.receive(body, now):
             self._show(entry)
         self._fetch_if_needed(entry, now)
 
     def on_loss(self, _reason: str) -> None:
-        for entry in self._entries.values():
-            entry.failures, entry.next_try = 0, 0
+        for market, entry in self._entries.items():
+            self._snapshots.reset(market)
             if entry.book.replica.lose():
                 self._show(entry)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for _ in range(FETCHERS):
-                tasks.create_task(self._fetch_forever())
+            for errands in (self._snapshots, self._records):
+                tasks.create_task(errands.run())
             while True:
                 # Looking at every market costs more the more there are.
                 await asyncio.sleep(TICK_SECS + len(self._entries) / 50_000)
@@ -115,14 +113,15 @@ class Tracker:
     def _entry(self, market: str, record: Market | None) -> _Entry:
         if market not in self._entries:
             book = MarketBook(market, Replica(self._heartbeat_secs), lambda: self._link.current, record)
-            self._entries[market] = _Entry(book, time.monotonic(), record is not None, needs_record=record is None)
+            self._entries[market] = _Entry(book, time.monotonic(), needs_record=record is None)
+            if record is None:
+                book.await_record(FETCH_SECS)
         return self._entries[market]
 
     def _show(self, entry: _Entry) -> None:
         if entry.book.replica.books:
             for stream in self.streams:
-                if entry.described or not stream.skips:
-                    stream.put(entry.book)
+                stream.put(entry.book)
 
     def _tick(self, now: float) -> None:
         was_current, self._current = self._current, self._link.current
@@ -133,45 +132,41 @@ class Tracker:
             gone = entry.unwanted or replica.status == CLOSED
             if gone and now - max(replica.heard, entry.since) > FORGET_SECS and not self._pinned(market):
                 del self._entries[market]
+                self._snapshots.reset(market)
+                self._records.reset(market)
             else:
                 self._fetch_if_needed(entry, now)
 
     def _fetch_if_needed(self, entry: _Entry, now: float) -> None:
-        if (entry.book.replica.needs_snapshot or entry.needs_record) and not entry.fetching and now >= entry.next_try:
-            entry.fetching = True
-            self._due.put_nowait(entry)
-
-    async def _fetch_forever(self) -> None:
-        while True:
-            entry = await self._due.get()
-            await asyncio.gather(self._fetch_record(entry), self._fetch_snapshot(entry))
-            done = not entry.needs_record and not entry.book.replica.needs_snapshot
-            entry.failures = 0 if done else min(entry.failures + 1, 5)
-            entry.fetching, entry.next_try = False, 0 if done else time.monotonic() + 0.05 * 2**entry.failures
-
-    async def _fetch_record(self, entry: _Entry) -> None:
+        if entry.book.replica.needs_snapshot:
+            self._snapshots.want(entry.book.market, now)
         if entry.needs_record:
-            with contextlib.suppress(Unavailable, RequestError, PermissionError):
-                request = MarketRequest(market=entry.book.market)
-                entry.book.record = await ask_once(self._link, subjects.GET_MARKET, request, MarketReply, FETCH_SECS)
-                entry.needs_record = False
-        if not entry.described:
-            entry.described = True
-            for stream in self.streams:
-                if stream.skips and entry.book.replica.books:
-                    stream.put(entry.book)
+            self._records.want(entry.book.market, now)
 
-    async def _fetch_snapshot(self, entry: _Entry) -> None:
-        replica, market = entry.book.replica, entry.book.market
-        if not replica.needs_snapshot or not subjects.is_part(market):
-            return
-        subject, shape = (subjects.GET_TOP, Top) if self._tops else (subjects.GET_BOOK, Snapshot)
+    async def _fetch_record(self, market: str) -> bool:
+        if (entry := self._entries.get(market)) is None or not entry.needs_record:
+            return True
         try:
-            reply = await ask_once(self._link, f"{subject}.{market}", None, shape, FETCH_SECS)
-        except RequestError as error:
-            entry.unwanted = error.code in (NOT_SUBSCRIBED, UNKNOWN_MARKET)
-        except (Unavailable, PermissionError):
-            return
-        else:
-            if replica.reply(as_snapshot(reply) if self._tops else reply, time.monotonic()):
-                self._show(entry)
+            record = await ask_once(
+                self._link, subjects.GET_MARKET, MarketRequest(market=market), MarketReply, FETCH_SECS
+            )
+        except (Unavailable, RequestError, PermissionError):
+            entry.book.stop_awaiting_record()
+            return market not in self._entries
+        if entry.needs_record:  # else a lifecycle message has brought one that is no older
+            self.describe(record)
+        return True
+
+    async def _fetch_snapshot(self, market: str) -> bool:
+        if (entry := self._entries.get(market)) is None or not entry.book.replica.needs_snapshot:
+            return True
+        subject, shape = (subjects.GET_TOP, Top) if self._tops else (subjects.GET_BOOK, Snapshot)
+        with contextlib.suppress(Unavailable, PermissionError):
+            try:
+                reply = await ask_once(self._link, f"{subject}.{market}", None, shape, FETCH_SECS)
+            except RequestError as error:
+                entry.unwanted = error.code in (NOT_SUBSCRIBED, UNKNOWN_MARKET)
+            else:
+                if entry.book.replica.reply(as_snapshot(reply) if self._tops else reply, time.monotonic()):
+                    self._show(entry)
+        return market not in self._entries or not entry.book.replica.needs_snapshot

@@ -1,5 +1,6 @@
 """Books and trades as users see them: every number is a `Decimal`."""
 
+import asyncio
 import copy
 import time
 from collections.abc import Callable
@@ -99,6 +100,7 @@ class MarketBook:
         self.replica = replica
         self._connected = connected
         self._fixed_status: str | None = None
+        self._awaited: asyncio.Future[Market | None] | None = None
 
     @property
     def slug(self) -> str:
@@ -164,6 +166,23 @@ class MarketBook:
             token: Book(book.bids.items(), book.asks.items()) for token, book in self.replica.books.items()
         }
         return frozen
+
+    def await_record(self, secs: float) -> None:
+        """Its record is being fetched: make `described` wait for it, for `secs` at the most."""
+        loop = asyncio.get_running_loop()
+        self._awaited = loop.create_future()
+        loop.call_later(secs, self.stop_awaiting_record)
+
+    def stop_awaiting_record(self) -> None:
+        if self._awaited:
+            self._awaited.set_result(self.record)
+            self._awaited = None
+
+    async def described(self) -> None:
+        """A copy made while the record was being fetched gets it here."""
+        if awaited := self._awaited:
+            record = await asyncio.shield(awaited)
+            self.record = self.record or record
 
     def __repr__(self) -> str:
         return f"<{self.slug!r} {self.status} ({self.source}) {self.outcomes}>"
