@@ -26,10 +26,10 @@ def books(ms, kind=OPENING, **state):
 class Follower:
     """Applies what is forwarded, as a worker does."""
 
-    def __init__(self, *legs):
+    def __init__(self, *legs, dedup=True):
         self.state, self.ms, self.settled = {}, 0, {}
         self.forwarded, self.signals = [], []
-        self.arbiter = Arbiter(["t"], self)
+        self.arbiter = Arbiter(["t"], self, dedup=dedup)
         for leg in legs:
             self.arbiter.join(leg)
             self.give(leg, books(0))
@@ -143,6 +143,13 @@ def test_identical_copies_are_forwarded_once_even_when_a_level_goes_5_0_5():
     follower.give(1, *events)
     follower.give(0, *events[2:])
     assert follower.forwarded == [event.raw for event in events]
+
+
+@pytest.mark.parametrize(("dedup", "copies"), [(True, 1), (False, 2)])
+def test_a_legs_own_repeat_is_forwarded_only_without_dedup(dedup, copies):
+    follower = Follower(0, dedup=dedup)
+    follower.give(0, change(1), change(1))
+    assert len(follower.forwarded) == copies
 
 
 def test_an_event_that_one_leg_lost_is_put_in_its_place():

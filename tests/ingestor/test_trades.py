@@ -14,8 +14,3 @@ def test_a_trade_from_the_far_future_does_not_shut_out_later_ones():
     memory.is_new(recent, "odd", 10**15, 0, ceiling_ms=7)
     memory.expire(6)
     assert len(memory) == 0 and memory.is_new(recent, "next", 8, 6, ceiling_ms=8)
-
-
-def test_without_dedup_every_copy_is_new():
-    memory, recent = Memory(DedupSettings(enabled=False)), Recent()
-    assert memory.is_new(recent, "a", 1, 0) and memory.is_new(recent, "a", 1, 0)

@@ -16,8 +16,8 @@ RETRY_SECS = 1.0
 IN_TRANSIT_SECS = 2.0
 """How long a key that was handed over is still reported as taken, and a claim given up still accepts it."""
 OFFER_SECS = 3.0
-MAX_GRANTS = 250
-"""In one answer, so that a large move does not stall the stream."""
+MAX_GRANT_BYTES = 2**20
+"""An answer grants no more once it has this much state, so that a large move stalls neither side."""
 
 Mark = dict[str, int]
 """Where a claimant's own copy of the stream begins."""
@@ -25,6 +25,9 @@ Mark = dict[str, int]
 
 class Keeper(Protocol):
     """Does the work that keys stand for."""
+
+    pace: int
+    """The most keys to take on with no state at one time, since a long stall would cost us our standing."""
 
     def engage(self, key: str) -> None:
         """Start buffering the key's stream."""
@@ -146,10 +149,12 @@ class Custody:
 
     def _answer(self, claim: Claim, now: float) -> None:
         answer = Answer(self._me, claim.round, [], {})
+        room = MAX_GRANT_BYTES
         for key, mark in claim.marks.items():
             if key in self.held:
-                if len(answer.states) < MAX_GRANTS and self._may_grant(key, mark, now):
-                    answer.states[key] = self._keeper.release(key, claim.sender)
+                if self._may_grant(key, mark, now) and room > 0:
+                    answer.states[key] = state = self._keeper.release(key, claim.sender)
+                    room -= len(state)
                     self.forget(key)
                     self._granted[key] = now
                     self.handovers += 1
@@ -179,9 +184,10 @@ class Custody:
 
     def _take_free(self) -> None:
         if self._free and not self._unanswered:
-            for key in sorted(self._free & self._claiming):
+            free = sorted(self._free & self._claiming)
+            self._free = set(free[self._keeper.pace :])
+            for key in free[: self._keeper.pace]:
                 self._take(key, None)
-            self._free = set()
 
     def _take(self, key: str, state: bytes | None) -> None:
         self._claiming.discard(key)

@@ -150,7 +150,9 @@ class Arbiter:
             if event.identity not in self._young and event.kind == DELTA:
                 self._check_late(leg, event, latest)
             return False
-        run = self._now.offer(leg, event) if self._dedup else [event]
+        run = self._now.offer(leg, event)
+        if not self._dedup and not run and self._now.is_last(event):  # the one kind of repeat that can do no harm
+            run = [event]
         if run:
             self._forward(run)
         elif self._now.has_aside:

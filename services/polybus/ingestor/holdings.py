@@ -29,6 +29,8 @@ class Handover(Struct):
 class Holdings:
     """The `Keeper` of an ingestor; its keys are markets."""
 
+    pace = 5000
+
     def __init__(self, pool: Pool, intake: Intake, memory: Memory, *, dedup: bool) -> None:
         self.plan = Plan()
         self.now = 0.0

@@ -39,6 +39,9 @@ class Millisecond:
     def has_aside(self) -> bool:
         return bool(self._aside)
 
+    def is_last(self, event: Event) -> bool:
+        return bool(self.events) and self.events[-1].identity == event.identity
+
     def offer(self, leg: int, event: Event) -> list[Event]:
         """Return what to forward, now that `leg` has delivered `event`."""
         if self._insiders is not None and leg not in self._insiders and self._aside is not None:

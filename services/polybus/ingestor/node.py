@@ -144,7 +144,8 @@ class Ingestor:
                 if leg.role == MEMBER and stream.arbiter.trusted.get(leg.number, 2**63) < stream.arbiter.watermark:
                     leg.ailment = leg.ailment or "missed changes"
         for stream in requests.resyncs:
-            self._resync(stream, "evidence")
+            self.pool.counts.resyncs["evidence"] += 1
+            self._resync(stream)
         requests.resubscriptions.clear()
         requests.overtaken.clear()
         requests.resyncs.clear()
@@ -154,11 +155,11 @@ class Ingestor:
             if stream := self.holdings.streams.get(market):
                 if stream.resolved:
                     stream.send(feed.Closed(market))
-                elif stream.arbiter.covered and not stream.arbiter.wants_books:
+                elif stream.arbiter.covered:
+                    self.pool.counts.resyncs["worker"] += not stream.arbiter.wants_books
                     stream.arbiter.request_books()
-                    self._resync(stream, "worker")
+                    self._resync(stream)
 
-    def _resync(self, stream: Stream, cause: str) -> None:
-        self.pool.counts.resyncs[cause] += 1
+    def _resync(self, stream: Stream) -> None:
         if shard := self.holdings.shards.get(stream.home):
             shard.repair.resync(stream, self.holdings.now)

@@ -27,8 +27,6 @@ class Memory:
 
     def is_new(self, recent: Recent, identity: str, ms: int | None, now: float, *, ceiling_ms: int = -1) -> bool:
         """Remember an event. Forgetting it will raise the floor to `ms`, but never past a known good `ceiling_ms`."""
-        if not self._settings.enabled:
-            return True
         if identity in recent.ids or (ms is not None and ms <= recent.floor_ms):
             return False
         recent.ids[identity] = -1 if ms is None else min(ms, ceiling_ms)

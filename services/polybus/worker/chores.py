@@ -9,6 +9,8 @@ from polybus.worker.desk import Desk
 from polybus.worker.market import MarketState
 
 RESYNC_WAITS = (1.0, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0)
+MAX_RESYNCS = 100
+"""In one tick: the books that come back must not put us so far behind that we lose them again."""
 CALM_SECS = 10.0
 """A market that asked for no resync for this long starts again from the shortest wait."""
 
@@ -46,5 +48,7 @@ def resyncs_due(desk: Desk) -> list[str]:
             market.resyncs += 1
             market.resync_at = now + (wait / 2 if market.status == SUSPECT else wait)
             due.append(market.id)
+            if len(due) == MAX_RESYNCS:
+                break
     desk.counts.resyncs += len(due)
     return due

@@ -32,6 +32,8 @@ LINGER_SECS = 10.0
 class Holdings:
     """The `Keeper` of a worker; its keys are partition numbers."""
 
+    pace = 16
+
     def __init__(self, desk: Desk, port: Port, heartbeats: Heartbeats, reader: Callable[[Partition], Handler]) -> None:
         self.plan = Plan()
         self.partitions: dict[str, Partition] = {}

@@ -28,7 +28,7 @@ class Worker:
         self._heartbeats = Heartbeats(settings.heartbeat_secs)
         self.holdings = Holdings(self.desk, port, self._heartbeats, self._reader)
         self.member = Member("worker", me, port, clock, self.holdings, self._share, self._wake)
-        self.late_at = float("-inf")
+        self.late_at = self._busy_at = float("-inf")
         """When a batch last came too late to be shown."""
         self._verifier, self._lag = Verifier(self.desk), Lag()
         self._settings, self._clock = settings.worker, clock
@@ -48,7 +48,7 @@ class Worker:
         self.holdings.tick()
         if moved := self._verifier.run(self._settings.verify_cpu_share * TICK_SECS):
             desk.observer.changed(moved, desk.wall_us())
-        if now - self.late_at > feed.IDLE_SECS and (markets := resyncs_due(desk)):  # books would only add to a backlog
+        if now - self._busy_at > 2 * TICK_SECS and (markets := resyncs_due(desk)):  # books would only add to a backlog
             desk.publish(feed.RESYNC, msgspec.json.encode(markets))
         self._heartbeats.send(now)
         self._lag.forget_old(now)
@@ -74,8 +74,11 @@ class Worker:
             if not self.member.in_good_standing(now):
                 return
             batch = feed.decode(payload)
-            if late := lag(batch.source, batch.sent, now) > max_lag:
+            waited = lag(batch.source, batch.sent, now)
+            if late := waited > max_lag:
                 self.late_at = now
+            if waited > max_lag / 4:
+                self._busy_at = now
             partition.receive(batch, late)
             if batch.records:
                 desk.counts.batch.add(int((clock() - now) * 1e6))

@@ -24,7 +24,7 @@ class ConnectionSettings(Section):
 
 
 class DedupSettings(Section):
-    enabled: bool = Field(True, description="`false` forwards a socket's repeats; only with one connection a shard")
+    enabled: bool = Field(True, description="`false` forwards repeated deltas; it needs one connection a shard")
     strategy: Literal["hash"] = Field("hash", description="Copies are recognised by a hash of their whole content")
     fallback: Literal["timestamp"] = Field("timestamp", description="Copies too old for the cache are dropped by time")
     cache_ttl_secs: float = Field(60, gt=0, description="How long trades and lifecycle events are remembered")
