@@ -65,6 +65,8 @@ def _of_slug(slug: str, kind: Kind) -> list[Name]:
     if kind != "market":
         return [series if kind == "series" else Name("event", slug)]
     others = [Name("slug", slug), Name("event", slug)]
+    if window:
+        return others
     return [series, *others] if "-updown-" in series.value else [*others, series]
 
 

@@ -1,7 +1,7 @@
 """What is known of each neg-risk event's members. Strategies stake money on `Basket.complete`, so it must be proved."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from polybus.discovery.index import Index
@@ -77,6 +77,13 @@ class Baskets:
         unnamed = max(0, basket.size - len(contenders))
         self._members[basket.id] = _Members(contenders, unnamed, basket.complete)
         self._facts.pop(basket.id, None)
+
+    def retire(self, ended: Listing) -> None:
+        """Keep the consequence of a member's end, since its listing is about to be forgotten."""
+        if (basket := ended.record.basket) and (members := self._members.get(basket.id)):
+            others = tuple(market for market in members.contenders if market != ended.record.market)
+            changed = replace(members, contenders=others) if ended.lost else replace(members, exhaustive=False)
+            self._members[basket.id] = changed
 
     def changed(self, basket: str) -> None:
         """A member has come, gone or ended."""

@@ -32,9 +32,11 @@ def failed_threshold(rules: MarketFilter, listing: Listing, slack: float = 1) ->
 def why_not_figures(rules: MarketFilter, listing: Listing) -> str | None:
     match failed_threshold(rules, listing):
         case "min_volume_24h":
-            return f"its 24 h volume of {listing.volume_24h:,.0f} is under min_volume_24h ({rules.min_volume_24h:,g})"
+            return (
+                f"its 24 h volume of {listing.volume_24h:,.0f} is under min_volume_24h ({rules.min_volume_24h:,.12g})"
+            )
         case "min_liquidity":
-            return f"its liquidity of {listing.liquidity:,.0f} is under min_liquidity ({rules.min_liquidity:,g})"
+            return f"its liquidity of {listing.liquidity:,.0f} is under min_liquidity ({rules.min_liquidity:,.12g})"
         case "max_spread_pct":
             return f"its spread of {listing.spread:g} is over max_spread_pct ({rules.max_spread_pct:g})"
     return None

@@ -275,9 +275,11 @@ class Inventory:
         return any(market in self.subscribed or market in self.follows.markets for market in members)
 
     def _remove(self, market: str) -> None:
-        record = self.index.listings[market].record
+        listing = self.index.listings[market]
+        if listing.ended:
+            self.baskets.retire(listing)
         self.index.remove(market)
-        self._touch(record)
+        self._touch(listing.record)
         self.checks.cancel(market)
         self.ticks.forget(market)
         self.unlisted.discard(market)

@@ -39,6 +39,7 @@ class Governor:
         self._monitor = HealthMonitor(self.members, self.planner, settings.connection_pool.connections_per_shard)
         self._pace = Pace(scaling.cooldown_secs, scaling.check_interval_secs)
         self._whole = True
+        self._shed_for: str | None = None
         self._down_since: dict[int, float] = {}
 
     @property
@@ -94,7 +95,7 @@ class Governor:
     def _decide(self, now: float) -> Decision:
         selection = self.planner.selection
         before = selection.choice.tokens if selection.budget is None else selection.budget
-        advice = self._act(self._feasible(recommend(self.load, self._settings), now), now)
+        advice = self._act(self._feasible(recommend(self.load, self._settings, self._shed_for), now), now)
         if advice.action != HOLD:
             self._pace.record(advice.action, before, now)
             self.revision += 1
@@ -137,6 +138,7 @@ class Governor:
         elif advice.action == CONTRACT:
             if not planner.selection.contract(scaling.contract_step, self._concerns(advice)):
                 return Advice(HOLD, "nothing_to_shed", f"only followed and top markets are left; {advice.detail}")
+            self._shed_for = advice.reason
             planner.apply_choice()
         return advice
 

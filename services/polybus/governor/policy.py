@@ -22,6 +22,8 @@ REASONS: Final = {
     CONTRACT: _OVERLOADS + _BACKLOGS,
 }
 
+RELIEF = 0.8
+"""A resource that forced a contraction must fall to this share of its target, or expanding would only undo that."""
 MAX_PATIENCE = 32
 SOON = 3
 """A contraction within this many cooldowns of an expansion shows that the expansion went too far."""
@@ -37,22 +39,24 @@ class Advice:
     """With `members`, where the trouble is. If both are empty, it is everywhere."""
 
 
-def recommend(load: Load, settings: Settings) -> Advice:
-    """What one measurement calls for, whatever came before."""
-    return _overload(load, settings) or _backlog(load) or _headroom(load, settings)
+def recommend(load: Load, settings: Settings, shed_for: str | None = None) -> Advice:
+    """What one measurement calls for. `shed_for` is the reason for the last contraction."""
+    return _overload(load, settings) or _backlog(load) or _headroom(load, settings, shed_for)
+
+
+def _resources(load: Load, settings: Settings) -> list[tuple[str, dict[str, float], float]]:
+    targets = settings.resources
+    return [("memory", load.memory, targets.memory_usage_target), ("cpu", load.cpu, targets.cpu_usage_target)]
 
 
 def _overload(load: Load, settings: Settings) -> Advice | None:
-    targets, resources = settings.governor.latency, settings.resources
+    targets = settings.governor.latency
     most_p95 = targets.target_p95_ms * settings.governor.scaling.contract_threshold
     for name, most in (("p99", targets.max_p99_ms), ("p95", most_p95)):
         if load.latency and (found := getattr(load.latency, name)) > most:
             slow = _over({member: getattr(each, name) for member, each in load.worker_latency.items()}, most)
             return Advice(CONTRACT, name, f"{name} is {found:.3g} ms, over {most:g} ms", slow)
-    for name, usage, target in (
-        ("memory", load.memory, resources.memory_usage_target),
-        ("cpu", load.cpu, resources.cpu_usage_target),
-    ):
+    for name, usage, target in _resources(load, settings):
         if members := _over(usage, target):
             return Advice(CONTRACT, name, f"{name} is at {max(usage.values()):.0%}, over {target:.0%}", members)
     if load.lagging:
@@ -64,15 +68,18 @@ def _backlog(load: Load) -> Advice | None:
     if shards := load.slow_consumer:
         return Advice(SPLIT, "slow_consumer", f"the venue closed {_named(shards)} with 1013", shards=shards)
     if shards := load.growing_lag:
-        # More sockets do not widen a link or speed up a reader that all of them share.
-        action = CONTRACT if len(shards) == load.shards > 1 else SPLIT
+        # More sockets do not widen a link or speed up a reader that most of them suffer from.
+        action = CONTRACT if len(shards) > max(1, load.shards / 2) else SPLIT
         return Advice(action, "growing_lag", f"the venue lag keeps growing on {_named(shards)}", shards=shards)
     return None
 
 
-def _headroom(load: Load, settings: Settings) -> Advice:
+def _headroom(load: Load, settings: Settings, shed_for: str | None) -> Advice:
     if load.latency is None or not load.complete:
         return Advice(HOLD, "missing_data", "some reports, sockets or books were missing, or nothing was published")
+    for name, usage, target in _resources(load, settings):
+        if name == shed_for and _over(usage, RELIEF * target):
+            return Advice(HOLD, "near_target", f"{name} is at {max(usage.values()):.0%}, close to {target:.0%}")
     targets = settings.governor.latency
     least_p95 = targets.target_p95_ms * settings.governor.scaling.expand_threshold
     found = load.latency

@@ -67,7 +67,8 @@ class GovernorService:
             plan, now = self._registry.plan, time.time()
             self._governor.restore(plan.rows, plan.header, now)
             self._announcer.restore(plan.rows, 1000 * (now - TIMEOUT_SECS))
-        self._outdated = self._urgent = True
+        self._offer()
+        self._assessment = self._governor.assess(time.time())
 
     async def _watch_candidates(self) -> None:
         candidates, planner = self._registry.candidates, self._governor.planner

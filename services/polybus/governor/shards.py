@@ -96,10 +96,12 @@ class Shards:
             return False
         shard, target = self.shards[number], self._unused()
         streams = shard.streams()
-        weights = {stream: rates.get(stream, 0) + 1e-6 for stream in streams}  # without figures, halve the count
+        weights = {stream: rates.get(stream, 0.0) for stream in streams}
+        if not any(weights.values()):
+            weights = dict.fromkeys(streams, 1.0)
         half, moved = sum(weights.values()) / 2, 0.0
         for stream in sorted(streams, key=weights.__getitem__, reverse=True)[:-1]:
-            if not moved or moved + weights[stream] / 2 < half:
+            if weights[stream] and (not moved or moved + weights[stream] / 2 < half):
                 self._move(streams[stream], target)
                 moved += weights[stream]
         shard.split_at = self.shards[target].split_at = now

@@ -1,0 +1,72 @@
+import pytest
+
+from polybus.governor.governor import Governor
+from polybus.registry.records import Survey
+from tests.governor.world import HOST
+from tests.support.listings import by_id, make_candidate, market_id
+from tests.support.reports import ingestor_report, make_report, shard_report, worker_report
+from tests.support.settings import make_settings
+
+
+@pytest.fixture
+def governor():
+    """The `local` profile: one shard with one leg. Market 1 of 4 is followed."""
+    governor = Governor(make_settings(), HOST)
+    governor.offer(by_id(make_candidate(n, followed=n == 1) for n in range(4)), Survey("v", "", "sim", 9, 4), 0)
+    return governor
+
+
+def worker(name="worker", **load):
+    return worker_report(name, {"books": {"live": 4}, "followed_live": [market_id(1)]} | load)
+
+
+def health(governor, now=0, **changes):
+    whole = {"discovery": make_report("discovery"), "ingestor": ingestor_report([shard_report(0, 4, 1)])}
+    for report in filter(None, (whole | {"worker": worker()} | changes).values()):
+        governor.hear(report, now)
+    return governor.assess(now).health
+
+
+def test_a_whole_local_cluster_is_healthy_on_its_one_leg(governor):
+    found = health(governor)
+    assert (found.level, found.reasons, found.source, found.followed_not_live) == (0, [], "sim", [])
+    assert (found.coverage.catalogue, found.coverage.live, found.coverage.tokens) == (9, 4, 8)
+
+
+@pytest.mark.parametrize(
+    ("changes", "level", "reason"),
+    [
+        ({"discovery": None}, 1, "discovery is not reporting"),
+        ({"worker": None}, 4, "no worker is reporting"),
+        ({"ingestor": None}, 4, "no ingestor is reporting"),
+        ({"ingestor": ingestor_report([shard_report(0, 4, 0, error="refused")])}, 4, "cannot reach the venue: refused"),
+        ({"worker": worker(books={"live": 3, "suspect": 1})}, 1, "3 of 4 books are live"),
+        ({"worker": worker(books={"live": 1})}, 2, "1 of 4 books are live"),
+        ({"successor": worker("new", books={"stale": 1})}, 1, "3 of 4 books are live"),
+        ({"worker": worker(followed_live=[])}, 1, "1 followed market not live"),
+        ({"worker": worker(lagging=True)}, 1, "1 worker cannot keep up"),
+        ({"worker": worker(unverifiable=2)}, 0, "2 books cannot be verified"),
+        ({"discovery": make_report("discovery", alerts=["cannot reach Gamma"])}, 0, "cannot reach Gamma"),
+        ({"trader": make_report("trader", not_ready="waiting for Redis")}, 0, "trader is not ready: waiting for Redis"),
+    ],
+)
+def test_each_trouble_has_a_level_and_a_reason(governor, changes, level, reason):
+    found = health(governor, **changes)
+    assert found.level == level
+    assert found.reasons[0].startswith(reason)
+
+
+def test_a_silent_member_is_missed_and_recovery_waits_a_moment(governor):
+    assert [health(governor, now, worker=None if 0 < now < 6 else worker()).level for now in range(10)] == [
+        *(0, 0, 0, 0),
+        *(4, 4, 4, 4),
+        *(0, 0),
+    ]
+
+
+def test_with_no_plan_the_source_is_the_catalogues_and_the_reason_is_given():
+    governor = Governor(make_settings(), HOST)
+    governor.offer({}, Survey("v", "", "sim", markets=5, unmet=("btc-updown-5m",)), 0)
+    found = governor.assess(0).health
+    assert (found.level, found.source, found.reasons[0]) == (4, "sim", "no market passes the filters")
+    assert found.followed_not_live == ["btc-updown-5m"]

@@ -1,0 +1,23 @@
+"""Made-up reports of ingestors and workers."""
+
+from polybus.runtime.reports import IngestorLoad, LegReport, Report, ShardReport, WorkerLoad
+
+
+def make_report(service, member=None, **fields):
+    defaults = {"sent_us": 0, "uptime_secs": 0, "http": "", "cpu": 0.05, "rss_bytes": 2**26, "host": member or service}
+    return Report(service=service, member=member or service, **defaults | fields)
+
+
+def shard_report(shard=0, markets=1, legs=2, *, closes=None, error=None, lag_ms=20.0):
+    working = [LegReport(number, "member", "working", 60, 2 * markets, 0, 1, 1, 0, 0, 20) for number in range(legs)]
+    return ShardReport(shard, markets, markets * bool(legs), "closed", working, 0, closes or {}, [], error, lag_ms)
+
+
+def ingestor_report(shards, member=None, *, bookless=(), rates=None, **fields):
+    return make_report("ingestor", member, ingestor=IngestorLoad(shards, 0, 0, {}, list(bookless), rates), **fields)
+
+
+def worker_report(member=None, load=None, **fields):
+    """`load` overrides fields of the `WorkerLoad`."""
+    idle = {"partitions": [], "books": {}, "followed_live": [], "unverifiable": 0, "lagging": False, "events": 0}
+    return make_report("worker", member, worker=WorkerLoad(**idle | {"latency": []} | (load or {})), **fields)
