@@ -5,6 +5,7 @@ import csv
 import json
 import subprocess
 import sys
+import time
 from collections import defaultdict
 
 import aiohttp
@@ -107,9 +108,9 @@ async def live_through_faults(cluster, witness, http):
         return {m.market: (m.epoch, m.seq) for m in books} == {key[0]: key[1:] for key in witness.states}
 
     async def trade():
-        before = len(witness.of("trade"))
+        asked_us = time.time_ns() // 1000  # the witness may not yet have heard all of the earlier ones
         await sim("trade", market=next(iter(witness.books)))
-        return (await until(lambda: witness.of("trade")[before:]))[0]
+        return (await until(lambda: [each for each in witness.of("trade") if each["recv_us"] > asked_us]))[0]
 
     recorder = cluster.start("recorder")
     cluster.start(*FEED)
