@@ -77,7 +77,7 @@ def describe(reply: ClusterStatus) -> Iterator[RenderableType]:
     if governor.decisions:
         yield cell(f"Governor: {governor.decisions[-1].action}, {governor.decisions[-1].detail}")
     members = (
-        [each.member, _span(each.uptime_secs), f"{each.cpu:.0%}", each.rss_bytes // 2**20, _holds(each), each.http]
+        [each.member, _span(each.uptime_secs), f"{each.cpu:.0%}", each.rss_bytes // 2**20, _holds(each), _address(each)]
         for each in reply.members
     )
     yield from ("", table(["member", ">up", ">cpu", ">MB", "holds", "http"], members))
@@ -110,6 +110,10 @@ def _holds(member: MemberStatus) -> str:
     parts += [f"{count} {status}" for status, count in member.books.items() if count]
     parts += [f"NOT READY: {member.not_ready}"] if member.not_ready else []
     return ", ".join([*parts, *member.alerts])
+
+
+def _address(member: MemberStatus) -> str:
+    return member.http.removeprefix("http://")
 
 
 def _ms(value: float | None) -> str:

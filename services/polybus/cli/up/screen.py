@@ -8,13 +8,14 @@ import shutil
 import sys
 import time
 from collections.abc import AsyncIterator
+from decimal import Decimal
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
 from polybus.cli.connection import open_client
-from polybus.cli.tables import health_line, level_cell, source_label, status_cell, table
+from polybus.cli.tables import health_line, source_label, status_cell, table
 from polybus.cli.terminal import plain
 from polybus.cli.up.layout import Layout
 from polybus.client import Client, Gap, RequestError, Unavailable
@@ -27,7 +28,7 @@ from polybus.wire.catalogue import MarketPage, SearchRequest
 from polybus.wire.health import ClusterStatus
 from polybus.wire.market import Market
 
-ROWS = 7
+ROWS = 6
 REFRESH_SECS = 0.5
 CHOOSE_SECS = 3.0
 PIPED_SECS = 60.0
@@ -91,11 +92,13 @@ class Screen:
         name = next(iter(settings.follow.series + settings.follow.markets), "SLUG")
         for line in (
             f"  Web page   http://{'127.0.0.1' if gateway.host == '0.0.0.0' else gateway.host}:{gateway.port}",
-            f"  Terminal   {command} watch {name}    {command} status",
+            f"  Terminal   {command} watch {name}",
+            f"  Cluster    {command} status",
             f"  Subscribe  nats sub -s {url} '{subjects.PREFIX}.top.>'",
-            f'  Python     async with polybus.client.connect("{url}") as client:',
-            "                 async for book in (await client.subscribe()).books(): print(book)",
-            f"  Logs       {layout.folder / 'logs'}    Ctrl-C stops everything.",
+            f'  Python     client = await polybus.client.connect("{url}")',
+            "             async for book in (await client.subscribe()).books(): print(book)",
+            f"  Logs       {layout.folder / 'logs'}",
+            "  Stop       Ctrl-C",
             "",
         ):
             say(line)
@@ -173,7 +176,7 @@ class Screen:
     async def _watch_arbitrage(self, client: Client) -> None:
         async for news in client.listen(subjects.arb(), Opportunity):
             if not isinstance(news, Gap) and news.type == "opened":
-                words = f"{news.strategy} in {news.group}, ${news.profit} on {len(news.legs)} legs"
+                words = f"{news.strategy} in {news.group}, ${Decimal(news.profit):.2f}"
                 self._arbitrage = Text(plain(f"Last arbitrage, {time.strftime('%X')}: {words}"), "cyan")
 
     def _summary(self) -> Text:
@@ -199,11 +202,11 @@ async def _top(client: Client, record: Market) -> Top | None:
 
 
 def _row(record: Market, top: Top | None) -> list[object]:
-    slug = record.slug if len(record.slug) <= 32 else f"{record.slug[:31]}…"
+    slug = record.slug if len(record.slug) <= 42 else f"{record.slug[:41]}…"
     if top is None or not top.books:
         return [slug, None, None, None, status_cell(STALE)]
     quote = top.books[0]
-    return [slug, quote.outcome, level_cell(quote.bid), level_cell(quote.ask), status_cell(top.status)]
+    return [slug, quote.outcome, quote.bid and quote.bid[0], quote.ask and quote.ask[0], status_cell(top.status)]
 
 
 def _command() -> str:
