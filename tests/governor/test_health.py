@@ -64,6 +64,14 @@ def test_a_silent_member_is_missed_and_recovery_waits_a_moment(governor):
     ]
 
 
+@pytest.mark.parametrize(("start_ms", "levels"), [(90_000, [0, 0, 0, 1]), (0, [1, 1, 1, 1])])
+def test_only_a_window_that_is_not_open_gets_a_moment_to_go_live(governor, start_ms, levels):
+    window = make_candidate(9, None, followed=True, series="s", start_ms=start_ms, end_ms=start_ms + 300_000)
+    governor.offer(by_id([window]), governor.survey, 0)
+    found = [health(governor, now, worker=worker(books={"live": 4, "stale": 1})) for now in range(4)]
+    assert [each.level for each in found] == [len(each.followed_not_live) for each in found] == levels
+
+
 def test_with_no_plan_the_source_is_the_catalogues_and_the_reason_is_given():
     governor = Governor(make_settings(), HOST)
     governor.offer({}, Survey("v", "", "sim", markets=5, unmet=("btc-updown-5m",)), 0)

@@ -82,7 +82,11 @@ def test_histograms_are_merged_over_the_interval_and_name_the_slow_worker():
     load = meter.measure([0], complete=True)
     assert load.latency.p50 <= 1 and 75 < load.latency.p95 < 100
     assert (load.events_per_sec, recommend(load, SETTINGS).members) == (100, {"slow"})
-    assert meter.measure([0], complete=True).latency is None
+
+    meter.hear(worker_report("fast", {"latency": histogram({5000: 999, 1: 1000})}))
+    assert recommend(meter.measure([0], complete=True), SETTINGS).reason == "missing_data"
+    meter.hear(worker_report("slow", {"latency": histogram({100: 200})}))
+    assert recommend(meter.measure([0], complete=True), SETTINGS).reason == "p95"
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ from polybus.wire.books import LIVE, STALE, SUSPECT
 from polybus.wire.health import DEGRADED, HEALTHY, IMPAIRED, OFFLINE, SURVIVAL, Coverage, Health
 
 RECOVERY_SECS = 3.0
+ROLLOVER_SECS = 3.0
+"""A window that is not open may be this long in coming or going. Otherwise every rollover would count as a fault."""
 NOTABLE_LAG_MS = 400
 MOSTLY = 0.9
 MAX_REASONS = 20
@@ -42,6 +44,7 @@ class HealthMonitor:
         self._members, self._planner, self._legs = members, planner, legs_per_shard
         self._last_at = dict.fromkeys(range(DEGRADED, OFFLINE + 1), -math.inf)
         self._has_worked = False
+        self._rolling_since: dict[str, float] = {}
 
     def assess(self, survey: Survey, now: float) -> Assessment:
         planner, reported = self._planner, self._members.shards()
@@ -56,9 +59,12 @@ class HealthMonitor:
             tokens=sum(shard.tokens for shard in planner.shards.shards.values()),
         )
         live = {market for load in self._members.workers().values() for market in load.followed_live}
-        not_live = [*survey.unmet, *(market for market in planner.followed if market not in live)]
+        waiting = [market for market in planner.followed if market not in live]
+        rolling = self._rolling(waiting, now)
+        not_live = [*survey.unmet, *(market for market in waiting if market not in rolling)]
         lag = max((shard.venue_lag_ms for shard in shards if shard.venue_lag_ms is not None), default=None)
-        findings = [*self._sockets(survey), *self._books(coverage, len(not_live)), *self._services(), *_lag(lag)]
+        books = self._books(coverage, len(not_live), len(rolling))
+        findings = [*self._sockets(survey), *books, *self._services(), *_lag(lag)]
         level = self._level(findings, now)
         reasons = dict.fromkeys(text[:MAX_REASON_LENGTH] for _, text in sorted(findings, key=lambda each: -each[0]))
         first = next(iter(planner.held.values()), None)
@@ -85,6 +91,12 @@ class HealthMonitor:
         if recent > level:
             findings.append((recent, f"recovering from level {recent}"))
         return max(level, recent)
+
+    def _rolling(self, not_live: list[str], now: float) -> set[str]:
+        records = (self._planner.held[market].record for market in not_live if market in self._planner.held)
+        shut = (each for each in records if each.series and not (each.start_ms or 0) <= 1000 * now < (each.end_ms or 0))
+        self._rolling_since = {each.market: self._rolling_since.get(each.market, now) for each in shut}
+        return {market for market, since in self._rolling_since.items() if now - since < ROLLOVER_SECS}
 
     def _live(self) -> int:
         """Two workers count a book while it is handed over, and a dead one's last report lingers: believe the worse."""
@@ -122,11 +134,11 @@ class HealthMonitor:
         if len(shards) < len(planned):
             yield DEGRADED, f"no ingestor reports {_count(len(planned) - len(shards), 'shard')}"
 
-    def _books(self, coverage: Coverage, followed_not_live: int) -> Iterator[Finding]:
+    def _books(self, coverage: Coverage, followed_not_live: int, rolling: int) -> Iterator[Finding]:
         live, subscribed, workers = coverage.live, coverage.subscribed, self._members.workers().values()
         if subscribed and not workers:
             yield OFFLINE, "no worker is reporting"
-        elif live < subscribed:
+        elif live + rolling < subscribed or (subscribed and not live):
             level = OFFLINE if not live else IMPAIRED if 2 * live < subscribed else DEGRADED
             yield level, f"{live} of {subscribed} books are live"
         if followed_not_live:

@@ -61,6 +61,7 @@ class _Seen:
     last: Report
     cpu: list[float] = field(default_factory=list)
     lagging: bool = False
+    was_silent: bool = False
 
 
 @dataclass
@@ -102,6 +103,7 @@ class LoadMeter:
 
     def measure(self, shards: Collection[int], complete: bool) -> Load:
         seen = {member: each for member, each in self._seen.items() if each.cpu}
+        silent = {member: each for member, each in self._seen.items() if not each.cpu and not each.was_silent}
         counts = {member: _new_samples(each) for member, each in seen.items() if each.last.worker}
         self._lags = defaultdict(_Lag, {shard: lag for shard, lag in self._lags.items() if shard in shards})
         growth = {shard: lag.close_interval() for shard, lag in self._lags.items()}
@@ -116,9 +118,13 @@ class LoadMeter:
             slow_consumer=frozenset(self._slow.intersection(shards)),
             shards=len(shards),
             events_per_sec=sum(map(_events_per_sec, seen.values())) if counts else None,
-            complete=complete,
+            complete=complete and not any(each.last.worker or each.last.ingestor for each in silent.values()),
         )
-        self._seen, self._slow = {member: _Seen(each.last, each.last) for member, each in seen.items()}, set()
+        # A member that was too busy to report has the samples that matter most, so its baseline is kept once more.
+        self._seen = {
+            member: _Seen(each.last, each.last, was_silent=member in silent) for member, each in (seen | silent).items()
+        }
+        self._slow = set()
         return load
 
     def _hear_shard(self, shard: ShardReport, before: ShardReport) -> None:
