@@ -22,7 +22,7 @@ class Held:
 
 
 def update(board, now_ms, *held):
-    board.update({each.market: each.book for each in held}, now_ms)
+    board.update({each.market: each.book for each in held}, {}, now_ms)
 
 
 def frame(cursor, board, **sections):
@@ -67,7 +67,7 @@ def test_a_price_that_changes_between_samples_is_recorded_at_the_next():
     assert [(at, prices[0]) for at, prices in board.rows[held.market].points] == [(0, "0.4"), (1000, "0.45")]
 
 
-def test_history_is_bounded_and_starts_again_with_a_replay_of_an_earlier_time():
+def test_history_is_bounded():
     board, held = Board(), Held()
     for step in range(MAX_POINTS + 50):
         held.bid("0.5", str(step % 2))
@@ -75,8 +75,6 @@ def test_history_is_bounded_and_starts_again_with_a_replay_of_an_earlier_time():
         board.rows[held.market].add_trade(held.source.trade(step), 1000 * step)
     row = board.rows[held.market]
     assert (len(row.points), len(row.trades)) == (MAX_POINTS, MAX_TRADES)
-    update(board, 5, held)
-    assert ([at for at, _ in row.points], list(row.trades), row.since_ms) == ([5], [], 5)
 
 
 def test_a_run_of_gaps_does_not_push_the_trades_out():

@@ -84,7 +84,7 @@ async def test_a_page_that_asks_and_never_reads_is_cut_off_too():
             while True:
                 for source in sources:
                     await deaf.send_json({"stamp": 1, "market": source.record.market})
-                    await asyncio.sleep(0.05)
+                    await asyncio.sleep(0.15)  # longer than a refresh, so that each frame is of the other market
 
         deaf = await rig.stream()  # nothing reads its messages, so its buffers fill and it stops reading its socket
         asking = asyncio.create_task(ask_for_large_frames())
@@ -121,15 +121,20 @@ async def test_a_bad_message_ends_the_connection(messages, code):
         await until(lambda: rig.metric('refused_total{reason="message"}') == 1 and rig.metric("browsers") == 0)
 
 
-async def test_it_shows_a_replay_without_pacing_it_or_ending_with_it():
+async def test_it_shows_replays_from_any_time_without_pacing_them():
     source = Source()
+
+    def bid_is(price):
+        return lambda frame: any(quote[1:3] == ["live", [price, "1"]] for quote in frame["quotes"])
+
     async with gateway(source) as rig, rig.stream() as socket:
         acks = await rig.publisher.nc.subscribe(replay.ACK)
         await frame_where(socket, lambda frame: frame["quotes"])
-        await rig.publish(replay.CLOCK, ReplayClock(replay="r", step=0, at_us=5_000_000, speed=2, wants_ack=True))
-        await frame_where(socket, lambda frame: frame["sections"].get("now_ms") == 5000)
-        await rig.publish(replay.END, ReplayEnd(replay="r", at_us=6_000_000, messages=1, complete=True, reason="over"))
-        await frame_where(socket, lambda frame: frame["sections"].get("now_ms") == 6000)
-        source.update(bids=[("0.5", "1")])
-        await frame_where(socket, lambda frame: any(quote[2] == ["0.5", "1"] for quote in frame["quotes"]))
+        for run, epoch, price in (("first", 6, "0.5"), ("earlier", 5, "0.51")):
+            source.update(bids=[(price, "1")])
+            source.epoch = epoch
+            await rig.publish(replay.CLOCK, ReplayClock(replay=run, step=0, at_us=10**6, speed=2, wants_ack=True))
+            await frame_where(socket, bid_is(price))
+            await rig.publish(replay.END, ReplayEnd(replay=run, at_us=2 * 10**6, messages=1, complete=True, reason=""))
+            await frame_where(socket, lambda frame: frame["sections"].get("now_ms") == 2000)
         assert acks.pending_msgs == 0

@@ -112,29 +112,24 @@ class Row:
 
     def _sample(self, now_ms: int) -> None:
         points = self.points
-        if points and now_ms < points[-1][0] - SAMPLE_MS:  # a replay has begun, from an earlier time
-            points.clear()
-            self.trades.clear()
-            self.since_ms, self._last = now_ms, None
         if points and points[-1][1] == self._prices:
             return
         # However short a spell of not being live, the line must break there.
-        if not points or not self._prices or now_ms - points[-1][0] >= SAMPLE_MS:
+        if not points or not self._prices or abs(now_ms - points[-1][0]) >= SAMPLE_MS:
             points.append((now_ms, self._prices))
 
 
 class Board:
     def __init__(self) -> None:
         self.rows: dict[str, Row] = {}
-        self.volumes: dict[str, float] = {}
         self.sources: set[str] = set()
         self.version = 0
         self._rows_made = 0
 
-    def update(self, books: Mapping[str, MarketBook], now_ms: int) -> None:
+    def update(self, books: Mapping[str, MarketBook], volumes: Mapping[str, float], now_ms: int) -> None:
         """Every book is looked at, because one can go stale without any message."""
         self.version += 1
-        rows, volumes = self.rows, self.volumes
+        rows = self.rows
         for market in rows.keys() - books.keys():
             del rows[market]
         for market, book in books.items():

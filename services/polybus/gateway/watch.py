@@ -1,7 +1,6 @@
 """Everything that the pages show, gathered once for all of them."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Callable, Collection
 from typing import TypeVar
@@ -12,15 +11,14 @@ from nats.aio.msg import Msg
 
 from polybus.client import RequestError, Unavailable, asking
 from polybus.client.link import Link, Listener
-from polybus.client.tracker import Tracker
 from polybus.gateway.board import Board
 from polybus.gateway.depth import Depth
 from polybus.gateway.frames import Panel, Want
 from polybus.gateway.opportunities import Opportunities
+from polybus.gateway.tops import Tops
 from polybus.wire import replay, subjects
 from polybus.wire.arb import Opportunity
 from polybus.wire.books import Trade
-from polybus.wire.catalogue import SearchRequest
 from polybus.wire.errors import NOT_READY, Failure
 from polybus.wire.health import ClusterStatus, Health
 from polybus.wire.market import Lifecycle
@@ -29,7 +27,6 @@ from polybus.wire.replay import ReplayClock, ReplayEnd
 
 SILENCE_SECS = 3.0
 """Health comes once a second."""
-CATALOGUE_SECS = 30.0
 POLL_SECS = 1.0
 ASK_SECS = 2.0
 
@@ -49,7 +46,8 @@ class Watch:
         self.board = Board()
         self.depths: dict[str, Depth] = {}
         self._link, self._heartbeat_secs, self._nats_url = link, heartbeat_secs, nats_url
-        self._tops = Tracker(link, heartbeat_secs, tops=True, pinned=lambda market: False)
+        self._tops = Tops(link, heartbeat_secs)
+        self._new_feed = asyncio.Event()
         self._opportunities = Opportunities()
         self._listeners: list[Listener] = []
         self._health: Health | None = None
@@ -66,9 +64,9 @@ class Watch:
         self._listen(replay.END, ReplayEnd, self._on_replay)
         self._listen(subjects.arb(), Opportunity, self._on_opportunity, self._lose_opportunities)
         self._listen(subjects.trade(), Trade, self._on_trade, self._lose_trades)
-        self._listen(subjects.lifecycle(), Lifecycle, self._on_lifecycle, lambda _: self._tops.doubt_records())
+        self._listen(subjects.lifecycle(), Lifecycle, self._on_lifecycle, lambda _: self._tops.tracker.doubt_records())
         try:
-            await asyncio.gather(self._tops.run(), self._keep_table(), *map(self._poll, _PANELS))
+            await asyncio.gather(self._keep_tops(), *map(self._poll, _PANELS))
         finally:
             self._close_depths(keep=())
             for listener in self._listeners:
@@ -89,7 +87,7 @@ class Watch:
         for panel in _PANELS.keys() - {want.panel for want in wants}:
             self._wanted[panel].clear()
             self._answers.pop(panel, None)
-        self.board.update(self._tops.books, now_ms)
+        self.board.update(self._tops.tracker.books, self._tops.volumes, now_ms)
         self._opportunities.expire(now)
         connected = self._link.current
         health = self._health if connected and now - self._health_at <= SILENCE_SECS else None
@@ -143,28 +141,23 @@ class Watch:
             else:
                 handle(body)
 
-        self._add(Listener(subject, receive, lose))
-
-    def _add(self, listener: Listener) -> None:
-        self._listeners.append(listener)
+        self._listeners.append(listener := Listener(subject, receive, lose))
         self._link.add(listener)
 
-    async def _keep_table(self) -> None:
-        """The list comes first, or each market that speaks would cost a request for its record."""
-        found = await self._read_catalogue()
-        self._add(Listener(subjects.top(), self._tops.on_message, self._tops.on_loss))
+    async def _keep_tops(self) -> None:
         while True:
-            await asyncio.sleep(CATALOGUE_SECS if found else ASK_SECS)
-            found = await self._read_catalogue()
+            self._new_feed.clear()
+            async with asyncio.TaskGroup() as tasks:
+                keeping = tasks.create_task(self._tops.run())
+                await self._new_feed.wait()
+                keeping.cancel()
 
-    async def _read_catalogue(self) -> bool:
-        volumes = {}
-        with contextlib.suppress(Unavailable, RequestError, PermissionError):
-            async for row in asking.search(self._link, SearchRequest(state="subscribed"), ASK_SECS):
-                self._tops.expect(row.record)
-                volumes[row.record.market] = row.volume_24h
-            self.board.volumes = volumes
-        return bool(volumes)
+    def _start_afresh(self) -> None:
+        """Another feed has taken the bus. It may repeat the same epochs and times, so nothing old can stay."""
+        self._tops, self._opportunities = Tops(self._link, self._heartbeat_secs), Opportunities()
+        self.board.rows.clear()
+        self._close_depths(keep=())
+        self._new_feed.set()
 
     async def _poll(self, panel: Panel) -> None:
         subject, body, shape = _PANELS[panel]
@@ -178,10 +171,13 @@ class Watch:
 
     def _on_health(self, health: Health) -> None:
         self._health, self._health_at = health, time.monotonic()
-        if health.source != replay.SOURCE:  # a live cluster has taken the bus over
+        if self._replay and health.source != replay.SOURCE:
             self._replay = None
+            self._start_afresh()
 
     def _on_replay(self, message: ReplayClock | ReplayEnd) -> None:
+        if self._replay is None or self._replay.replay != message.replay:
+            self._start_afresh()
         self._replay = message
 
     def _on_opportunity(self, message: Opportunity) -> None:
@@ -200,6 +196,6 @@ class Watch:
 
     def _on_lifecycle(self, news: Lifecycle) -> None:
         if news.type != "gap":
-            self._tops.describe(news.record)
+            self._tops.tracker.describe(news.record)
         elif row := self.board.rows.get(news.market):
             row.add_gap(news.reason or "gap")
