@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -60,6 +61,8 @@ def open_client(settings: Settings, timeout: float = 6) -> Client:
     from polybus.client import connect
     from polybus.runtime.bus import connect_options
 
+    if settings.nats.credentials_file and not find_spec("nkeys"):
+        raise CommandError("nats.credentials_file needs the nkeys extra: pip install 'polybus[nkeys]'")
     try:
         options = connect_options(settings)
     except OSError as error:

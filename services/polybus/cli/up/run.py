@@ -43,7 +43,8 @@ async def _run(
     say: Callable[[str], None],
 ) -> None:
     signalled = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # as under nohup
+    for number in (signal.SIGINT, signal.SIGTERM, *hangup):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
     async with contextlib.AsyncExitStack() as stack:
         if not layout.runs("nats"):
