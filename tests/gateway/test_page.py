@@ -256,14 +256,22 @@ async def test_two_thousand_markets_take_only_a_screenful_of_rows(browser):
 
 async def test_it_fits_a_phone_in_both_themes(browser):
     source = Source(question="Long " * 40 + "x" * 200)
+    source.update(asks=[(f"0.7{step:03}1", "1") for step in range(300)])
     async with gateway(source) as rig, visiting(browser, rig.url, PHONE) as page:
         await expect(page.locator("#rows .c-ask")).to_be_in_viewport(ratio=1)
         await expect(page.locator(".source")).to_be_in_viewport(ratio=1)
         await page.locator("#rows .c-bid").click()
         await expect(page.locator(".ladder tr.bid")).to_be_visible()
         await expect(page.locator("#list")).to_be_hidden()
+        await page.get_by_role("button", name="All 302").click()
+        await expect(page.locator(".beyond")).to_have_text("101 more")
+        await expect(page.locator(".ladder tr.ask").last).to_be_in_viewport(ratio=0.9)
         too_wide = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.className)"
-        assert await page.locator("html, #header, #market, .card").evaluate_all(too_wide) == []
+        boxes = page.locator("html, #header, #market, .card")
+        assert await boxes.evaluate_all(too_wide) == []
+        await page.set_viewport_size({"width": 1050, "height": 700})
+        await expect(page.locator("#list")).to_be_visible()
+        assert await boxes.evaluate_all(too_wide) == []
 
         dark, light = "rgb(12, 15, 20)", "rgb(243, 244, 246)"
         await expect(page.locator("body")).to_have_css("background-color", light)

@@ -23,18 +23,16 @@ export function ladder(book, tick) {
   const rung = (kind) => ([at, shares, total]) =>
     h("tr", { class: kind, vars: { total: Number(total) / most, own: Number(shares) / most } },
       h("td.at", price(at, finest)), h("td.num", size(shares)), h("td.num.total", size(total)));
-  // Blank rungs keep the spread in one place while levels come and go.
-  const blanks = (side) => Array.from({ length: BEST - side.length }, () => h("tr", h("td", { colspan: 3 })));
   const beyond = (side, shown) =>
     all && side.count > shown.length && h("tr.beyond", h("td", { colspan: 3 }, `${count(side.count - shown.length)} more`));
-  const middle = h("td", { colspan: 3 },
-    h("span", "Mid ", h("b", price(midpoint(bids[0], asks[0]), tick))),
-    h("span", "Spread ", h("b", price(spread(bids[0], asks[0]), tick))));
+  const half = (kind, ...rungs) => h(`.half.${kind}`, { tabindex: all ? 0 : null }, h("table", h("tbody", rungs)));
   const options = [["best", `Best ${BEST}`], ["all", `All ${count(book.bids.count + book.asks.count)}`]];
   return card("ladder", "Book", h("span.switch", choice(options, route.levels, (levels) => go({ levels }))),
-    h("table.priced",
-      h("thead", h("tr", h("th", "Price"), h("th.num", "Size"), h("th.num", "Total"))),
-      h("tbody", beyond(book.asks, asks), blanks(asks), asks.map(rung("ask")).reverse()),
-      h("tbody", h("tr.middle", middle)),
-      h("tbody", bids.map(rung("bid")), blanks(bids), beyond(book.bids, bids))));
+    h(".priced",
+      h("table", h("thead", h("tr", h("th", "Price"), h("th.num", "Size"), h("th.num", "Total")))),
+      half("asks", beyond(book.asks, asks), asks.map(rung("ask")).reverse()),
+      h(".middle",
+        h("span", "Mid ", h("b", price(midpoint(bids[0], asks[0]), tick))),
+        h("span", "Spread ", h("b", price(spread(bids[0], asks[0]), tick)))),
+      half("bids", bids.map(rung("bid")), beyond(book.bids, bids))));
 }
