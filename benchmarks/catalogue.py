@@ -8,12 +8,13 @@ The services are real processes. The pace of requests is lifted, so the scan is 
 
 import argparse
 import asyncio
+import contextlib
 import tempfile
 import time
 
 import psutil
 
-from polybus.client import Client, connect
+from polybus.client import Client, RequestError, connect
 from polybus.wire import subjects
 from polybus.wire.catalogue import MarketPage, SearchRequest
 from tests.support.cluster import Cluster
@@ -65,6 +66,10 @@ async def measure(cluster: Cluster, idle_secs: float) -> None:
             before = cpu_secs(discovery)
             total = (await search(client, query)).total
             print(f"  a search for {query!r} finds {total:,} with {cpu_secs(discovery) - before:.2f} s of CPU")
+        before = cpu_secs(discovery)
+        with contextlib.suppress(RequestError):
+            await client.find("will-the-misspelt-markt-be-found-by-2030")
+        print(f"  near matches for a wrong name take {cpu_secs(discovery) - before:.2f} s of CPU")
         print(f"  discovery holds {max(peak, discovery.memory_info().rss) / 1e6:.0f} MB")
         if idle_secs:
             await asyncio.sleep(idle_secs / 4)  # the last changes reach the plan

@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 import pytest_asyncio
@@ -134,6 +135,24 @@ async def test_news_from_the_stream_and_quiet_closures_are_announced_once(cluste
     assert (len(cluster.heard("closed")), len(cluster.heard("listed", new.id))) == (1, 1)
     assert not cluster.heard("dropped", quiet.id)
     assert (await cluster.ask("ctl.follow", {"market": quiet.id, "owner": "me"}))["code"] == "bad_request"
+
+
+@shared
+async def test_only_opened_opportunities_count_for_the_score(cluster):
+    counted, ignored = (market.id for market in singles(cluster)[5:7])
+
+    async def factor(market):
+        return (await cluster.ask("get.markets", {"query": market}))["markets"][0]["factors"]["opportunity"]
+
+    async def has_risen():
+        return await factor(counted) > 0.6
+
+    for kind, market in (("changed", ignored), ("closed", ignored), ("opened", counted)):
+        await cluster.nc.publish(
+            "pm.v1.arb.group", json.dumps({"type": kind, "source": "sim", "legs": [{"market": market}]}).encode()
+        )
+    await until(has_risen)
+    assert await factor(ignored) == 0.5
 
 
 @shared

@@ -1,6 +1,7 @@
 """Gamma, Polymarket's catalogue. It ignores filters that it does not know, so every answer is checked here."""
 
 import asyncio
+import contextlib
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
@@ -91,7 +92,10 @@ class Gamma:
         return [event for event in found if event]
 
     async def _by_slugs(self, markets: Mapping[str, str | None]) -> list[Listing]:
-        found = [await self.find(Name("slug", slug)) for slug in markets.values() if slug]
+        found = []
+        for slug in filter(None, markets.values()):
+            with contextlib.suppress(CatalogueError):  # a slug that a firewall dislikes must not stop every check
+                found.append(await self.find(Name("slug", slug)))
         return [listing for listing in found if listing and listing.record.market in markets]
 
     async def _listed(self, parameter: str, values: Iterable[str]) -> list[Listing]:

@@ -81,7 +81,6 @@ _FREE = Fee("0", "1")
 _NO_PARENT = _Parent()
 
 # Rows of one event arrive close together, so small caches let a large catalogue share most of its repeated values.
-_group = lru_cache(4096)(group_name)
 _basket = lru_cache(4096)(Basket)
 _shared_fee = lru_cache(256)(Fee)
 
@@ -89,6 +88,12 @@ _shared_fee = lru_cache(256)(Fee)
 @lru_cache(4096)
 def _shared(text: str) -> str:
     return text
+
+
+@lru_cache(4096)
+def _group(text: str) -> str:
+    group = group_name(text)
+    return text if group == text else group
 
 
 def read_market(raw: bytes | Raw) -> Listing:
@@ -145,7 +150,7 @@ def _listing(row: _Row, parent: _Parent) -> Listing:
         record,
         volume_24h=_amount(row.volume_24h) or 0.0,
         liquidity=_amount(row.liquidity_num) or _amount(row.liquidity) or 0.0,
-        spread=_amount(row.spread),
+        spread=_spread(row.spread) if isinstance(row.spread, str | int) else None,
         obstacle=_obstacle(row),
         against=next((each.token for each in outcomes if each.name.lower() == "no"), None) if basket else None,
     )
@@ -226,6 +231,9 @@ def _amount(value: object) -> float | None:
     except (ValueError, OverflowError):
         return None
     return amount if 0 <= amount < math.inf else None
+
+
+_spread = lru_cache(1024)(_amount)
 
 
 def _exact(value: object) -> str | None:

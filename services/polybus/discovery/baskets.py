@@ -55,6 +55,10 @@ class Baskets:
         """Baskets and their events' slugs, in the order of asking, which at a cold start is by volume."""
         return dict(islice(self._wanted.items(), most))
 
+    def requeue(self, baskets: Iterable[str]) -> None:
+        for basket in baskets:
+            self._wanted[basket] = self._wanted.pop(basket)
+
     def read(self, basket: str, event: EventListing | None, now: float) -> None:
         """`event` is None if the catalogue has no such row."""
         self._wanted.pop(basket, None)

@@ -3,13 +3,13 @@
 import time
 
 from polybus.discovery.answers import CONFIG_OWNER, Answers
-from polybus.discovery.follows import Follows
+from polybus.discovery.inventory import Inventory
 from polybus.discovery.resolver import Resolver
 from polybus.registry.records import Follow
 from polybus.runtime.config.selection import FollowSettings
 from polybus.runtime.log import Log
 from polybus.wire.catalogue import Kind
-from polybus.wire.errors import BAD_REQUEST, RequestError
+from polybus.wire.errors import BAD_REQUEST, UNKNOWN_MARKET, RequestError
 
 RETRY_SECS = 30
 
@@ -19,7 +19,7 @@ log = Log(__name__)
 class ConfiguredFollows:
     """A name that is refused stops nothing: it shows in health, and is tried again, since it may be listed later."""
 
-    def __init__(self, settings: FollowSettings, follows: Follows, resolver: Resolver, answers: Answers) -> None:
+    def __init__(self, settings: FollowSettings, inventory: Inventory, resolver: Resolver, answers: Answers) -> None:
         lists: dict[Kind, tuple[str, ...]] = {
             "series": settings.series,
             "market": settings.markets,
@@ -28,9 +28,11 @@ class ConfiguredFollows:
         self.refused: dict[str, str] = {}
         """Names and the reasons."""
         self._names = {(text, kind): None for kind, texts in lists.items() for text in texts if text}
+        self._explained: dict[str, str] = {}
+        """Refusals whose near matches came from the whole catalogue, and need not be sought again."""
         self._untried = dict(self._names)
         self._retry_at: dict[tuple[str, Kind], float] = {}
-        self._follows, self._resolver, self._answers = follows, resolver, answers
+        self._inventory, self._resolver, self._answers = inventory, resolver, answers
 
     @property
     def untried(self) -> list[str]:
@@ -52,10 +54,16 @@ class ConfiguredFollows:
                 self._retry_at.pop(name, None)
 
     async def _follow(self, text: str, kind: Kind) -> str | None:
+        suggest, scanned = text not in self._explained, self._inventory.scanned
         try:
-            self._follows.add(self._answers.admit(await self._resolver.resolve(text, kind), text, CONFIG_OWNER))
+            found = await self._resolver.resolve(text, kind, suggest=suggest)
+            self._inventory.follows.add(self._answers.admit(found, text, CONFIG_OWNER))
         except RequestError as error:
-            if self.refused.get(text) != str(error):
-                log.warning("cannot follow a name in the configuration", name=text, cause=str(error))
-            return None if error.code == BAD_REQUEST else str(error)  # to have ended is no fault
+            if error.code == UNKNOWN_MARKET and scanned:
+                why = self._explained.setdefault(text, str(error))
+            else:
+                why = str(error)
+            if self.refused.get(text) != why:
+                log.warning("cannot follow a name in the configuration", name=text, cause=why)
+            return None if error.code == BAD_REQUEST else why  # to have ended is no fault
         return None

@@ -38,7 +38,7 @@ class Crawler:
 
     def __init__(self, settings: Settings, catalogue: Catalogue, inventory: Inventory) -> None:
         self.progress = {"top": Progress(), "full": Progress()}
-        self.troubles: dict[str, str] = {}
+        self.troubles: dict[Job, str] = {}
         """The last error of each job that has not succeeded since."""
         self._settings, self._catalogue, self._inventory = settings, catalogue, inventory
         self._has_top = asyncio.Event()
@@ -65,10 +65,10 @@ class Crawler:
                 await job()
             except CatalogueError as error:
                 log.sparingly("cannot read the catalogue; keeping what is known", cause=str(error))
-                self.troubles[job.__name__] = str(error)
+                self.troubles[job] = str(error)
                 wait, backoff = backoff, min(2 * backoff, BACKOFF_SECS[1])
             else:
-                self.troubles.pop(job.__name__, None)
+                self.troubles.pop(job, None)
                 wait, backoff = max(secs - (time.monotonic() - started), secs / 10), BACKOFF_SECS[0]
             await asyncio.sleep(wait)
 
@@ -124,6 +124,7 @@ class Crawler:
                     self._inventory.learn(page, time.time())
                     self._inventory.settle(time.time())
                     progress.rows += len(page)
+                    self.troubles.pop(self._scan_all if depth is None else self._scan_top, None)
                     if depth is not None and progress.rows >= depth:
                         break
                     await asyncio.sleep(0)  # a catalogue need not wait between pages
@@ -136,7 +137,9 @@ class Crawler:
 
     async def _read_baskets(self) -> None:
         inventory = self._inventory
-        while wanted := inventory.baskets.wanted(EVENTS_AT_ONCE):
+        # One event that always fails must not hold up the others: after a failure each is asked for alone, and in turn.
+        while wanted := inventory.baskets.wanted(1 if self._read_baskets in self.troubles else EVENTS_AT_ONCE):
+            inventory.baskets.requeue(wanted)
             slugs = [slug for slug in dict.fromkeys(wanted.values()) if slug]
             events = {event.slug: event for event in await self._catalogue.events(slugs)}
             for event in events.values():

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from polybus.exchange.catalogue import Listing, Name
 from polybus.wire.market import Market
 
-Groups = dict[str, list[str]]
+Groups = dict[str, tuple[str, ...]]
 
 
 class Index:
@@ -30,10 +30,7 @@ class Index:
         for token in record.tokens:
             self._tokens[token] = record.market
         for groups, key in self._groups(record):
-            if key in groups:
-                groups[key].append(record.market)
-            else:
-                groups[key] = [record.market]
+            groups[key] = (*groups.get(key, ()), record.market)
 
     def remove(self, market: str) -> None:
         self._unlink(self.listings.pop(market).record)
@@ -53,7 +50,7 @@ class Index:
             if names.get(name) == record.market:
                 del names[name]
         for groups, key in self._groups(record):
-            groups[key].remove(record.market)
+            groups[key] = tuple(market for market in groups[key] if market != record.market)
             if not groups[key]:
                 del groups[key]
 

@@ -271,7 +271,7 @@ class Inventory:
                 self.baskets.want_if_old(listing, now)
 
     def _is_needed(self, record: Market) -> bool:
-        members = self.index.baskets[record.basket.id] if record.basket else [record.market]
+        members = self.index.baskets[record.basket.id] if record.basket else (record.market,)
         return any(market in self.subscribed or market in self.follows.markets for market in members)
 
     def _remove(self, market: str) -> None:

@@ -31,7 +31,7 @@ class Keeper:
         self.search = Search(catalogue, inventory, self._shortlist)
         resolver = Resolver(catalogue, inventory, self.crawler, self.search)
         self.answers = Answers(inventory, self._shortlist, resolver, self._save_follows)
-        self._configured = ConfiguredFollows(settings.follow, inventory.follows, resolver, self.answers)
+        self._configured = ConfiguredFollows(settings.follow, inventory, resolver, self.answers)
         self._registry, self._duty = registry, duty
         self._writing = asyncio.Lock()
         self._unwritten = True

@@ -55,7 +55,7 @@ class Ranking:
 
     def settle(self, now_ms: float) -> tuple[list[str], bool]:
         """Returns the markets of the marked units, and whether the order has changed."""
-        markets, reordered = [], False
+        markets, reordered = list[str](), False
         for key in self._marked:
             markets += self._members(key)
             old, new = self._units.get(key), self._judge(key, now_ms)
@@ -89,8 +89,8 @@ class Ranking:
             return f"{why}, and no other market of its event passes" if len(members) > 1 else why
         return "waiting for the list of its event's markets"
 
-    def _members(self, key: str) -> list[str]:
-        return self._index.baskets.get(key) or [key]
+    def _members(self, key: str) -> tuple[str, ...]:
+        return self._index.baskets.get(key) or (key,)
 
     def _usable(self, key: str) -> list[Listing]:
         """A subscribed market that stops taking orders is usually about to close, so it stays until it does."""

@@ -32,7 +32,8 @@ class Resolver:
         """Every meaning that needs no request, the likeliest first."""
         return [found for name in self._catalogue.meanings(text, kind) if (found := self._local(name, kind))]
 
-    async def resolve(self, text: str, kind: Kind) -> Resolved:
+    async def resolve(self, text: str, kind: Kind, *, suggest: bool = True) -> Resolved:
+        """Near matches for an unknown name cost a pass over the catalogue; `suggest` says whether to offer them."""
         names = self._catalogue.meanings(text, kind)
         for name in names:
             if found := self._local(name, kind):
@@ -52,7 +53,8 @@ class Resolver:
             return known[0]
         finally:
             self._look_ups -= 1
-        near = await self._search.near_matches(names[0].value if names else text)
+        is_spelled = bool(names) and names[0].kind not in ("id", "token")
+        near = await self._search.near_matches(names[0].value) if suggest and is_spelled else []
         what = "market, event or series" if kind == "market" else kind
         hint = f"; did you mean {', '.join(map(repr, near))}?" if near else ""
         raise RequestError(UNKNOWN_MARKET, f"no {what} is called {text[:200]!r}{hint}")

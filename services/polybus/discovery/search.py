@@ -3,17 +3,19 @@
 import asyncio
 import contextlib
 import heapq
+import math
 import re
 import time
 from collections.abc import AsyncIterator, Iterable
 from difflib import get_close_matches
+from typing import NamedTuple
 
 import msgspec
 
 from polybus.discovery.inventory import Inventory
 from polybus.discovery.shortlist import Shortlist
 from polybus.exchange.catalogue import Catalogue, Listing
-from polybus.wire.catalogue import LISTED, PENDING, SUBSCRIBED, MarketPage, MarketRow, SearchRequest
+from polybus.wire.catalogue import PENDING, SUBSCRIBED, MarketPage, MarketRow, SearchRequest
 from polybus.wire.errors import OVER_LIMIT, RequestError
 
 SLICE = 2000
@@ -28,6 +30,16 @@ _LIKELIEST = 200
 _ENVELOPE_BYTES = 200
 
 
+class _Result(NamedTuple):
+    markets: list[str]
+    started: float
+    ended: float
+
+    def serves(self, request: SearchRequest) -> bool:
+        """A first page is as fresh as a new search could make it."""
+        return time.monotonic() - self.ended < (KEEP_SECS if request.offset else self.ended - self.started)
+
+
 class Search:
     """One search runs at a time, and few may wait."""
 
@@ -35,16 +47,10 @@ class Search:
         self._catalogue, self._inventory, self._shortlist = catalogue, inventory, shortlist
         self._turn = asyncio.Lock()
         self._waiting = 0
-        self._results: dict[tuple[object, ...], tuple[float, list[str]]] = {}
+        self._results: dict[tuple[object, ...], asyncio.Task[_Result]] = {}
 
     async def page(self, request: SearchRequest, max_bytes: int) -> MarketPage:
-        key = request.query, request.state, request.followed
-        found_at, found = self._results.pop(key, (None, []))
-        if found_at is None or not request.offset or time.monotonic() - found_at > KEEP_SECS:
-            found_at, found = time.monotonic(), await self._find(request)
-        self._results[key] = found_at, found
-        if len(self._results) > KEPT_RESULTS:
-            del self._results[next(iter(self._results))]
+        found = await self._shared(request)
         rows, taken = self._rows(found[request.offset : request.offset + request.limit], max_bytes)
         end = request.offset + taken
         return MarketPage(rows, len(found), end if end < len(found) else None, not self._inventory.scanned)
@@ -58,9 +64,21 @@ class Search:
         async with self._my_turn():
             async for listings in self._slices(index.listings):
                 names = {name for each in listings for name in (each.record.slug, each.record.event) if name}
-                scored = ((len(shared(name)), -abs(len(name) - len(text)), name) for name in names)
+                alike = (name for name in names if len(text) <= 2 * len(name) <= 6 * len(text))
+                scored = ((len(shared(name)), -abs(len(name) - len(text)), name) for name in alike)
                 likeliest = heapq.nlargest(_LIKELIEST, {*likeliest, *scored})
         return get_close_matches(text, {*(name for *_, name in likeliest), *index.series}, NEAR_MATCHES, 0.5)
+
+    async def _shared(self, request: SearchRequest) -> list[str]:
+        """A search outlives a requester who gives up, so that asking again gets its result and adds no work."""
+        key = request.query, request.state, request.followed
+        task = self._results.pop(key, None)
+        if task is None or (task.done() and (task.exception() or not task.result().serves(request))):
+            task = asyncio.create_task(self._find(request))
+        self._results[key] = task
+        for old in [each for each, kept in self._results.items() if kept.done()][:-KEPT_RESULTS]:
+            self._results.pop(old).exception()
+        return (await asyncio.shield(task)).markets
 
     def _rows(self, markets: list[str], max_bytes: int) -> tuple[list[MarketRow], int]:
         self._inventory.settle(time.time())
@@ -74,8 +92,8 @@ class Search:
                 rows.append(row)
         return rows, len(markets)
 
-    async def _find(self, request: SearchRequest) -> list[str]:
-        inventory = self._inventory
+    async def _find(self, request: SearchRequest) -> _Result:
+        inventory, started = self._inventory, time.monotonic()
         named = self._named(request.query)
         words = [] if named else request.query.lower().split()[:MAX_WORDS]
         scope = inventory.subscribed if request.state == SUBSCRIBED else inventory.index.listings
@@ -83,11 +101,13 @@ class Search:
         async with self._my_turn():
             inventory.settle(time.time())
             async for listings in self._slices(named or (inventory.follows.markets if request.followed else scope)):
-                for listing in listings:
-                    if _mentions(listing, words) and self._fits(listing, request):
-                        tier, order = self._place(listing)
-                        tiers[tier][listing.record.market] = order
-            return [market for tier in tiers for market in sorted(tier, key=tier.__getitem__)]
+                for listing in _mentioning(listings, words):
+                    tier, order, state = self._place(listing)
+                    market = listing.record.market
+                    if request.state in (None, state) and (not request.followed or market in inventory.follows.markets):
+                        tiers[tier][market] = order
+        markets = [market for tier in tiers for market in sorted(tier, key=tier.__getitem__)]
+        return _Result(markets, started, time.monotonic())
 
     def _named(self, query: str) -> list[str]:
         """An id, a token or a URL names markets outright. Anything else that is a slug also matches as a word."""
@@ -98,29 +118,17 @@ class Search:
             if listing := index.find(name):
                 return [listing.record.market]
             if members := {"event": index.events, "series": index.series}.get(name.kind, {}).get(name.value):
-                return members
+                return list(members)
         return []
 
-    def _fits(self, listing: Listing, request: SearchRequest) -> bool:
-        inventory, market = self._inventory, listing.record.market
-        followed = market in inventory.follows.markets
-        if request.followed and not followed:
-            return False
-        if request.state is None:
-            return True
-        if listing.ended:
-            return request.state == listing.record.state
-        if market in inventory.subscribed:
-            return request.state == SUBSCRIBED
-        return request.state == (PENDING if followed or inventory.ranking.unit(listing) else LISTED)
-
-    def _place(self, listing: Listing) -> tuple[int, float]:
-        inventory, market = self._inventory, listing.record.market
-        unit, followed = inventory.ranking.unit(listing), market in inventory.follows.markets
-        order = float("-inf") if followed else unit.negated_score if unit else 0
-        if market in inventory.subscribed:
-            return 0, order
-        return (1, order) if unit or followed else (2, -listing.volume_24h)
+    def _place(self, listing: Listing) -> tuple[int, float, str]:
+        """Its tier, its order within that, and its state."""
+        inventory, record = self._inventory, listing.record
+        unit, followed = inventory.ranking.unit(listing), record.market in inventory.follows.markets
+        order = -math.inf if followed else unit.negated_score if unit else 0
+        if record.market in inventory.subscribed and not listing.ended:
+            return 0, order, SUBSCRIBED
+        return (1, order, PENDING) if unit or followed else (2, -listing.volume_24h or 0, record.state)
 
     async def _slices(self, markets: Iterable[str]) -> AsyncIterator[list[Listing]]:
         listings, remaining = self._inventory.index.listings, list(markets)
@@ -140,9 +148,11 @@ class Search:
             self._waiting -= 1
 
 
-def _mentions(listing: Listing, words: list[str]) -> bool:
-    if not words:
-        return True
-    record = listing.record
-    text = f"{record.slug} {record.question} {record.event or ''} {record.series or ''}".lower()
-    return all(word in text for word in words)
+def _mentioning(listings: list[Listing], words: list[str]) -> list[Listing]:
+    for word in words:
+        listings = [
+            each
+            for each in listings
+            if word in f"{(record := each.record).slug} {record.question} {record.event or ''} {record.group}".lower()
+        ]
+    return listings

@@ -18,7 +18,6 @@ from polybus.runtime.requests import parse_request, serve
 from polybus.runtime.service import Service
 from polybus.runtime.web import http_session
 from polybus.wire import subjects
-from polybus.wire.arb import Opportunity
 from polybus.wire.catalogue import KINDS, FollowRequest, MarketRequest, SearchRequest, UnfollowRequest
 from polybus.wire.errors import NOT_READY, RequestError
 
@@ -27,6 +26,18 @@ ANSWER_SECS = 4.5
 NOTICE_KINDS = ("listed", "resolved", "tick_size", "recheck")
 
 _decode_report = msgspec.json.Decoder(reports.Report).decode
+
+
+class _Leg(msgspec.Struct):
+    market: str
+
+
+class _Opportunity(msgspec.Struct):
+    """As much of a message on `pm.v1.arb` as a score needs. Unknown types must pass, and most messages are repeats."""
+
+    type: str
+    source: str
+    legs: list[_Leg] = []
 
 
 async def run(service: Service) -> None:
@@ -121,7 +132,7 @@ class Discovery:
             self._keeper.inventory.observations.hear(_decode_report(payload), time.time())
 
     def _hear_opportunity(self, subject: str, payload: bytes, reply: str) -> None:
-        opportunity, inventory = msgspec.json.decode(payload, type=Opportunity), self._keeper.inventory
+        opportunity, inventory = msgspec.json.decode(payload, type=_Opportunity), self._keeper.inventory
         if self._crawling and opportunity.type == "opened" and opportunity.source == inventory.source:
             inventory.opportunity(leg.market for leg in opportunity.legs)
 
