@@ -74,6 +74,14 @@ class Rig:
         return self.extensions.stats()["user_code"][name]
 
 
+@pytest.fixture(autouse=True)
+def starvation(monkeypatch):
+    """What the test's clock counts as waiting for a CPU."""
+    waits = []
+    monkeypatch.setattr("polybus.worker.guard.starved_secs", lambda: sum(waits))
+    return waits
+
+
 def scripted(act, values=None):
     Scripted.act = act
     return Rig({"handlers.classes": f"{HERE}:Scripted,{HERE}:Counting"} | (values or {}))
@@ -150,6 +158,16 @@ def test_a_slow_handler_is_disabled(secs, calls):
     rig.update(400)
     assert rig.state()["disabled"]
     assert calls <= rig.state()["calls"] <= calls * 1.5
+
+
+def test_a_handler_is_not_blamed_for_a_busy_host(starvation):
+    def preempted(handler):
+        Clock.secs += 0.08
+        starvation.append(0.079)
+
+    rig = scripted(preempted)
+    rig.update(100)
+    assert rig.state() == {"calls": 100, "faults": {"error": 0, "slow": 0}, "disabled": False}
 
 
 def spin(handler):

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from typing import NamedTuple
 
 from polybus.book import MarketView
@@ -11,6 +12,8 @@ from polybus.wire.arb import Leg
 from polybus.wire.books import LIVE
 
 _ENDED = ("closed", "resolved")
+# A Decimal is slow to hash the first time, and each price is hashed to look up its fee.
+_price = lru_cache(maxsize=16_384)(Decimal)
 
 
 def tradable(view: MarketView) -> bool:
@@ -43,13 +46,13 @@ class Ladder:
             raise ValueError(f"{record.slug} has no book for token {token!r}")
         self.view, self.token, self.fee = view, token, record.fee
         self.min_size = max(LOT, round_up(Decimal(record.min_order_size), LOT))
-        self._tick = Decimal(view.tick_size)
+        self._tick = _price(view.tick_size)
 
     def offers(self) -> Iterator[Offer]:
         """Best first, as far as a valid limit price reaches and a share costs less than the 1 that it can pay."""
         asks, highest = self.view.books[self.token].asks, 1 - self._tick
         for text in sorted(asks):
-            price = Decimal(text)
+            price = _price(text)
             if price > highest or price + fee_per_share(self.fee, price) >= 1:
                 return
             if price:

@@ -17,7 +17,7 @@ from polybus.strategy.protocol import Proposal, StrategyKind
 from polybus.wire.arb import GONE, UNVERIFIED, Leg, Opportunity
 
 NEVER: Final = 2**62
-LEGS_PER_INTERVAL: Final = 8
+LEGS_PER_INTERVAL: Final = 6
 """Pricing and verifying cost time for each leg, so a larger open basket is brought up to date less often."""
 
 

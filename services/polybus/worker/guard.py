@@ -6,6 +6,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 from polybus.runtime.config.trading import HandlerSettings
@@ -16,6 +17,7 @@ WINDOW_SECS = 60
 # Ten calls that each just escape interruption would outlast the worker's lease, so a long one counts several times.
 SECS_PER_FAULT = 0.1
 MAX_FAULTS_PER_CALL = 5
+SAMPLE_SECS = 0.01
 
 T = TypeVar("T")
 log = Log(__name__)
@@ -55,6 +57,14 @@ class _Watchdog:
 _watchdog = cache(_Watchdog)
 
 
+def starved_secs() -> float:
+    """How long this thread has waited for a CPU in all. Only Linux tells."""
+    try:
+        return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1]) / 1e9
+    except OSError:
+        return 0.0
+
+
 class Guard:
     """Stands between the worker and one class of the user's."""
 
@@ -66,12 +76,16 @@ class Guard:
         self._settings, self._now, self._watchdog = settings, clock.now, _watchdog()
         self._recent: deque[float] = deque(maxlen=settings.max_faults)
         self._second_ends = self._second_used = 0.0
+        self._starved, self._sampled_at = 0.0, float("-inf")
 
     def call(self, method: Callable[..., T], *args: Any) -> T | None:
         """None if the call failed or the class is disabled."""
         if self.disabled:
             return None
         result, started = None, self._now()
+        if started - self._sampled_at > SAMPLE_SECS:
+            self._starved = starved_secs()
+            self._sampled_at = started = self._now()
         try:
             try:
                 self._watchdog.deadline = time.monotonic() + self._settings.interrupt_ms / 1000
@@ -90,6 +104,8 @@ class Guard:
 
     def _account(self, started: float, ended: float) -> None:
         secs = ended - started
+        if secs > SAMPLE_SECS:  # on a busy host, most of that may be no fault of the code's
+            secs = max(0.0, secs - (starved_secs() - self._starved))
         self.calls += 1
         self.secs += secs
         if secs * 1000 > self._settings.slow_ms:

@@ -21,7 +21,7 @@ class StrategySettings(Section):
         500, ge=0, le=60_000, description="The wait for a leg's hash to match; a basket then goes by `live` alone"
     )
     interval_ms: int = Field(
-        100, ge=1, le=60_000, description="The least time between walks of a group's depth, for every 8 open legs"
+        100, ge=1, le=60_000, description="The least time between walks of a group's depth, for every 6 open legs"
     )
     ttl_ms: int = Field(
         3000, ge=300, le=600_000, description="An opportunity expires after this; it is repeated after a third of it"
