@@ -8,11 +8,11 @@ from polybus.cli.options import AsJson, ConfigFile
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(doctor)
-    app.command()(smoke)
+    app.command("doctor")(run_doctor)
+    app.command("smoke")(run_smoke)
 
 
-def doctor(
+def run_doctor(
     config: ConfigFile = None,
     as_json: AsJson = False,
     secs: Annotated[float, typer.Option(min=0.2, max=600, help="How long to listen to the venue.")] = 5,
@@ -26,7 +26,7 @@ def doctor(
     report(asyncio.run(examine(config, secs)), as_json)
 
 
-def smoke(
+def run_smoke(
     config: ConfigFile = None,
     as_json: AsJson = False,
     secs: Annotated[float, typer.Option(min=1, max=86400, help="How long to watch.")] = 300,
