@@ -1,6 +1,7 @@
 """Being the one instance of a service that writes its tables, or standing by to become it."""
 
 import asyncio
+import functools
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any
@@ -18,7 +19,9 @@ from polybus.wire import subjects
 from polybus.wire.errors import NOT_READY, RequestError
 from polybus.wire.market import Lifecycle, Market
 
-STANDBY_READ_SECS = 0.5
+IDLE_TICK_SECS = 0.25
+"""Only an election needs the membership's own pace. Idle wake-ups are most of what these services cost."""
+STANDBY_READ_SECS = 1.0
 ROWS_PER_SEC = 5000
 LIFECYCLE_TYPES = ("listed", "subscribed", "window_open", "tick_size", "dropped", "closed", "resolved")
 
@@ -89,9 +92,20 @@ class Duty:
 
     async def run(self, steps: Sequence[tuple[float, Step]], *jobs: Coroutine[Any, Any, None]) -> None:
         """Repeat `steps` at their intervals and run `jobs` until the service stops, then hand over at once."""
-        for secs, step in ((TICK_SECS, self._membership.tick), *steps):
-            self._service.every(secs, step)
-        tasks = [self._service.spawn(job) for job in (*jobs, self._stand_by())]
+        tasks: set[asyncio.Task[Any]] = {self._service.spawn(job) for job in (*jobs, self._stand_by())}
+
+        def tracked(step: Step) -> Step:
+            """So that no step is still using Redis when its connections are closed."""
+
+            @functools.wraps(step)
+            def run_step() -> Awaitable[None] | None:
+                tasks.update(filter(None, [asyncio.current_task()]))
+                return step()
+
+            return run_step
+
+        for secs, step in ((IDLE_TICK_SECS, self._membership.tick), *steps):
+            self._service.every(secs, tracked(step))
         await self._service.stopping.wait()
         self._membership.sign_off()
         for task in tasks:
@@ -102,11 +116,14 @@ class Duty:
         next_read = 0.0
         while True:
             if not self.is_active:
+                self._membership.tick()
                 self._term, now = None, self._service.clock.now()
                 if now >= next_read or (self.is_leader and self._registry.reachable):
-                    next_read = now + STANDBY_READ_SECS
+                    next_read = now + (STANDBY_READ_SECS if self._registry.reachable else IDLE_TICK_SECS)
                     await self._read_and_claim()
-            await asyncio.sleep(STANDBY_READ_SECS if self.is_active else TICK_SECS)
+            await asyncio.sleep(
+                STANDBY_READ_SECS if self.is_active else IDLE_TICK_SECS if self.has_rival else TICK_SECS
+            )
 
     async def _read_and_claim(self) -> None:
         leading, lapses = self.is_leader, self._membership.lapses

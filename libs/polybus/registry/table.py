@@ -26,7 +26,8 @@ from polybus.registry.records import FORMAT
 from polybus.runtime.log import Log
 
 LOG_ENTRIES = 32
-BLOCK_MS = 500
+BLOCK_MS = 3000
+"""Well within the time-out of a reply. A change, or a Redis that restarts, ends the wait at once."""
 RETRY_SECS = 0.25
 OLDER_SECS = 5.0
 """A Redis restored from disk can be behind us. The table's writer gets this long to put that right."""

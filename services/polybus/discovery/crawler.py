@@ -13,7 +13,7 @@ from polybus.runtime.config import Settings
 from polybus.runtime.log import Log
 
 EVENTS_AT_ONCE = 5
-POLL_SECS = 0.25
+POLL_SECS = 0.5
 WINDOW_POLL_SECS = 1
 WINDOW_RETRY_SECS = 5
 MISSING_WINDOWS = 3

@@ -16,7 +16,7 @@ from polybus.registry import Registry
 from polybus.registry.duty import Duty, pause_secs
 from polybus.runtime.config import Settings
 
-UPKEEP_SECS = 0.5
+UPKEEP_SECS = 1.0
 SAVE_SECS = 2.0
 MAX_ALERTS = 5
 
@@ -75,7 +75,7 @@ class Keeper:
             kind, market = inventory.news.popleft()
             if listing := inventory.index.listings.get(market):
                 self._duty.announce(kind, self._shortlist.record(listing))
-        if upkeep or inventory.follows_changed or self._unwritten:
+        if upkeep or self._unwritten or self._is_due():
             await self._write()
 
     def alerts(self) -> list[str]:
@@ -95,6 +95,10 @@ class Keeper:
             for follow in [each for each in follows.rows.values() if each.source not in ("", source)]:
                 follows.remove(follow)
 
+    def _is_due(self) -> bool:
+        rested = time.monotonic() >= self._next_listing
+        return self.inventory.follows_changed or (rested and self._shortlist.is_outdated)
+
     async def _write(self) -> bool:
         """Says whether the follows are stored. Writing what has not changed is how an emptied Redis is refilled."""
         follows, registry = self.inventory.follows, self._registry
@@ -112,8 +116,7 @@ class Keeper:
         inventory.settle(time.time())
         if shortlist.awaiting_follows != bool(configured.untried):
             shortlist.awaiting_follows, self._unwritten = bool(configured.untried), True
-        is_due = inventory.follows_changed or time.monotonic() >= self._next_listing
-        if self._unwritten or (is_due and shortlist.is_outdated):
+        if self._unwritten or self._is_due():
             rows, self._unwritten = shortlist.candidates(time.time()), True
             self._next_listing = time.monotonic() + pause_secs(len(rows))
         if await self._registry.candidates.write(rows, shortlist.survey([*configured.untried, *configured.refused])):

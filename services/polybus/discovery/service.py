@@ -21,7 +21,7 @@ from polybus.wire import subjects
 from polybus.wire.catalogue import KINDS, FollowRequest, MarketRequest, SearchRequest, UnfollowRequest
 from polybus.wire.errors import NOT_READY, RequestError
 
-STEP_SECS = 0.1
+STEP_SECS = 0.25
 ANSWER_SECS = 4.5
 NOTICE_KINDS = ("listed", "resolved", "tick_size", "recheck")
 

@@ -1,5 +1,6 @@
 """The lifecycle messages that follow from the plan: `subscribed`, `dropped` and `window_open`."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 
 from polybus.registry.records import Assignment
@@ -16,6 +17,10 @@ class Announcer:
         self._subscribed: dict[str, Market] = {}
         self._unopened: dict[str, Market] = {}
         self._opened_until_ms = 0.0
+
+    @property
+    def next_opening_ms(self) -> float:
+        return min((record.start_ms or 0 for record in self._unopened.values()), default=math.inf)
 
     def restore(self, rows: Mapping[str, Assignment], opened_until_ms: float) -> None:
         """Our predecessor has announced these, and the windows that opened before the given time."""

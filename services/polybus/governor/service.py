@@ -22,8 +22,8 @@ from polybus.runtime.service import Service
 from polybus.wire import subjects
 from polybus.wire.health import HEALTHY, LEVEL_NAMES, ClusterStatus
 
-STEP_SECS = 0.1
-UPKEEP_SECS = 0.5
+STEP_SECS = 0.5
+UPKEEP_SECS = 1.0
 
 log = Log(__name__)
 _decode_report = msgspec.json.Decoder(reports.Report).decode
@@ -69,6 +69,7 @@ class GovernorService:
             self._announcer.restore(plan.rows, 1000 * (now - TIMEOUT_SECS))
         self._offer()
         self._assessment = self._governor.assess(time.time())
+        self._service.spawn(self._plan())
 
     async def _watch_candidates(self) -> None:
         candidates, planner = self._registry.candidates, self._governor.planner
@@ -109,10 +110,14 @@ class GovernorService:
             self._outdated = self._urgent = False
             self._next_offer = time.monotonic() + pause_secs(len(candidates.rows))
 
-    def _open_windows(self) -> None:
-        if self._duty.is_active:
+    async def _open_windows(self) -> None:
+        """Stays awake for an opening that comes before the next step."""
+        while self._duty.is_active:
             for news in self._announcer.opened(1000 * time.time()):
                 self._duty.announce(*news)
+            if (wait := self._announcer.next_opening_ms / 1000 - time.time()) > STEP_SECS:
+                return
+            await asyncio.sleep(max(wait, 0.001))
 
     def _check(self) -> None:
         if not self._duty.is_active or not self._registry.reachable:  # a plan that nobody can read relieves nothing
