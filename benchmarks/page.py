@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import aiohttp
 import psutil
 from playwright.async_api import Page, expect
 
@@ -67,8 +68,15 @@ async def measure(page: Page, name: str, secs: float, pixels: int) -> None:
     )
 
 
+async def all_live(url: str, markets: int) -> bool:
+    await asyncio.sleep(0.5)
+    async with aiohttp.request("GET", f"{url}/api/v1/status") as reply:
+        return reply.ok and (await reply.json())["health"]["coverage"]["live"] == markets
+
+
 async def run(args: argparse.Namespace, folder: str) -> None:
     port = free_port()
+    url = f"http://127.0.0.1:{port}"
     values = {
         "gateway.port": port,
         "sim.markets": args.markets,
@@ -80,11 +88,12 @@ async def run(args: argparse.Namespace, folder: str) -> None:
     with Cluster(folder, values) as cluster:
         gateway = cluster.start(*FEED, "gateway")
         await until(lambda: any(line["message"] == "serving" for line in cluster.logs(gateway)))
+        await until(lambda: all_live(url, args.markets), 120, "the cluster to have every market live")
         meter = Meter(gateway.pid)
         await asyncio.sleep(args.secs)
         print(f"{args.markets} markets, {args.rate:g} events/s\ngateway, no page: {meter}")
-        async with chromium() as browser, visiting(browser, f"http://127.0.0.1:{port}") as page:
-            await expect(page.locator("#filters b").nth(1)).to_have_text(f"{args.markets:,}", timeout=300_000)
+        async with chromium() as browser, visiting(browser, url) as page:
+            await expect(page.locator("#filters b").nth(1)).to_have_text(f"{args.markets:,}")
             await page.keyboard.press("ArrowDown")
             await expect(page.locator("#market .status")).to_have_text("live")
             meter = Meter(gateway.pid)

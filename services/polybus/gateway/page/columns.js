@@ -17,7 +17,8 @@ function quote(side, title) {
     title,
     kind: "price",
     value: (row) => number(row[side]?.[0]),
-    cell: (row, store) => h("span", { class: moved(row, store) ? "moved" : null }, price(row[side]?.[0], row.tick_size)),
+    cell: (row, store) =>
+      h("span", { class: moved(row, store) ? "moved" : null }, price(row[side]?.[0], row.tick_size)),
   };
 }
 
@@ -53,7 +54,12 @@ export const COLUMNS = {
     value: (row) => number(spread(row.bid, row.ask)),
     cell: (row) => price(spread(row.bid, row.ask), row.tick_size),
   },
-  last: { title: "Last", kind: "price", value: (row) => number(row.last), cell: (row) => price(row.last, row.tick_size) },
+  last: {
+    title: "Last",
+    kind: "price",
+    value: (row) => number(row.last),
+    cell: (row) => price(row.last, row.tick_size),
+  },
   volume: {
     title: "24h vol",
     kind: "num",

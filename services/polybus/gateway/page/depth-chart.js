@@ -43,6 +43,7 @@ export class DepthChart extends Chart {
     if (this.pointed === null) return "shares up to each price";
     const bid = bids.findLast(([at]) => Number(at) >= this.pointed);
     const level = bid ?? asks.findLast(([at]) => Number(at) <= this.pointed);
-    return level ? [size(level[2]), bid ? " bid down to " : " asked up to ", price(level[0], tick)] : "inside the spread";
+    if (!level) return "inside the spread";
+    return [size(level[2]), bid ? " bid down to " : " asked up to ", price(level[0], tick)];
   }
 }

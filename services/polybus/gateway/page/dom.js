@@ -55,7 +55,8 @@ function fits(node, each) {
 
 function create(parent, { tag }) {
   if (!tag) return document.createTextNode("");
-  return tag === "svg" || parent.namespaceURI === SVG ? document.createElementNS(SVG, tag) : document.createElement(tag);
+  const drawing = tag === "svg" || parent.namespaceURI === SVG;
+  return drawing ? document.createElementNS(SVG, tag) : document.createElement(tag);
 }
 
 function update(node, each) {

@@ -6,6 +6,7 @@ import { VIEWS, link, route } from "./route.js";
 import { toggleTheme } from "./theme.js";
 
 export const LEVELS = ["healthy", "degraded", "impaired", "survival", "offline"];
+const IMPAIRED = LEVELS.indexOf("impaired");
 const SOURCES = { sim: "Simulated", replay: "Replay" };
 
 export function healthTone(health) {
@@ -16,6 +17,7 @@ export function drawHeader(store, connection) {
   const { opportunities, replay } = store.sections;
   const health = store.trusted ? store.sections.health : null;
   const open = store.trusted && opportunities.count;
+  const source = (label) => h("span.source", label, label === SOURCES.replay && replay && pace(replay));
   const tab = (view) =>
     h("a", { href: link({ view }), "aria-current": view === route.view ? "page" : null },
       view, view === "arbitrage" && open > 0 && h("span.count", count(open)));
@@ -23,7 +25,7 @@ export function drawHeader(store, connection) {
     document.getElementById("header"),
     h("span.brand", h("img", { src: "page/icon.svg", alt: "", width: 14, height: 14 }), "polybus"),
     h("nav", VIEWS.map(tab)),
-    h("span.sources", labels(store).map((label) => h("span.source", label, label === SOURCES.replay && replay && pace(replay)))),
+    h("span.sources", labels(store).map(source)),
     h("a.health", { class: healthTone(health), href: link({ view: "cluster" }), title: health?.reasons.join("; ") },
       health ? (LEVELS[health.level] ?? `level ${health.level}`) : "health unknown"),
     h("time", replay ? `${date(store.now).slice(0, 11)}${clock(store.now)}` : clock(store.now)),
@@ -53,15 +55,16 @@ function pace(replay) {
 function alarm(store, connection) {
   const { bus, health, replay } = store.sections;
   const say = (tone, head, ...text) => h("p", { class: tone }, h("strong", head), " ", text);
+  const notLive = (...why) => say("bad", "Not live.", why);
   if (connection.starting) return null;
-  if (connection.refusal) return say("bad", "Not live.", `The gateway is full: ${connection.refusal}. Waiting for a place.`);
+  if (connection.refusal) return notLive(`The gateway is full: ${connection.refusal}. Waiting for a place.`);
   if (!connection.fresh) {
     // Hidden from screen readers, which would otherwise repeat the alarm every second.
     const age = connection.stamp && ` What you see is ${duration(Math.abs(Date.now() - connection.stamp) / 1000)} old.`;
-    return say("bad", "Not live.", "This page has no connection to the gateway.", h("span", { "aria-hidden": true }, age));
+    return notLive("This page has no connection to the gateway.", h("span", { "aria-hidden": true }, age));
   }
-  if (!bus.connected) return say("bad", "Not live.", "The gateway has lost its connection to NATS.");
+  if (!bus.connected) return notLive("The gateway has lost its connection to NATS.");
   if (replay?.type === "end") return say("warn", "The replay is over:", `${replay.reason}.`);
-  if (health?.level >= 2) return say(healthTone(health), `Health is ${LEVELS[health.level] ?? health.level}:`, health.reasons[0]);
-  return null;
+  if (!health || health.level < IMPAIRED) return null;
+  return say(healthTone(health), `Health is ${LEVELS[health.level] ?? health.level}:`, health.reasons[0]);
 }

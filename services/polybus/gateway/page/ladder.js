@@ -24,7 +24,8 @@ export function ladder(book, tick) {
     h("tr", { class: kind, vars: { total: Number(total) / most, own: Number(shares) / most } },
       h("td.at", price(at, finest)), h("td.num", size(shares)), h("td.num.total", size(total)));
   const beyond = (side, shown) =>
-    all && side.count > shown.length && h("tr.beyond", h("td", { colspan: 3 }, `${count(side.count - shown.length)} more`));
+    all && side.count > shown.length &&
+    h("tr.beyond", h("td", { colspan: 3 }, `${count(side.count - shown.length)} more`));
   const half = (kind, ...rungs) => h(`.half.${kind}`, { tabindex: all ? 0 : null }, h("table", h("tbody", rungs)));
   const options = [["best", `Best ${BEST}`], ["all", `All ${count(book.bids.count + book.asks.count)}`]];
   return card("ladder", "Book", h("span.switch", choice(options, route.levels, (levels) => go({ levels }))),

@@ -9,7 +9,8 @@ const TONES = { filled: "good", partial: "bad", killed: "warn" };
 
 export function ledgerCards(ledger) {
   if (ledger?.type !== "ledger") {
-    return card("results", "Paper results", null, note(ledger ? `No trader reports: ${ledger.error}.` : "Asking the trader…"));
+    const why = ledger ? `No trader reports: ${ledger.error}.` : "Asking the trader…";
+    return card("results", "Paper results", null, note(why));
   }
   return [results(ledger), orders(ledger.orders), positions(ledger)];
 }
@@ -32,7 +33,8 @@ function results(ledger) {
 function orders(list) {
   const line = (order) => {
     const what = order.result ?? order.type;
-    const legs = order.fills && `${order.fills.filter((fill) => fill.size !== "0").length} of ${order.fills.length} legs`;
+    const filled = order.fills?.filter((fill) => fill.size !== "0");
+    const legs = filled && `${filled.length} of ${order.fills.length} legs`;
     return [
       h("span.dim", clock(order.sent_us / 1000)),
       tag(what, TONES[what]),
@@ -43,12 +45,14 @@ function orders(list) {
     ];
   };
   const headings = ["Time", "Order", "Group", "Detail", ">Cost", ">Profit"];
-  return card("orders", "Paper orders", "newest first", list.length ? grid(headings, list.map(line)) : note("None yet."));
+  return card("orders", "Paper orders", "newest first",
+    list.length ? grid(headings, list.map(line)) : note("None yet."));
 }
 
 function positions({ positions: list, next_positions_from }) {
   const line = (held) => [marketLink(held.slug), h("span.outside", held.outcome), size(held.size), dollars(held.cost)];
+  const lines = list.slice(0, MAX_POSITIONS).map(line);
   const more = list.length > MAX_POSITIONS || next_positions_from != null;
   return card("positions", "Positions", more ? "the first ones; polybus ledger has all" : count(list.length),
-    list.length ? grid(["Market", "Outcome", ">Size", ">Cost"], list.slice(0, MAX_POSITIONS).map(line)) : note("None."));
+    list.length ? grid(["Market", "Outcome", ">Size", ">Cost"], lines) : note("None."));
 }

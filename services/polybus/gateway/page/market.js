@@ -37,7 +37,8 @@ export class MarketView {
     if (!market) {
       pane.className = "";
       const links = choices?.map((record) => h("li", marketLink(record.slug, record.question || record.slug)));
-      draw(pane, title(route.name), links ? h("ul.choices", links) : note(error ? `Cannot show this: ${error}` : "Looking…"));
+      draw(pane, title(route.name),
+        links ? h("ul.choices", links) : note(error ? `Cannot show this: ${error}` : "Looking…"));
       return;
     }
     const store = this.#store;
@@ -92,8 +93,9 @@ function title(question, status, record) {
 function warning(status, { record, reason, books }) {
   const winner = record?.outcomes.find(({ token }) => token === record.winner);
   const unsubscribed = ["listed", "pending"].includes(record?.state);
-  const meaning = books?.length === 0 && status === "stale" ? "There is no book." : (MEANINGS[status] ?? MEANINGS.stale);
-  const cause = unsubscribed ? `not subscribed (${record.reason ?? record.state}). The Python snippet follows it` : reason;
+  const bookless = books?.length === 0 && status === "stale";
+  const meaning = bookless ? "There is no book." : (MEANINGS[status] ?? MEANINGS.stale);
+  const cause = unsubscribed ? `not subscribed (${record.reason ?? record.state})` : reason;
   return h("p.warning", { key: "warning", role: "status" },
     h("strong", "Not live"),
     h("span", meaning, " ", h("span.outside", winner ? `${winner.name} won.` : cause && `Cause: ${cause}.`)));
@@ -127,12 +129,13 @@ function facts({ market, record, epoch, seq }, now) {
     entries.push(
       ...record.outcomes.map(({ name, token }) => [`${name} token`, token]),
       ["Slug", record.slug],
-      record.series ? ["Series", marketLink(record.series)] : ["Group", [record.group, record.neg_risk && " (neg-risk)"]],
+      ["Group", [record.series ? marketLink(record.series) : record.group, record.neg_risk && " (neg-risk)"]],
       ["Ends", end_ms == null ? NONE : `${date(end_ms)} (${remaining(end_ms, now)})`],
       ["Tick, least order", `${record.tick_size}, ${record.min_order_size} shares`],
       ["Taker fee", charge ?? "unknown"],
     );
   }
   entries.push(["Epoch, seq", epoch ? `${epoch}, ${count(seq)}` : NONE]);
-  return card("facts", "Market", null, h("dl", entries.map(([name, value]) => [h("dt.outside", name), h("dd.outside", value)])));
+  return card("facts", "Market", null,
+    h("dl", entries.map(([name, value]) => [h("dt.outside", name), h("dd.outside", value)])));
 }

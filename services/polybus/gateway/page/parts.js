@@ -41,7 +41,8 @@ export function grid(headings, rows) {
 
 /** Buttons of which one is down. `options` are `[value, label]`. */
 export function choice(options, chosen, choose) {
-  const button = ([value, label]) => h("button", { "aria-pressed": value === chosen, onclick: () => choose(value) }, label);
+  const button = ([value, label]) =>
+    h("button", { "aria-pressed": value === chosen, onclick: () => choose(value) }, label);
   return options.map(button);
 }
 

@@ -18,7 +18,8 @@ function read() {
 
 export function link(changes) {
   const next = { ...route, ...changes };
-  const query = new URLSearchParams(Object.keys(DEFAULTS).filter((k) => next[k] !== DEFAULTS[k]).map((k) => [k, next[k]]));
+  const unusual = Object.keys(DEFAULTS).filter((key) => next[key] !== DEFAULTS[key]);
+  const query = new URLSearchParams(unusual.map((key) => [key, next[key]]));
   return `#/${next.view}${next.name && `/${encodeURIComponent(next.name)}`}${query.size ? `?${query}` : ""}`;
 }
 

@@ -134,7 +134,8 @@ export class Table {
 
 function heading([name, column]) {
   const direction = { [name]: "ascending", [`-${name}`]: "descending" }[route.sort];
-  const largestFirst = direction ? direction === "ascending" : ["num", "price"].includes(column.kind) && name !== "ends";
+  const isAmount = ["num", "price"].includes(column.kind) && name !== "ends";
+  const largestFirst = direction ? direction === "ascending" : isAmount;
   const button = h("button", { onclick: () => go({ sort: largestFirst ? `-${name}` : name }) }, column.title);
   return h(`.c-${name}`, { class: column.kind, role: "columnheader", "aria-sort": direction }, button);
 }

@@ -6,7 +6,9 @@ import { card, note } from "./parts.js";
 
 export function tradeList(tape, tick) {
   const line = (trade) => {
-    if (trade.type === "gap") return h("tr.gap", h("td", { colspan: 5 }, `Trades may be missing here: ${trade.reason}`));
+    if (trade.type === "gap") {
+      return h("tr.gap", h("td", { colspan: 5 }, `Trades may be missing here: ${trade.reason}`));
+    }
     const tone = trade.side === "BUY" ? "bid" : "ask";
     return h("tr",
       h("td.dim", fineClock(trade.event_ms)),
