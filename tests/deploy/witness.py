@@ -19,6 +19,7 @@ async def witnessing(sim_url, servers, **options):
     async with connect(servers, **options) as client, aiohttp.ClientSession(sim_url, raise_for_status=True) as sim:
         witness = Witness(client, await client.subscribe(), sim)
         await witness.agrees()
+        witness.warnings.clear()
         yield witness
         await witness.agrees()
         await witness.check_history()
@@ -27,30 +28,30 @@ async def witnessing(sim_url, servers, **options):
 class Witness:
     def __init__(self, client, feed, sim):
         self.client, self._feed, self._sim = client, feed, sim
-        self.states, self.trades, self.gaps = [], [], []
+        self.states, self.trades = [], []
+        self.warnings = []
+        """The gaps, and the books that were not live, since all were first right."""
         feed.spawn(self._keep_states(feed.books(every=True)))
         feed.spawn(self._keep_trades(feed.trades()))
-
-    @property
-    def warnings(self):
-        """How often we have been told of a gap, or shown a book that was not live."""
-        return len(self.gaps) + sum(not state.live for state in self.states)
 
     async def agrees(self):
         """Wait until changes flow, then hold the venue still until every book is live and equal to the truth."""
         seen = len(self.states)
-        await until(lambda: sum(state.live for state in self.states[seen:]) >= 50, what="changes")
+        await until(lambda: len(self.states) >= seen + 50, what="changes")
         await self._sim.post("/sim/pause")
         await until(self._holds_the_truth, what="every book to be live and true")
         await self._sim.post("/sim/resume")
 
     async def check_history(self):
+        states = list(self.states)  # those that come later may be newer than the history
         history = await self._get("history")
-        for state in filter(lambda state: state.live, self.states):
+        for state in states:
             true = history[state.market]
             start, end = bisect_left(true, state.event_ms, key=_ms), bisect_right(true, state.event_ms, key=_ms)
-            possible = true[start:end] or true[start - 1 : start]
-            assert _levels(state) in map(_true_levels, possible), f"{state} was live and wrong at {state.event_ms}"
+            shown, possible = _levels(state), [*map(_true_levels, true[start:end] or true[start - 1 : start])]
+            assert shown in possible, (
+                f"live and wrong at {state.event_ms}: {shown} is not among {true[start - 1 : end + 1]}"
+            )
         assert self.trades
         assert max(Counter(trade.id for trade in self.trades).values()) == 1
 
@@ -63,11 +64,11 @@ class Witness:
 
     async def _keep_states(self, books):
         async for book in books:
-            self.states.append(book)
+            (self.states if book.live else self.warnings).append(book)
 
     async def _keep_trades(self, trades):
         async for item in trades:
-            (self.gaps if isinstance(item, Gap) else self.trades).append(item)
+            (self.warnings if isinstance(item, Gap) else self.trades).append(item)
 
 
 def _levels(book):

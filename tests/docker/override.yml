@@ -1,0 +1,11 @@
+services:
+  # Debian does not package Grafana, so it has no stand-in. tests/deploy runs its dashboards' queries.
+  grafana:
+    profiles: [never]
+
+  # A handler, mounted as docs/handlers.md says.
+  worker:
+    volumes: ["./examples:/handlers:ro"]
+    environment:
+      PYTHONPATH: /handlers
+      POLYBUS_HANDLERS__CLASSES: large_trades:LargeTrades

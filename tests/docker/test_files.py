@@ -1,0 +1,71 @@
+"""The compose files as Compose resolves them. Nothing is started."""
+
+import json
+import re
+
+import pytest
+
+from polybus.runtime.config import load_settings
+from tests.deploy.files import make_secrets
+from tests.docker.images import run
+from tests.docker.stack import BASE, SECURE, SIM, compose_command
+from tests.support.cluster import ROOT
+
+pytestmark = pytest.mark.docker
+
+OURS = {"discovery", "governor", "ingestor", "worker", "trader", "recorder", "gateway"}
+THEIRS = {"nats", "redis", "prometheus", "alertmanager", "grafana"}
+
+
+@pytest.fixture
+def resolve(tmp_path):
+    (tmp_path / ".env").write_text(f"CONFIG_DIR={tmp_path}\n")
+    return lambda *files: json.loads(run(*compose_command(tmp_path, files), "config", "--format=json", cwd=ROOT))
+
+
+def settings_of(service):
+    return load_settings(environ=service["environment"] | {"POLYBUS_CONFIG": "/dev/null"})
+
+
+def test_the_default_is_production_on_polymarket(resolve):
+    services = resolve(BASE)["services"]
+    assert services.keys() == OURS | THEIRS
+    for name in OURS:
+        settings = settings_of(services[name])
+        assert settings.profile == "production"
+        assert settings.exchange_config.connections.ws_url.startswith("wss://ws-subscriptions-clob.polymarket.com/")
+    assert len({services[name]["image"] for name in OURS}) == 1
+    for name in THEIRS:
+        assert re.search(r":v?\d+\.\d+\.\d+", services[name]["image"])
+        assert services[name]["healthcheck"]["test"]
+
+
+def test_the_simulator_shares_nothing_with_the_real_cluster(resolve, tmp_path):
+    with (tmp_path / ".env").open("a") as file:
+        file.write("ALERT_WEBHOOK_URL=https://example.org/real\nPOLYBUS_FOLLOW__MARKETS=real-market\n")
+    real, simulated = resolve(BASE), resolve(BASE, SIM)
+    assert settings_of(real["services"]["discovery"]).follow.markets == ("real-market",)
+    assert real["services"]["alertmanager"]["environment"]["ALERT_WEBHOOK_URL"] == "https://example.org/real"
+    assert simulated["services"]["alertmanager"]["environment"]["ALERT_WEBHOOK_URL"] == ""
+    for name in OURS:
+        settings = settings_of(simulated["services"][name])
+        assert "polymarket.com" not in settings.exchange_config.connections.model_dump_json()
+        assert settings.follow.markets == ()
+    volumes = [{volume["name"] for volume in project["volumes"].values()} for project in (real, simulated)]
+    assert not set.intersection(*volumes)
+
+
+@pytest.mark.parametrize("files", [[BASE], [BASE, SIM], [BASE, SECURE]])
+def test_only_loopback_is_published_and_everything_restarts(resolve, tmp_path, files):
+    make_secrets(tmp_path)
+    services = resolve(*files)["services"]
+    ports = [port for service in services.values() for port in service.get("ports", ())]
+    assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+    assert len({port["published"] for port in ports}) == len(ports)
+    assert not [name for name in ("redis", "worker", "ingestor") if "ports" in services[name]]
+    assert {service["restart"] for service in services.values()} == {"unless-stopped"}
+
+
+def test_the_secure_variant_does_not_start_without_passwords(resolve):
+    with pytest.raises(AssertionError, match=r"run deploy/nats/make-secrets\.sh"):
+        resolve(BASE, SECURE)
