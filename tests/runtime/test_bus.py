@@ -42,6 +42,19 @@ async def test_it_outlasts_any_outage_and_never_sends_what_was_published_during_
     assert heard == [b"new"] and bus.dropped["disconnected"] == 1 and bus.connections == 2
 
 
+async def test_reconnecting_with_messages_unsent_leaves_no_task_behind(nats_url):
+    async with running_bus(nats_url) as bus:
+        bus.subscribe("ticks", lambda subject, payload, reply: None)
+        await bus.connected()
+        tasks = len(asyncio.all_tasks())
+        for _ in range(3):
+            bus.publish("ticks", b"unsent")
+            await asyncio.sleep(0)
+            bus.reconnect()
+            await bus.connected()
+        await until(lambda: len(asyncio.all_tasks()) == tasks)
+
+
 async def test_it_finds_the_server_that_is_up(nats_url):
     async with running_bus("nats://127.0.0.1:9", nats_url) as bus:
         await until(lambda: bus.connection)

@@ -15,6 +15,11 @@ def test_schedules_of_faults(first):
     assert [found for seed in range(first, first + PER_TEST) if (found := failure(seed))] == []
 
 
+@pytest.mark.parametrize("seed", [2356, 2899, 2902, 3010])
+def test_schedules_that_once_failed(seed):
+    assert failure(seed) is None
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "broken", "symptom"),
     [

@@ -262,3 +262,5 @@ async def _close(client: Client) -> None:
         writer.transport.abort()
     with contextlib.suppress(Exception):
         await asyncio.wait_for(client.close(), 0.5)
+    for subscription in client._subs.values():  # the library leaves their tasks if its last write failed
+        subscription._stop_processing()

@@ -8,7 +8,7 @@ from polybus.runtime.custody import Custody, Keeper
 from polybus.runtime.membership import TICK_SECS, Membership
 from polybus.runtime.metrics import Metrics
 from polybus.runtime.ports import Clock, Port
-from polybus.runtime.roster import ACTIVE, GONE, JOINING, LEAVING
+from polybus.runtime.roster import ACTIVE, GONE, JOINING
 
 HANDOVER_SECS = 3.4
 """The longest that a member waits for its work to be taken before it stops."""
@@ -49,7 +49,7 @@ class Member:
         if (members := roster.members()) != self.members:
             self.members = members
             self.custody.want(self._share(members), now)
-        self.custody.tick(roster.peers(ACTIVE, LEAVING, JOINING), now)  # a joiner may be active by now
+        self.custody.tick(roster.possible_holders(now), now)
         return True
 
     def reshare(self) -> None:

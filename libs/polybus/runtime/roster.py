@@ -38,6 +38,7 @@ class Roster:
         self._rank = 0
         self._listening_since: float | None = None
         self._peers: dict[str, tuple[Beat, float]] = {}
+        self._joining_since: dict[str, float] = {}
 
     def beat(self, now: float) -> Beat:
         return Beat(self.me, self.state, now, self._rank, self.epoch)
@@ -49,6 +50,10 @@ class Roster:
                 self._peers.pop(beat.member, None)
             else:
                 self._peers[beat.member] = beat, now
+                if beat.state != JOINING:
+                    self._joining_since.pop(beat.member, None)
+                else:
+                    self._joining_since.setdefault(beat.member, now)
         elif now < beat.sent + TIMEOUT_SECS and not self.lapsed(now):
             self.lease_until = beat.sent + TIMEOUT_SECS
             if self._listening_since is None:
@@ -67,6 +72,7 @@ class Roster:
         # A peer's silence counts only as far as our own beats prove that we could have heard it.
         listened_until = min(now, self.lease_until - TIMEOUT_SECS + BEAT_SECS)
         self._peers = {name: peer for name, peer in self._peers.items() if listened_until - peer[1] < TIMEOUT_SECS}
+        self._joining_since = {name: at for name, at in self._joining_since.items() if name in self._peers}
         since = self._listening_since
         if self.state == JOINING and since is not None and listened_until - since >= TIMEOUT_SECS:
             self.state = ACTIVE
@@ -78,6 +84,11 @@ class Roster:
 
     def peers(self, *states: str) -> frozenset[str]:
         return frozenset(name for name, (beat, _) in self._peers.items() if beat.state in states)
+
+    def possible_holders(self, now: float) -> frozenset[str]:
+        """A joiner may be active by now, unless it has been trying so long that it must be unable to hear."""
+        joiners = (name for name, since in self._joining_since.items() if now - since < 2 * TIMEOUT_SECS - BEAT_SECS)
+        return self.peers(ACTIVE, LEAVING).union(joiners)
 
     def members(self) -> frozenset[str]:
         """Those among whom the work is shared."""

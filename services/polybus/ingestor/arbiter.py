@@ -280,6 +280,8 @@ class Arbiter:
     def _restart_from(self, leg: int, joiner: _Joiner, now: float) -> None:
         """No trusted leg will take the stream past these books, so it goes on from them."""
         ms, rewound = joiner.ms, False
+        if not self.covered:  # whatever was held lies in the gap, and may be too old to show
+            ms = max([ms, *(event.ms for event in joiner.held if event.ms - ms <= MAX_JUMP_MS)])
         if ms < self.watermark and self._reaches_watermark(joiner):
             ms = min(event.ms for event in joiner.held if event.ms >= self.watermark)
         elif ms < self.watermark:
