@@ -6,7 +6,7 @@ import heapq
 import math
 import re
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -25,6 +25,8 @@ KEEP_SECS = 60
 """How long the later pages of a search come from the same result as its first."""
 KEPT_RESULTS = 4
 NEAR_MATCHES = 3
+NEAR_SECS = 0.6
+"""A refusal must come before its requester gives up. The most traded markets were met first, and are tried first."""
 _FRAGMENT = 4
 _LIKELIEST = 200
 _ENVELOPE_BYTES = 200
@@ -61,12 +63,15 @@ class Search:
         fragments = {text[start : start + _FRAGMENT] for start in range(0, max(1, len(text) - _FRAGMENT + 1), 2)}
         shared = re.compile("|".join(map(re.escape, sorted(fragments)))).findall
         likeliest: list[tuple[int, int, str]] = []
-        async with self._my_turn():
-            async for listings in self._slices(index.listings):
+        deadline = time.monotonic() + NEAR_SECS
+        async with contextlib.aclosing(self._slices(index.listings)) as slices:
+            async for listings in slices:
                 names = {name for each in listings for name in (each.record.slug, each.record.event) if name}
                 alike = (name for name in names if len(text) <= 2 * len(name) <= 6 * len(text))
                 scored = ((len(shared(name)), -abs(len(name) - len(text)), name) for name in alike)
                 likeliest = heapq.nlargest(_LIKELIEST, {*likeliest, *scored})
+                if time.monotonic() > deadline:
+                    break
         return get_close_matches(text, {*(name for *_, name in likeliest), *index.series}, NEAR_MATCHES, 0.5)
 
     async def _shared(self, request: SearchRequest) -> list[str]:
@@ -130,7 +135,7 @@ class Search:
             return 0, order, SUBSCRIBED
         return (1, order, PENDING) if unit or followed else (2, -listing.volume_24h or 0, record.state)
 
-    async def _slices(self, markets: Iterable[str]) -> AsyncIterator[list[Listing]]:
+    async def _slices(self, markets: Iterable[str]) -> AsyncGenerator[list[Listing], None]:
         listings, remaining = self._inventory.index.listings, list(markets)
         for start in range(0, len(remaining), SLICE):
             yield [listings[market] for market in remaining[start : start + SLICE] if market in listings]
