@@ -76,7 +76,7 @@ def lay_out(loaded: Loaded, *, demo: bool, workers: int | None, consumers: Seque
         [f"worker-{number + 1}" for number in range(count)],
         list(consumers),
     ]
-    layout.tiers = [tier for tier in (servers, *_services(names, settings.http.port)) if tier]
+    layout.tiers = [tier for tier in (servers, *_services(names, settings)) if tier]
     return layout
 
 
@@ -86,13 +86,17 @@ def _workers_for_cpus(settings: Settings) -> int:
     return max(1, min(8, int(cores * settings.resources.cpu_usage_target) - 1))
 
 
-def _services(tiers: list[list[str]], first_port: int) -> list[list[Program]]:
+def _services(tiers: list[list[str]], settings: Settings) -> list[list[Program]]:
     """With `http.port` set, the services take that port and those after it."""
     order = [name for tier in tiers for name in tier]
+    first_port = settings.http.port
+    # Loading Python is most of a start. The consumers do theirs while the feed's members wait to hear of each other.
+    ready_line = "started" if settings.log.level in ("debug", "info") else ""
 
     def service(name: str) -> Program:
         port = {variable("http.port"): str(first_port + order.index(name))} if first_port else {}
-        return Program(name, [sys.executable, "-m", "polybus.cli", name.partition("-")[0]], port)
+        kind = name.partition("-")[0]
+        return Program(name, [sys.executable, "-m", "polybus.cli", kind], port, ready_line if kind == "worker" else "")
 
     return [[service(name) for name in tier] for tier in tiers]
 

@@ -51,6 +51,7 @@ async def _run(
             await claims.check_bus(settings, demo=layout.demo)
         if not layout.runs("redis"):
             await stack.enter_async_context(claims.redis_of_the_user(settings, demo=layout.demo))
+        say(f"Starting {sum(map(len, layout.tiers))} processes.")
         supervisor = Supervisor(environment, layout.folder / "logs", say)
         stack.callback(supervisor.kill)
         try:
