@@ -52,6 +52,21 @@ async def test_follows_are_renewed_and_withdrawn(nats_url):
         assert book.status == "stale" and [trade async for trade in trades] == []
 
 
+async def test_a_cancellation_that_comes_with_the_reply_is_not_lost(nats_url):
+    async with publishing(nats_url, Source()), connect(nats_url) as client:
+        connection = client._link._client
+        deliver = connection._request_sub_callback
+
+        async def cancel_on_delivery(message):
+            await deliver(message)
+            finding.cancel()
+
+        connection._request_sub_callback = cancel_on_delivery
+        finding = asyncio.create_task(client.find("market-1"))
+        await asyncio.wait([finding])
+        assert finding.cancelled()
+
+
 async def test_a_refused_follow_takes_back_the_others(nats_url):
     async with publishing(nats_url, Source()) as cluster, connect(nats_url) as client:
         with pytest.raises(RequestError, match="no market is called nope") as refusal:

@@ -6,7 +6,7 @@ import logging
 import random
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,9 +71,9 @@ class Link:
         await self._ready.wait()
 
     async def close(self) -> None:
-        if self._task:
+        while self._task and not self._task.done():  # a dial can swallow a cancellation, as a request can
             self._task.cancel()
-            await asyncio.wait([self._task])
+            await asyncio.wait([self._task], timeout=2)
 
     def add(self, listener: Listener) -> None:
         """It is subscribed before any later request is sent."""
@@ -96,7 +96,8 @@ class Link:
             async with asyncio.timeout(timeout):
                 await self._ready.wait()
                 if self._client:
-                    return (await self._client.request(subject, payload, timeout)).data
+                    with _keeping_cancellation():
+                        return (await self._client.request(subject, payload, timeout)).data
         except nats.errors.MaxPayloadError:
             raise RequestError(BAD_REQUEST, f"the request on {subject} is larger than NATS takes") from None
         except (OSError, nats.errors.Error):
@@ -182,6 +183,18 @@ class Link:
                     listener.on_loss("overflow")
         elif self._client:
             log.warning("NATS: %s", error)
+
+
+@contextlib.contextmanager
+def _keeping_cancellation() -> Iterator[None]:
+    """Before Python 3.12, the library's `wait_for` loses a cancellation that comes together with the reply."""
+    task = asyncio.current_task()
+    before = task.cancelling() if task else 0
+    try:
+        yield
+    finally:
+        if task and task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 async def _close(client: Client) -> None:
