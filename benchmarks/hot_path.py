@@ -91,7 +91,7 @@ def frame_to_messages(traffic: Traffic) -> float:
 
 
 def merging(traffic: Traffic) -> float:
-    """An ingestor's work for both copies of every event: reading, merging, and encoding a batch for each."""
+    """An ingestor's work for both copies of every event: reading each, merging, and encoding a batch for each."""
 
     def prepare() -> Pass:
         outlet, requests = Outlet("ingestor", Nowhere()), Requests()

@@ -23,7 +23,7 @@ class Leg:
     def __init__(self, library, urls, tokens=(), max_frame_bytes=EXCHANGE.limits.max_frame_bytes):
         self.frames, self.close, self.tokens = [], None, tokens
         self.settings = make_settings({"connection_pool.library": library, **urls})
-        self.sockets = WebSockets(self.settings, max_frame_bytes, asyncio.create_task)
+        self.sockets = WebSockets(self.settings, max_frame_bytes, asyncio.create_task, self.flush)
         self.sockets.listener = self
         self.sockets.dial(1)
 

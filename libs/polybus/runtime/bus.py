@@ -16,8 +16,8 @@ from nats.aio.subscription import Subscription
 from polybus.runtime.config import Settings
 from polybus.runtime.log import Log
 from polybus.runtime.ports import Handler
-from polybus.wire.subjects import PREFIX
 
+INTERNAL = "polybus."
 MAX_QUEUED_BYTES = 128 * 2**20
 RETRY_SECS = 0.25
 _PART = "Polybus-Part"
@@ -44,47 +44,64 @@ class Bus:
     """Publishing and subscribing never wait. While there is no connection, messages are dropped and counted.
 
     The library's own reconnection would flush old ticks as if they were new, so each connection is a new client.
-    An internal message larger than the server's limit travels in parts.
+    Its `publish` costs a coroutine for each message and a task switch for each batch, so we write `PUB` to its socket
+    ourselves. An internal message larger than the server's limit travels in parts.
     """
 
     def __init__(self, settings: Settings, name: str) -> None:
         self.connection = 0
         self.connections = 0
         self.dropped: Counter[str] = Counter()
-        self.queued_bytes = 0
+        self.max_payload = 2**20 - _HEADER_ROOM
+        self._loop = asyncio.get_running_loop()
+        self._socket: asyncio.WriteTransport | None = None
         self._settings, self._name = settings, name
         self._client: Client | None = None
         self._handlers: dict[str, tuple[Handler, str]] = {}
         self._subscriptions: dict[str, Subscription] = {}
         self._last_error: Exception | None = None
         self._resubscribe = False
-        self._queue: list[tuple[str, bytes]] = []
+        self._queue: list[bytes] = []
         self._parts: dict[tuple[str, str], list[bytes]] = {}
         self._wake = asyncio.Event()
         self._lost = asyncio.Event()
         self._up = asyncio.Event()
 
     @property
-    def max_payload(self) -> int:
-        return (self._client.max_payload if self._client else 2**20) - _HEADER_ROOM
-
-    @property
     def unread(self) -> int:
         """Messages received and not yet handled."""
         return sum(subscription.pending_msgs for subscription in self._subscriptions.values())
 
+    @property
+    def queued_bytes(self) -> int:
+        return sum(map(len, self._queue)) + (self._socket.get_write_buffer_size() if self._socket else 0)
+
     def publish(self, subject: str, payload: bytes) -> None:
         if not self.connection:
             self.dropped["disconnected"] += 1
-        elif self.queued_bytes > MAX_QUEUED_BYTES:
-            self.dropped["overflow"] += len(self._queue) + 1
-            log.error("NATS is not taking our messages; reconnecting")
+            return
+        if " " in subject or not subject.isprintable() or not subject:
+            raise ValueError(f"{subject!r} is not a subject")
+        if not self._queue:
+            self._loop.call_soon(self.send_now)
+        if len(payload) <= self.max_payload:
+            self._queue.append(b"PUB %b %d\r\n%b\r\n" % (subject.encode(), len(payload), payload))
+        else:
+            self._publish_large(subject, payload)
+
+    def send_now(self) -> None:
+        """Write what was published, in one call. This happens anyway in the next turn of the loop."""
+        if not self._queue or self._socket is None or self._client is None:
+            return
+        if self._resubscribe or self._client.pending_data_size:  # subscriptions must get there first
+            self._loop.call_later(0.001, self.send_now)
+        elif self._socket.is_closing() or self._socket.get_write_buffer_size() > MAX_QUEUED_BYTES:
+            self.dropped["overflow"] += len(self._queue)
+            log.warning("NATS is not taking our messages; reconnecting")
             self.reconnect()
         else:
-            if not self._queue:
-                self._wake.set()
-            self._queue.append((subject, payload))
-            self.queued_bytes += len(payload)
+            self._socket.write(b"".join(self._queue))
+            self._queue.clear()
 
     def subscribe(self, subject: str, handler: Handler, queue: str = "") -> None:
         """One handler a subject. It lasts across connections."""
@@ -98,7 +115,8 @@ class Bus:
         self._wake.set()
 
     def reconnect(self) -> None:
-        self.connection = 0
+        self.connection, self._socket = 0, None
+        self._queue.clear()
         self._up.clear()
         self._lost.set()
 
@@ -110,7 +128,8 @@ class Bus:
         if self._client is None or not self.connection:
             raise TimeoutError("not connected to NATS")
         try:
-            return (await self._client.request(subject, payload, timeout)).data
+            # The shield keeps a cancellation that the library would swallow if it came with the reply.
+            return (await asyncio.shield(self._client.request(subject, payload, timeout))).data
         except nats.errors.Error as error:
             raise TimeoutError(f"no answer on {subject}") from error
 
@@ -119,7 +138,7 @@ class Bus:
         with contextlib.suppress(TimeoutError, nats.errors.Error):
             async with asyncio.timeout(timeout):
                 while self._client and self.connection:
-                    waiting = self.queued_bytes or self._queue or self._resubscribe
+                    waiting = self._queue or self._resubscribe
                     await self._client.flush()
                     if not waiting:
                         return
@@ -127,17 +146,18 @@ class Bus:
     async def run(self) -> None:
         while True:
             self._client = client = await self._dial()
+            self._socket, self.max_payload = _socket_of(client), client.max_payload - _HEADER_ROOM
             self.connections += 1
             self.connection, self._resubscribe = self.connections, True
             self._wake.set()
-            writer = asyncio.create_task(self._write(client))
+            subscriber = asyncio.create_task(self._keep_subscribed(client))
             try:
                 await self._lost.wait()
                 log.warning("lost the connection to NATS")
             finally:
-                writer.cancel()
+                subscriber.cancel()
                 self.reconnect()
-                self._queue, self.queued_bytes, self._subscriptions, self._parts = [], 0, {}, {}
+                self._subscriptions, self._parts = {}, {}
                 await _close(client)
 
     async def _dial(self) -> Client:
@@ -182,45 +202,32 @@ class Bus:
         if self.connection:
             log.sparingly("NATS reported an error", cause=str(error))
 
-    async def _write(self, client: Client) -> None:
-        try:
-            while True:
-                await self._wake.wait()
-                self._wake.clear()
-                if self._resubscribe:
-                    await self._sync_subscriptions(client)
-                batch, self._queue = self._queue, []
-                limit = self.max_payload
-                for subject, payload in batch:
-                    if len(payload) <= limit:
-                        await client.publish(subject, payload)
-                    else:
-                        await self._publish_large(client, subject, payload)
-                    self.queued_bytes -= len(payload)
-        except (OSError, nats.errors.Error) as error:
-            log.warning("cannot write to NATS", cause=str(error))
-        finally:
-            if client is self._client:
-                self.reconnect()
-
-    async def _publish_large(self, client: Client, subject: str, payload: bytes) -> None:
-        if subject.startswith((PREFIX, "_INBOX")):
+    def _publish_large(self, subject: str, payload: bytes) -> None:
+        if not subject.startswith(INTERNAL):
             self.dropped["too_large"] += 1
             log.sparingly("a message exceeds the max_payload of NATS", subject=subject, bytes=len(payload))
             return
         starts = range(0, len(payload), self.max_payload)
         for index, start in enumerate(starts):
-            header = {_PART: f"{self._name} {index} {len(starts)}"}
-            await client.publish(subject, payload[start : start + starts.step], headers=header)
+            head = f"NATS/1.0\r\n{_PART}: {self._name} {index} {len(starts)}\r\n\r\n".encode()
+            part = head + payload[start : start + starts.step]
+            self._queue.append(b"HPUB %b %d %d\r\n%b\r\n" % (subject.encode(), len(head), len(part), part))
 
-    async def _sync_subscriptions(self, client: Client) -> None:
-        self._resubscribe = False
-        for subject in self._subscriptions.keys() - self._handlers.keys():
-            await self._subscriptions.pop(subject).unsubscribe()
-        for subject, (_, queue) in list(self._handlers.items()):
-            if subject not in self._subscriptions:
-                self._subscriptions[subject] = await client.subscribe(subject, queue, self._reader(subject))
-        self._up.set()
+    async def _keep_subscribed(self, client: Client) -> None:
+        try:
+            while True:
+                await self._wake.wait()
+                self._wake.clear()
+                for subject in self._subscriptions.keys() - self._handlers.keys():
+                    await self._subscriptions.pop(subject).unsubscribe()
+                for subject, (_, queue) in list(self._handlers.items()):
+                    if subject not in self._subscriptions:
+                        self._subscriptions[subject] = await client.subscribe(subject, queue, self._reader(subject))
+                self._resubscribe = self._wake.is_set()
+                self._up.set()
+        except (OSError, nats.errors.Error) as error:
+            log.warning("cannot subscribe on NATS", cause=str(error))
+            self.reconnect()
 
     def _reader(self, subject: str) -> Callable[[Msg], Awaitable[None]]:
         connection = self.connection
@@ -241,7 +248,7 @@ class Bus:
 
     def _reassemble(self, message: Msg) -> bytes | None:
         header = (message.headers or {}).get(_PART)
-        if header is None or message.subject.startswith(PREFIX):
+        if header is None or not message.subject.startswith(INTERNAL):
             return message.data
         sender, index, count = header.split()
         key = message.subject, sender
@@ -255,11 +262,15 @@ class Bus:
         return None
 
 
+def _socket_of(client: Client) -> asyncio.WriteTransport | None:
+    writer: asyncio.StreamWriter | None = getattr(client._transport, "_io_writer", None)
+    return writer.transport if writer else None
+
+
 async def _close(client: Client) -> None:
     # A graceful close would go on sending what the kernel and the library still hold.
-    writer = getattr(client._transport, "_io_writer", None)
-    if writer is not None:
-        writer.transport.abort()
+    if socket := _socket_of(client):
+        socket.abort()
     with contextlib.suppress(Exception):
         await asyncio.wait_for(client.close(), 0.5)
     for subscription in client._subs.values():  # the library leaves their tasks if its last write failed

@@ -37,7 +37,11 @@ def parse_request(payload: bytes, shape: type[T]) -> T:
 def may_reply_to(reply: str) -> bool:
     """We publish with more rights than a consumer has, so it must not steer a reply onto a subject of ours."""
     ours = ("top", "book", "trade", "market", "arb", "order", "health", "get", "ctl", "replay")
-    return bool(reply) and not f"{reply}.".startswith(("polybus.", *(f"{PREFIX}.{name}." for name in ours)))
+    return (
+        bool(reply)
+        and reply.isprintable()
+        and not f"{reply}.".startswith(("polybus.", *(f"{PREFIX}.{name}." for name in ours)))
+    )
 
 
 def serve(bus: Bus, subject: str, answer: Answer, queue: str = "") -> None:

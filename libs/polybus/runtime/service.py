@@ -52,6 +52,7 @@ class Service:
         self._deadlines: dict[object, tuple[str, float]] = {}
         self._process = psutil.Process()
         self._started = time.monotonic()
+        self._cores, self._cpu_at = 0.0, float("-inf")
         self._limits = resources.cpu_limit(), resources.memory_limit()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -82,7 +83,7 @@ class Service:
         if bus:
             self._export_bus()
             self.spawn(self.bus.run())
-            self.every(reports.INTERVAL_SECS, self._report)
+            self.every(reports.INTERVAL_SECS, self.report)
         log.info("started", member=self.member, http=self.http_url)
         main = self.spawn(body(self))
         main.add_done_callback(lambda _: self.stopping.set())
@@ -132,14 +133,15 @@ class Service:
         late = [name for name, deadline in self._deadlines.values() if time.monotonic() > deadline]
         return f"stuck in {', '.join(late)}" if late else None
 
-    def _report(self) -> None:
+    def report(self) -> None:
+        """Sent every second anyway."""
         report = Report(
             service=self.name,
             member=self.member,
             sent_us=self.clock.wall_us(),
             uptime_secs=round(time.monotonic() - self._started, 1),
             http=self.http_url,
-            cpu=self._process.cpu_percent() / 100,
+            cpu=self._cpu(),
             rss_bytes=self._process.memory_info().rss,
             cpu_limit=self._limits[0],
             memory_limit_bytes=self._limits[1],
@@ -149,6 +151,12 @@ class Service:
         self.extend_report(report)
         if self.bus.connection:
             self.bus.publish(f"{reports.SUBJECT}.{self.name}", msgspec.json.encode(report))
+
+    def _cpu(self) -> float:
+        """Processor time is counted too coarsely to be read more often than reports are due."""
+        if (now := time.monotonic()) - self._cpu_at >= reports.INTERVAL_SECS / 2:
+            self._cores, self._cpu_at = self._process.cpu_percent() / 100, now
+        return self._cores
 
     async def _listen(self) -> web.AppRunner:
         def verdict(problem: Callable[[], str | None]) -> Callable[[web.Request], Awaitable[web.Response]]:

@@ -14,6 +14,9 @@ from polybus.runtime.ports import Clock
 from polybus.wire import subjects
 from polybus.wire.books import Trade
 
+MAX_KEPT = 4096
+MAX_KEPT_BYTES = 1024
+
 log = Log(__name__)
 
 
@@ -22,6 +25,7 @@ class Intake:
         self._pool, self._memory, self._clock = pool, memory, clock
         self._counts, self._outlet, self._codec = pool.counts, pool.outlet, pool.codec
         self._listed = Recent()
+        self._parsed: dict[bytes, list[Event]] = {}  # the other leg's copy of a frame is usually the same bytes
 
     def frame(self, leg: Leg, frame: bytes, now: float) -> None:
         counts, size = self._counts, len(frame)
@@ -29,7 +33,14 @@ class Intake:
         leg.bytes += size
         counts.frames += 1
         counts.bytes += size
-        for event in self._codec.split(frame):
+        events = self._parsed.pop(frame, None) if size < MAX_KEPT_BYTES else None
+        if events is None:
+            events = self._codec.split(frame)
+            if size < MAX_KEPT_BYTES:
+                if len(self._parsed) >= MAX_KEPT:
+                    self._parsed.clear()
+                self._parsed[frame] = events
+        for event in events:
             stream = leg.streams.get(event.market)
             if event.kind > OPENING or stream is None:
                 self._other(leg, stream, event, now)

@@ -31,10 +31,10 @@ class WebSockets:
 
     listener: Listener
 
-    def __init__(self, settings: Settings, max_frame_bytes: int, spawn: Spawn) -> None:
+    def __init__(self, settings: Settings, max_frame_bytes: int, spawn: Spawn, flushed: Callable[[], None]) -> None:
         self._library = import_module(_LIBRARIES[settings.connection_pool.library])
         self._url = settings.exchange_config.connections.ws_url
-        self._max_frame_bytes, self._spawn = max_frame_bytes, spawn
+        self._max_frame_bytes, self._spawn, self._flushed = max_frame_bytes, spawn, flushed
         self._sockets: dict[int, tuple[asyncio.Task[None], asyncio.Queue[str]]] = {}
         self._loop = asyncio.get_running_loop()
         self._flush_due = False
@@ -95,3 +95,4 @@ class WebSockets:
     def _flush(self) -> None:
         self._flush_due = False
         self.listener.flush()
+        self._flushed()

@@ -84,13 +84,26 @@ def apply(books: dict[str, TokenBook], event: BookEvent) -> None:
             price, side = usual_price(change.price) or exact_price(change.price), change.side
             if (text := change.size) != size:  # mirrored entries share one size, checked once
                 size = text if is_canonical(text) else exact_size(text)
+            # Most changes are behind the best price, and those are made here without the cost of a call.
             if side == "BUY":
-                if book.set_bid(price, size):
+                if book.bids.get(price, "0") != size:
                     book.changed_bids[price] = size
+                    if price >= book.best_bid:
+                        book.set_bid(price, size)
+                    elif size == "0":
+                        del book.bids[price]
+                    else:
+                        book.bids[price] = size
             elif side != "SELL":
                 raise BadEvent(f"side {side[:20]!r} is neither BUY nor SELL")
-            elif book.set_ask(price, size):
+            elif book.asks.get(price, "0") != size:
                 book.changed_asks[price] = size
+                if price <= book.best_ask:
+                    book.set_ask(price, size)
+                elif size == "0":
+                    del book.asks[price]
+                else:
+                    book.asks[price] = size
             book.ms = ms
             book.hash = change.hash
             # A level that a trade consumed whole may get no delta of its own, but the stated best prices exclude it.

@@ -105,9 +105,10 @@ class MarketState(Voice):
         self.set_unverifiable(proven_ms is None)
         quietly = same and self.status == LIVE
         for token, book in books.items() if quietly else ():
-            book.take_changes()
-            book.shown = self.books[token].shown
-        self.books = books
+            kept = self.books[token]
+            kept.ms, kept.hash, kept.proven = book.ms, book.hash, book.proven
+        if not quietly:
+            self.books = books
         if tick_size and (self._ticked_at is None or self._desk.now - self._ticked_at > TICK_NEWS_SECS):
             self.set_tick_size(tick_size, announced=False)
         if not quietly:

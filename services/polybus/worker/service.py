@@ -26,6 +26,7 @@ async def run(service: Service) -> None:
     extensions = Extensions(settings, bus.publish, service.clock, service.metrics)
     worker = Worker(service.member, settings, load_exchange(settings.exchange), bus, service.clock, extensions)
     registry = Registry(connect_redis(settings))
+    reported = 0
 
     async def follow_plan() -> None:
         async for plan in registry.watch_plan():
@@ -41,6 +42,14 @@ async def run(service: Service) -> None:
         if subject.rpartition(".")[2] in worker.holdings.markets:
             extensions.trade(msgspec.json.decode(payload, type=Trade))
 
+    def tick() -> None:
+        """A move is reported at once, or the governor would count its books twice, or not at all."""
+        nonlocal reported
+        worker.tick()
+        if len(worker.member.custody.held) != reported:
+            reported = len(worker.member.custody.held)
+            service.report()
+
     def extend_report(report: Report) -> None:
         report.worker, report.alerts = telemetry.load(worker), extensions.alerts()
 
@@ -54,7 +63,7 @@ async def run(service: Service) -> None:
     if extensions.wants_trades:
         bus.subscribe(subjects.trade(), pass_trade)
     service.spawn(follow_plan())
-    service.every(TICK_SECS, worker.tick)
+    service.every(TICK_SECS, tick)
     await service.stopping.wait()
     await hand_over(worker.member)
     worker.stop()
