@@ -17,9 +17,9 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 from redis.asyncio import Redis
 
-from polybus.client import Gap, connect
 from tests.support.cluster import FEED, Cluster
-from tests.support.truth import sim, until_exact
+from tests.support.truth import sim, until_exact, watching
+from tests.support.waiting import until
 
 SAMPLE_SECS = 5
 SERVICES = (*FEED[1:], "trader", "recorder", "gateway")
@@ -82,22 +82,11 @@ async def disturb(cluster, rng, done):
 
 
 async def soak(cluster, minutes, seed):
-    async def read_books():
-        async for _ in feed.books():
-            pass
-
-    async def read_trades():
-        async for trade in feed.trades():
-            if not isinstance(trade, Gap):
-                trades[trade.id] += 1
-
-    history, trades, done = defaultdict(list), Counter(), Counter()
+    history, done = defaultdict(list), Counter()
     cluster.start("sim", *SERVICES)
     redis = Redis.from_url(cluster.redis.url)
-    async with connect(cluster.nats.url, timeout=60) as client, aiohttp.ClientSession() as http:
-        feed = await client.subscribe()
-        readers = [asyncio.create_task(read_books()), asyncio.create_task(read_trades())]
-        await asyncio.sleep(15)
+    async with watching(cluster, 1) as (feed, trades), aiohttp.ClientSession() as http:
+        await until(lambda: all(cluster.http_url(cluster.running[name][0]) for name in SERVICES))
         disturber = asyncio.create_task(disturb(cluster, Random(seed), done))
         end = time.monotonic() + 60 * minutes
         while time.monotonic() < end:
@@ -112,8 +101,6 @@ async def soak(cluster, minutes, seed):
         await sim(cluster, "heal")
         await until_exact(cluster, feed, 90)
         print(f"All {len(await sim(cluster, 'books'))} books equal the truth, after {dict(done)}.")
-        for reader in readers:
-            reader.cancel()
     await redis.aclose()
     return judge(history, trades, cluster)
 

@@ -1,47 +1,20 @@
 """The real processes on the simulator, through each kind of failure, seen by a client."""
 
-import asyncio
-import contextlib
 import json
 import signal
-from collections import Counter
 
 import aiohttp
 import nats
 import pytest
 
-from polybus.client import Gap, connect
 from tests.support.cluster import FEED, Cluster
-from tests.support.truth import sim, until_exact
+from tests.support.truth import sim, until_exact, watching
 from tests.support.waiting import until
 
 MARKETS = 12
 VALUES = {"sim.markets": MARKETS, "sim.rate": 150, "sim.series": [], "connection_pool.num_shards": 6}
 
 pytestmark = pytest.mark.timeout(400)
-
-
-@contextlib.asynccontextmanager
-async def watching(cluster):
-    """A client that holds every book, and the trades that it has heard."""
-
-    async def read_books():
-        async for _ in feed.books():
-            pass
-
-    async def read_trades():
-        async for trade in feed.trades():
-            if not isinstance(trade, Gap):
-                trades[trade.tx] += 1
-
-    trades = Counter()
-    async with connect(cluster.nats.url, timeout=60) as client:
-        feed = await client.subscribe()
-        tasks = [asyncio.create_task(read_books()), asyncio.create_task(read_trades())]
-        await until(lambda: sum(book.live for book in feed.held().values()) == MARKETS)
-        yield client, feed, trades
-        for task in tasks:
-            task.cancel()
 
 
 async def get(cluster, process, route):
@@ -76,7 +49,7 @@ async def test_services_start_before_their_servers_serve_true_books_and_stop_cle
                 assert (await get(cluster, process, "/healthz"))[0] == 200
             server.start()
 
-        async with watching(cluster) as (_, feed, trades):
+        async with watching(cluster, MARKETS) as (feed, trades):
             market = next(iter(feed.held()))
             await sim(cluster, "trade", market=market)
             await until(lambda: trades)
@@ -112,7 +85,7 @@ async def test_books_return_to_the_truth_after_every_failure_and_no_trade_repeat
     with Cluster(tmp_path, VALUES) as cluster:
         cluster.start(*FEED, "worker", "ingestor")
         workers, ingestors = cluster.running["worker"], cluster.running["ingestor"]
-        async with watching(cluster) as (_, feed, trades):
+        async with watching(cluster, MARKETS) as (feed, trades):
             for role in ("worker", "ingestor"):
                 await until_ready(cluster, cluster.start(role))
                 assert await stop(cluster.running[role].pop(0)) == 0

@@ -200,6 +200,21 @@ def test_a_resync_sends_the_books_with_all_that_followed_them():
     assert (follower.signals, follower.ms, follower.state) == (["books"], 3, {"a": 1, "b": 1, "c": 1, "unseen": 9})
 
 
+def test_opening_books_that_nobody_asked_for_are_ordinary_events():
+    follower = Follower(0, 1)
+    for leg in (0, 1):
+        follower.give(leg, books(3, a=1), change(4, "b"))
+    assert (follower.signals, follower.settled) == ([], {3: {"a": 1}, 4: {"a": 1, "b": 1}})
+
+
+def test_the_second_of_two_subscriptions_in_flight_may_follow_a_hole():
+    follower = Follower(0)
+    follower.arbiter.join(0, renewed=True)
+    follower.arbiter.join(0, renewed=True)
+    follower.give(0, books(0), books(7, a=7))
+    assert (follower.signals, follower.state) == (["gap"], {"a": 7})
+
+
 def test_books_older_than_the_stream_are_asked_for_again_before_they_are_believed():
     follower = Follower(0)
     follower.give(0, change(9))

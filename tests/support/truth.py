@@ -1,7 +1,12 @@
 """The simulator of a `Cluster`, and whether a client agrees with it."""
 
+import asyncio
+import contextlib
+from collections import Counter
+
 import aiohttp
 
+from polybus.client import Gap, connect
 from tests.support.waiting import until
 
 
@@ -25,6 +30,29 @@ def differences(feed, truth):
         )
 
     return [key for key, state in truth.items() if key not in held or not held[key].live or not agrees(key, state)]
+
+
+@contextlib.asynccontextmanager
+async def watching(cluster, markets):
+    """A feed of every book, once that many are live, and how often it has heard each trade."""
+
+    async def read_books():
+        async for _ in feed.books():
+            pass
+
+    async def read_trades():
+        async for trade in feed.trades():
+            if not isinstance(trade, Gap):
+                trades[trade.tx] += 1
+
+    trades = Counter()
+    async with connect(cluster.nats.url, timeout=60) as client:
+        feed = await client.subscribe()
+        tasks = [asyncio.create_task(read_books()), asyncio.create_task(read_trades())]
+        await until(lambda: sum(book.live for book in feed.held().values()) >= markets)
+        yield feed, trades
+        for task in tasks:
+            task.cancel()
 
 
 async def until_exact(cluster, feed, timeout=60):

@@ -1,6 +1,7 @@
 """Prometheus metrics that are read when scraped, so that hot paths only add to plain numbers."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
@@ -17,6 +18,11 @@ _BOUNDS_US = [int(bound * 1000) for bound in LATENCY_BOUNDS_MS]
 
 Reading = float | Mapping[Any, float]
 """One number, or a number for each label value (a tuple of them, with several labels)."""
+
+
+def zeros(*labels: str) -> Counter[str]:
+    """A counter whose series exist from the start, so that their first increase shows."""
+    return Counter(dict.fromkeys(labels, 0))
 
 
 class Latency:

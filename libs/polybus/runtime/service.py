@@ -20,7 +20,7 @@ from polybus.runtime import reports, resources
 from polybus.runtime.bus import Bus
 from polybus.runtime.config import ConfigError, Settings
 from polybus.runtime.log import Log, configure
-from polybus.runtime.metrics import Metrics
+from polybus.runtime.metrics import Metrics, zeros
 from polybus.runtime.ports import SystemClock
 from polybus.runtime.reports import Report
 
@@ -119,7 +119,7 @@ class Service:
         metrics.counter("bus_connections", "Connections made to NATS", lambda: bus.connections)
         metrics.gauge("bus_queued_bytes", "Bytes waiting to be sent to NATS", lambda: bus.queued_bytes)
         metrics.gauge("bus_unread_messages", "Messages received and not yet handled", lambda: bus.unread)
-        bus.dropped.update(dict.fromkeys(("disconnected", "overflow", "slow_consumer", "too_large", "unhandled"), 0))
+        bus.dropped.update(zeros("disconnected", "overflow", "slow_consumer", "too_large", "unhandled"))
         metrics.counter("bus_dropped", "Messages that were not sent or not handled", lambda: bus.dropped, "cause")
 
     def _why_not_ready(self) -> str | None:

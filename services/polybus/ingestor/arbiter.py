@@ -11,7 +11,7 @@ from polybus.ingestor.millisecond import Millisecond
 HOLD_SECS = 0.25
 MAX_HELD = 20_000
 MAX_REMEMBERED = 1024
-MAX_JUMP_MS = 30 * 86_400_000
+MAX_JUMP_MS = 365 * 86_400_000
 """A delta this far beyond the last is refused. If the market was merely asleep, that costs one resync."""
 MAX_DISORDER_MS = 2000
 REWIND_AFTER = 3
@@ -76,6 +76,7 @@ class Arbiter:
         self._aside_at: float | None = None
         self._opened: frozenset[int] | None = None
         self._refusals = 0
+        self._owing: tuple[int, ...] = ()  # the last few legs whose books we stopped waiting for, and may yet get
         # While a resync is wanted: every event forwarded from the venue time `_history_ms` on.
         self._history: list[Event] | None = None
         self._history_ms = 0
@@ -108,10 +109,12 @@ class Arbiter:
 
     def join(self, leg: int, *, renewed: bool = False) -> None:
         """`leg` has subscribed. If it `renewed` a subscription, events of the earlier one may still arrive."""
+        self._stop_waiting(leg)
         self._distrust(leg)
         self._joiners[leg] = _Joiner(renewed=renewed)
 
     def drop(self, leg: int, reason: str) -> None:
+        self._stop_waiting(leg)
         if self._joiners.pop(leg, None) is not None or self._distrust(leg):
             self._check_cover(reason)
 
@@ -129,7 +132,7 @@ class Arbiter:
     def receive(self, leg: int, event: Event, now: float) -> bool:
         """Take in a book event. Returns whether this was the first copy."""
         latest, ms = self.trusted.get(leg), event.ms
-        if latest is None or event.kind == OPENING:
+        if latest is None or (event.kind == OPENING and leg in self._owing):
             self._hold(leg, event, now)
             return False
         if ms > self.watermark:
@@ -212,6 +215,10 @@ class Arbiter:
             self._young.add(event.identity)
             self._sink.missed("a change arrived too late to apply")
 
+    def _stop_waiting(self, leg: int) -> None:
+        if self.awaits(leg):
+            self._owing = (*self._owing[-3:], leg)
+
     def _distrust(self, leg: int) -> bool:
         if self.trusted.pop(leg, None) is None:
             return False
@@ -227,12 +234,13 @@ class Arbiter:
 
     def _hold(self, leg: int, event: Event, now: float) -> None:
         joiner = self._joiners.get(leg)
-        if event.kind == OPENING and (joiner is None or joiner.ready_at is not None):
-            self.join(leg, renewed=True)  # books that came late or twice: the leg's copy starts again from them
+        if event.kind == OPENING and leg in self._owing and not self.awaits(leg):
+            self.join(leg, renewed=True)  # they may follow a hole, so the leg's copy starts again from them
+            self._owing = tuple(other for other in self._owing if other != leg)
             joiner = self._joiners[leg]
         if joiner is None:
             return
-        opens = event.kind == OPENING or (event.kind == BOOK and not joiner.renewed and joiner.ready_at is None)
+        opens = joiner.ready_at is None and (event.kind == OPENING or (event.kind == BOOK and not joiner.renewed))
         if not opens:
             joiner.held.append(event)
             if len(joiner.held) > MAX_HELD:

@@ -3,11 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from polybus.runtime.metrics import Latency
-
-
-def _zeros(*names: str) -> Counter[str]:
-    return Counter(dict.fromkeys(names, 0))
+from polybus.runtime.metrics import Latency, zeros
 
 
 @dataclass(slots=True)
@@ -19,11 +15,11 @@ class Counts:
     trades: int = 0
     unwanted: int = 0
     parse_errors: int = 0
-    dials: Counter[str] = field(default_factory=lambda: _zeros("opened", "failed"))
-    closes: Counter[str] = field(default_factory=lambda: _zeros("1000", "1006", "1008", "1013", "ours", "other"))
-    recycles: Counter[str] = field(default_factory=lambda: _zeros("started", "completed", "failed", "markets_moved"))
-    resyncs: Counter[str] = field(default_factory=lambda: _zeros("worker", "evidence"))
-    audits: Counter[str] = field(default_factory=lambda: _zeros("level", "behind", "failed"))
+    dials: Counter[str] = field(default_factory=lambda: zeros("opened", "failed"))
+    closes: Counter[str] = field(default_factory=lambda: zeros("1000", "1006", "1008", "1013", "ours", "other"))
+    recycles: Counter[str] = field(default_factory=lambda: zeros("started", "completed", "failed", "markets_moved"))
+    resyncs: Counter[str] = field(default_factory=lambda: zeros("worker", "evidence"))
+    audits: Counter[str] = field(default_factory=lambda: zeros("level", "behind", "failed"))
     probes: int = 0
     latency: Latency = field(default_factory=Latency)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from polybus.book import MarketView
 from polybus.exchange.protocol import Exchange
-from polybus.runtime.metrics import Latency
+from polybus.runtime.metrics import Latency, zeros
 from polybus.runtime.ports import Clock
 from polybus.wire.books import STATUSES, BookMessage
 
@@ -24,10 +24,6 @@ class Observer(Protocol):
     def tick(self) -> None: ...
 
 
-def _zeros(*names: str) -> Counter[str]:
-    return Counter(dict.fromkeys(names, 0))
-
-
 @dataclass(slots=True)
 class Counts:
     """What a worker has done since it started, and how many books it has in each status."""
@@ -40,10 +36,10 @@ class Counts:
     bad_events: int = 0
     resyncs: int = 0
     unverifiable: int = 0
-    books: Counter[str] = field(default_factory=lambda: _zeros(*STATUSES))
-    checks: Counter[str] = field(default_factory=lambda: _zeros("match", "mismatch"))
-    feed_faults: Counter[str] = field(default_factory=lambda: _zeros("gap", "silence", "lag"))
-    requests: Counter[str] = field(default_factory=lambda: _zeros("answered", "refused"))
+    books: Counter[str] = field(default_factory=lambda: zeros(*STATUSES))
+    checks: Counter[str] = field(default_factory=lambda: zeros("match", "mismatch"))
+    feed_faults: Counter[str] = field(default_factory=lambda: zeros("gap", "silence", "lag"))
+    requests: Counter[str] = field(default_factory=lambda: zeros("answered", "refused"))
     total: Latency = field(default_factory=Latency)
     """From the ingestor's receipt of an event to our publishing it."""
     batch: Latency = field(default_factory=Latency)
