@@ -53,7 +53,6 @@ class Bus:
         self.connections = 0
         self.dropped: Counter[str] = Counter()
         self.max_payload = 2**20 - _HEADER_ROOM
-        self._loop = asyncio.get_running_loop()
         self._socket: asyncio.WriteTransport | None = None
         self._settings, self._name = settings, name
         self._client: Client | None = None
@@ -83,7 +82,7 @@ class Bus:
         if " " in subject or not subject.isprintable() or not subject:
             raise ValueError(f"{subject!r} is not a subject")
         if not self._queue:
-            self._loop.call_soon(self.send_now)
+            asyncio.get_running_loop().call_soon(self.send_now)
         if len(payload) <= self.max_payload:
             self._queue.append(b"PUB %b %d\r\n%b\r\n" % (subject.encode(), len(payload), payload))
         else:
@@ -94,7 +93,7 @@ class Bus:
         if not self._queue or self._socket is None or self._client is None:
             return
         if self._resubscribe or self._client.pending_data_size:  # subscriptions must get there first
-            self._loop.call_later(0.001, self.send_now)
+            asyncio.get_running_loop().call_later(0.001, self.send_now)
         elif self._socket.is_closing() or self._socket.get_write_buffer_size() > MAX_QUEUED_BYTES:
             self.dropped["overflow"] += len(self._queue)
             log.warning("NATS is not taking our messages; reconnecting")
