@@ -1,5 +1,7 @@
 """The whole path: the services on the simulator, Prometheus, Alertmanager, and a webhook."""
 
+import contextlib
+
 import aiohttp
 
 from tests.deploy.monitoring import alertmanager, prometheus, query, value, webhook
@@ -51,9 +53,17 @@ async def test_queries_find_their_metrics_and_an_outage_reaches_the_webhook(tmp_
             await until(lambda: query(server.url, "polybus:verdict == 3"))
 
 
+async def is_faultless(url):
+    return not await all_faults(url)
+
+
 async def check_queries(url):
     await until(lambda: query(url, "rate(polybus_trader_executions_total[20s]) > 0"))
     await until(lambda: query(url, "rate(polybus_governor_decisions_total[20s]) > 0"))
+    await until(lambda: query(url, "polybus_arb_messages_total{type='opened'} > 0"))
+    # A rate needs two scrapes of its series, and the services' series do not all appear at once.
+    with contextlib.suppress(AssertionError):
+        await until(lambda: is_faultless(url), 30)
     assert await all_faults(url) == {}
 
     # The check itself can fail.

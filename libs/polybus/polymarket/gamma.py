@@ -51,8 +51,11 @@ class Gamma:
         self._http = http
         self._url = settings.exchange_config.connections.gamma_url
         self._rate = settings.discovery.requests_per_sec
-        self._allowance = TokenBucket(self._rate, max(1, self._rate))
-        self._turn = asyncio.Lock()
+        # Gamma limits the two routes apart. In one queue, the many requests for events would hold up a scan.
+        self._lanes = {
+            route: (asyncio.Lock(), TokenBucket(rate, max(1, rate)))
+            for route, rate in (("markets", self._rate), ("events", 2 * self._rate))
+        }
         self._paused_until = 0.0
 
     async def scan(self, *, most_traded: bool) -> AsyncGenerator[list[Listing], None]:
@@ -136,7 +139,7 @@ class Gamma:
         return page.markets, page.next_cursor
 
     async def _get(self, path: str, query: Query, *, optional: bool = False) -> bytes | None:
-        await self._wait_for_turn()
+        await self._wait_for_turn(path.split("/")[1])
         url = URL(f"{URL(self._url)}".rstrip("/") + path, encoded=True)
         try:
             async with self._http.get(url, params=query) as response:
@@ -159,10 +162,11 @@ class Gamma:
                 raise self._failure(f"its answer is larger than {MAX_BODY_BYTES >> 20} MiB")
         return b"".join(chunks)
 
-    async def _wait_for_turn(self) -> None:
-        async with self._turn:  # in order of arrival, so that a scan cannot starve a look-up
+    async def _wait_for_turn(self, route: str) -> None:
+        turn, allowance = self._lanes[route]
+        async with turn:  # in order of arrival, so that a scan cannot starve a look-up
             while True:
-                if (now := time.monotonic()) >= self._paused_until and self._allowance.take(now):
+                if (now := time.monotonic()) >= self._paused_until and allowance.take(now):
                     return
                 await asyncio.sleep(max(self._paused_until - now, 0.25 / self._rate))
 

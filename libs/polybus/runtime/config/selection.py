@@ -65,7 +65,7 @@ class DiscoverySettings(Section):
     top_interval_secs: float = Field(60, gt=0, description="Between refreshes of the most traded markets")
     top_markets: int = Field(2000, ge=1, description="How many of them are refreshed")
     full_interval_secs: float = Field(1800, gt=0, description="Between scans of the whole catalogue")
-    requests_per_sec: float = Field(20, gt=0, description="The pace of requests to the catalogue; Gamma allows 30")
+    requests_per_sec: float = Field(22, gt=0, description="For markets, and twice that for events; Gamma allows 30, 50")
     series_lead_secs: float = Field(90, gt=0, description="A followed series' window is subscribed this long ahead")
     keep_closed_secs: float = Field(3600, gt=0, description="How long a market that has ended stays in the registry")
 
