@@ -127,8 +127,10 @@ async def test_news_from_the_stream_and_quiet_closures_are_announced_once(cluste
         await cluster.notify("listed", new.id, slug=new.slug)
     [listed] = await until(lambda: cluster.heard("listed", new.id))
     assert (listed["record"]["slug"], listed["subject"].count(".")) == (new.slug, 4)
+    await cluster.planned(lambda plan: new.id in plan)
     for _ in range(3):
         await cluster.notify("resolved", new.id, winner=new.tokens[1])
+    await until(lambda: cluster.heard("resolved", new.id))
     await until(lambda: cluster.heard("closed", quiet.id))
     await cluster.planned(lambda plan: not {new.id, quiet.id} & plan.keys())
     assert [each["record"]["winner"] for each in cluster.heard("resolved")] == [new.tokens[1]]

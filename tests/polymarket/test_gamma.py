@@ -106,6 +106,6 @@ async def test_an_event_has_the_members_that_listings_miss(sim, gamma):
 
 
 async def test_requests_keep_to_the_pace(sim, http):
-    gamma, started = connect(sim, http, rate=40), time.monotonic()
+    gamma, started = connect(sim, http, rate=20), time.monotonic()  # events go at twice that
     await gamma.events([f"event-{number}" for number in range(50)])
     assert time.monotonic() - started >= (50 - 40) / 40
