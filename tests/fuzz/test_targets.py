@@ -53,3 +53,10 @@ for kind in (frames.book(9, bids=[("0.5", "1")]), frames.delta(9, entry("BUY", "
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, timeout=150)
     assert done.returncode == 0, done.stderr[-2000:]
+
+
+def test_a_tick_size_with_too_many_decimals_never_reaches_a_record():
+    target, samples = TARGETS["gamma"]
+    row, count = re.subn(rb'(?<="orderPriceMinTickSize": )[\d.]+', b"0.0139465974", samples()[0])
+    assert count
+    target(row)

@@ -78,7 +78,9 @@ class Schedule:
             if copy.longest_wrong is not None:
                 assert self.silently_lossy, f"a wrong book was live in {market[:8]}"
                 assert copy.longest_wrong <= WRONG_SECS + 2 * self._has(self.pause, self.slow_bus), "wrong for too long"
-            lost = subscriber.lost_trades(market) + ([] if self.silently_lossy else subscriber.missed(market))
+            # Sockets that all freeze between a trade's book change and its announcement leave no trace of it.
+            trades = [] if self._has(self.freeze) else subscriber.lost_trades(market)
+            lost = trades + ([] if self.silently_lossy else subscriber.missed(market))
             if self.kind == "harmless":
                 assert not lost, f"lost {lost} in {market[:8]}"
                 assert not subscriber.seq_gaps

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from polybus.book.numbers import spell
+from polybus.book.numbers import is_canonical, spell
 from polybus.exchange.catalogue import EventListing, Listing
 from polybus.polymarket.names import Window, series_name, window_of
 from polybus.wire.catalogue import CLOSED, LISTED
@@ -251,7 +251,7 @@ def _canonical(text: str) -> str | None:
 
 def _positive(value: object, below: float = math.inf) -> str | None:
     exact = _exact(value)
-    return exact if exact and 0 < float(exact) < below else None
+    return exact if exact and is_canonical(exact) and 0 < float(exact) < below else None
 
 
 def _ms(value: object) -> int | None:
