@@ -65,7 +65,7 @@ class Pipeline:
                 self.give(opening.replace(MARKET.market.encode(), record.market.encode()))
 
     def give(self, frame):
-        self.intake.frame(self.leg, frame, 0)
+        self.intake.frames(self.leg, [frame], 0)
         self.outlet.flush(0)
 
     def publish(self, subject, payload):

@@ -21,17 +21,17 @@ codec = EXCHANGE.codec()
 
 class Leg:
     def __init__(self, library, urls, tokens=(), max_frame_bytes=EXCHANGE.limits.max_frame_bytes):
-        self.frames, self.close, self.tokens = [], None, tokens
+        self.heard, self.close, self.tokens = [], None, tokens
         self.settings = make_settings({"connection_pool.library": library, **urls})
-        self.sockets = WebSockets(self.settings, max_frame_bytes, asyncio.create_task, self.flush)
+        self.sockets = WebSockets(self.settings, max_frame_bytes, asyncio.create_task, lambda work: work())
         self.sockets.listener = self
         self.sockets.dial(1)
 
     def opened(self, number):
         self.sockets.send(1, codec.subscribe(self.tokens, first=True))
 
-    def frame(self, number, frame):
-        self.frames.append(frame)
+    def frames(self, number, frames):
+        self.heard += frames
 
     def closed(self, number, code, reason):
         self.close = code, reason
@@ -50,7 +50,7 @@ async def sim():
 @pytest.mark.parametrize(("fault", "code"), [("cut", 1006), ("slow_consumer", 1013)])
 async def test_a_close_is_reported_with_its_code(sim, library, fault, code):
     leg = Leg(library, sim.settings_urls, sim.tokens)
-    await until(lambda: leg.frames)
+    await until(lambda: leg.heard)
     sim.venue.inject(fault)
     assert (await until(lambda: leg.close))[0] == code
 
@@ -64,9 +64,9 @@ async def test_a_refused_handshake_is_reported_with_its_status(sim, library):
 async def test_an_opening_array_of_5_mib_is_read_and_a_frame_past_the_limit_is_not(sim, library):
     sim.venue.inject("huge_book")
     leg, limited = Leg(library, sim.settings_urls, sim.tokens), Leg(library, sim.settings_urls, sim.tokens, 2**20)
-    await until(lambda: leg.frames and limited.close)
-    assert len(leg.frames[0]) > 5 * 2**20 and not limited.frames
-    assert [event.kind for event in codec.split(leg.frames[0])] == [stream.OPENING] * 24
+    await until(lambda: leg.heard and limited.close)
+    assert len(leg.heard[0]) > 5 * 2**20 and not limited.heard
+    assert [event.kind for event in codec.split(leg.heard[0])] == [stream.OPENING] * 24
     leg.sockets.close(1)
 
 
@@ -96,3 +96,13 @@ async def test_rest_gives_the_time_of_each_book_that_exists(sim, library):
     async with http_session() as http:
         times = await EXCHANGE.book_times(make_settings(sim.settings_urls), http, [*market.tokens, "404"])
     assert times == dict.fromkeys(market.tokens, sim.venue.truth(market.id).ms)
+
+
+async def test_an_error_in_handling_frames_ends_a_task_of_the_service(sim, library):
+    tasks, leg = [], Leg(library, sim.settings_urls, sim.tokens)
+    leg.frames = lambda number, frames: 1 / 0
+    leg.sockets._spawn = lambda work: tasks.append(asyncio.create_task(work))
+    await until(lambda: tasks)
+    with pytest.raises(ZeroDivisionError):
+        await tasks[0]
+    leg.sockets.close(1)

@@ -83,13 +83,15 @@ async def test_it_joins_chosen_groups_and_shows_the_time_that_nats_was_away(tmp_
     assert "the recorder lost its connection to NATS" in {gap.reason for gap in recorded(tmp_path, Gap)}
 
 
-async def test_falling_behind_is_a_gap_and_venue_events_can_be_left_out(nats_url, tmp_path):
+async def test_the_briefest_cut_is_a_gap_and_venue_events_can_be_left_out(nats_url, tmp_path):
     worker = ScriptedWorker(make_market(), WallClock())
     settings = settings_for(nats_url, tmp_path, venue_events=False)
     async with publishing(nats_url, worker), running("recorder", settings, run) as service:
         await until(lambda: recorded(tmp_path, Update))
-        service.bus.dropped["slow_consumer"] += 1
-        await until(lambda: [gap for gap in recorded(tmp_path, Gap) if "fell behind" in gap.reason and gap.to_ms])
+        service.bus.reconnect()
+        await until(
+            lambda: [gap for gap in recorded(tmp_path, Gap) if "lost its connection" in gap.reason and gap.to_ms]
+        )
     assert not recorded(tmp_path, VenueEvent)
 
 

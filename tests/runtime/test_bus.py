@@ -112,3 +112,51 @@ async def test_a_reply_cannot_be_steered_onto_one_of_our_subjects(answering, nat
         await nc.publish("ask", b"", reply=reply)
     assert (await everything.next_msg(30)).subject == "mine"
     await nc.close()
+
+
+async def test_what_is_published_after_subscribing_is_heard_in_order_and_nothing_after_unsubscribing(nats_url):
+    heard = []
+    async with running_bus(nats_url) as bus:
+        await bus.connected()
+        for subject in ("a", "b", "c"):
+            bus.subscribe(subject, lambda subject, payload, reply: heard.append(int(payload)))
+        for number in range(3000):
+            bus.publish("ab"[number % 2], b"%d" % number + b" " * 500)
+        bus.publish("c", b"-1")
+        bus.unsubscribe("c")
+        bus.publish("a", b"3000")
+        await until(lambda: 3000 in heard)
+    assert heard == list(range(3001))
+
+
+async def test_a_handler_that_raises_or_a_subject_that_is_not_text_does_not_make_it_deaf(nats_url):
+    heard = []
+    async with running_bus(nats_url) as bus:
+        bus.subscribe("ask.*", lambda subject, payload, reply: heard.append((subject, reply, int(payload))))
+        await bus.connected()
+        await bus.flush(30)
+        _, writer = await asyncio.open_connection(*nats_url.removeprefix("nats://").split(":"))
+        writer.write(b"CONNECT {}\r\nPUB ask.a 1\r\nx\r\nPUB ask.\xff \xfe 1\r\n1\r\nPUB ask.b r 1\r\n2\r\n")
+        await until(lambda: len(heard) == 2)
+        writer.close()
+    assert heard == [("ask.\ufffd", "\ufffd", 1), ("ask.b", "r", 2)] and bus.dropped["unhandled"] == 1
+
+
+async def test_reconnecting_discards_the_rest_of_what_was_read(nats_url):
+    heard = []
+
+    def hear(subject, payload, reply):
+        heard.append(payload)
+        if payload == b"first":
+            bus.reconnect()
+
+    async with running_bus(nats_url) as bus:
+        bus.subscribe("ticks", hear)
+        bus.on_lost = lambda: heard.append("lost")
+        await bus.connected()
+        for payload in (b"first", b"old", b"old"):
+            bus.publish("ticks", payload)
+        await until(lambda: bus.connection == 2)
+        bus.publish("ticks", b"new")
+        await until(lambda: b"new" in heard)
+    assert heard == [b"first", "lost", b"new"]

@@ -127,8 +127,11 @@ class Sockets:
             if connection := self.open.get(leg):
                 delay, frames = self.in_flight[leg]
                 frames.extend((now + delay, frame) for frame in connection.due())
+                arrived = []
                 while frames and frames[0][0] <= now:
-                    ingestor.frame(leg, frames.popleft()[1].encode())
+                    arrived.append(frames.popleft()[1].encode())
+                if arrived:
+                    ingestor.frames(leg, arrived)
                 if connection.close_code is not None and (not frames or connection.close_code == 1006):
                     ingestor.closed(leg, connection.close_code, connection.close_reason or "")
         ingestor.flush()

@@ -6,21 +6,24 @@ import random
 import ssl
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
+from itertools import count
 from typing import Any
 
 import nats.errors
 from nats.aio.client import Client
-from nats.aio.msg import Msg
-from nats.aio.subscription import Subscription
 
+from polybus.runtime import parts
 from polybus.runtime.config import Settings
 from polybus.runtime.log import Log
 from polybus.runtime.ports import Handler
+from polybus.runtime.tap import OURS, Message, Tap
 
 INTERNAL = "polybus."
 MAX_QUEUED_BYTES = 128 * 2**20
+MAX_UNSENT = 48
+"""While a backlog is handled, messages are sent once there are this many: about a millisecond's worth."""
 RETRY_SECS = 0.25
-_PART = "Polybus-Part"
 _HEADER_ROOM = 256
 
 log = Log(__name__)
@@ -40,12 +43,20 @@ def connect_options(settings: Settings) -> dict[str, Any]:
     return options
 
 
+@lru_cache(maxsize=4096)
+def _word(subject: str) -> bytes:
+    if " " in subject or not subject.isprintable() or not subject:
+        raise ValueError(f"{subject!r} is not a subject")
+    return subject.encode()
+
+
 class Bus:
     """Publishing and subscribing never wait. While there is no connection, messages are dropped and counted.
 
-    The library's own reconnection would flush old ticks as if they were new, so each connection is a new client.
-    Its `publish` costs a coroutine for each message and a task switch for each batch, so we write `PUB` to its socket
-    ourselves. An internal message larger than the server's limit travels in parts.
+    The library connects, logs in, pings and makes requests. Its own reconnection would flush old ticks as if they were
+    new, so each connection is a new client. Its publishing and subscribing cost several task switches for each message,
+    so we do those on its socket ourselves. Messages are handled as they are read, in the server's order: a backlog
+    stays in the server, which ends the connection when that grows too large.
     """
 
     def __init__(self, settings: Settings, name: str) -> None:
@@ -53,23 +64,20 @@ class Bus:
         self.connections = 0
         self.dropped: Counter[str] = Counter()
         self.max_payload = 2**20 - _HEADER_ROOM
-        self._socket: asyncio.WriteTransport | None = None
+        self.on_lost: Callable[[], None] = lambda: None
+        """Called between the last message of one connection and the first of the next."""
+        self._socket: asyncio.Transport | None = None
         self._settings, self._name = settings, name
         self._client: Client | None = None
-        self._handlers: dict[str, tuple[Handler, str]] = {}
-        self._subscriptions: dict[str, Subscription] = {}
+        self._subscriptions: dict[str, tuple[bytes, bytes]] = {}  # the id, and the command that subscribes
+        self._handlers: dict[bytes, Handler] = {}
+        self._numbers = count()
         self._last_error: Exception | None = None
-        self._resubscribe = False
         self._queue: list[bytes] = []
-        self._parts: dict[tuple[str, str], list[bytes]] = {}
-        self._wake = asyncio.Event()
+        self._send_due = False
+        self._parts = parts.Parts()
         self._lost = asyncio.Event()
         self._up = asyncio.Event()
-
-    @property
-    def unread(self) -> int:
-        """Messages received and not yet handled."""
-        return sum(subscription.pending_msgs for subscription in self._subscriptions.values())
 
     @property
     def queued_bytes(self) -> int:
@@ -78,40 +86,35 @@ class Bus:
     def publish(self, subject: str, payload: bytes) -> None:
         if not self.connection:
             self.dropped["disconnected"] += 1
-            return
-        if " " in subject or not subject.isprintable() or not subject:
-            raise ValueError(f"{subject!r} is not a subject")
-        if not self._queue:
-            asyncio.get_running_loop().call_soon(self.send_now)
-        if len(payload) <= self.max_payload:
-            self._queue.append(b"PUB %b %d\r\n%b\r\n" % (subject.encode(), len(payload), payload))
-        else:
+        elif (size := len(payload)) > self.max_payload:
             self._publish_large(subject, payload)
-
-    def send_now(self) -> None:
-        """Write what was published, in one call. This happens anyway in the next turn of the loop."""
-        if not self._queue or self._socket is None or self._client is None:
-            return
-        if self._resubscribe or self._client.pending_data_size:  # subscriptions must get there first
-            asyncio.get_running_loop().call_later(0.001, self.send_now)
-        elif self._socket.is_closing() or self._socket.get_write_buffer_size() > MAX_QUEUED_BYTES:
-            self.dropped["overflow"] += len(self._queue)
-            log.warning("NATS is not taking our messages; reconnecting")
-            self.reconnect()
         else:
-            self._socket.write(b"".join(self._queue))
-            self._queue.clear()
+            self._queue.append(b"PUB %b %d\r\n%b\r\n" % (_word(subject), size, payload))
+            if not self._send_due:
+                self._send_soon()
+
+    def at_once(self, work: Callable[[], None]) -> None:
+        """Send what `work` publishes as soon as it returns, and not in the next turn of the loop."""
+        self._send_due = True
+        try:
+            work()
+        finally:
+            self._send()
 
     def subscribe(self, subject: str, handler: Handler, queue: str = "") -> None:
         """One handler a subject. It lasts across connections."""
-        self._handlers[subject] = handler, queue
-        self._resubscribe = True
-        self._wake.set()
+        if subject not in self._subscriptions:
+            key = b"%b%d" % (OURS, next(self._numbers))
+            command = b"SUB %b %b %b\r\n" % (_word(subject), queue.encode(), key)
+            self._subscriptions[subject] = key, command
+            self._command(command)
+        self._handlers[self._subscriptions[subject][0]] = handler
 
     def unsubscribe(self, subject: str) -> None:
-        self._handlers.pop(subject, None)
-        self._resubscribe = True
-        self._wake.set()
+        if subject in self._subscriptions:
+            key, _ = self._subscriptions.pop(subject)
+            del self._handlers[key]
+            self._command(b"UNSUB %b\r\n" % key)
 
     def reconnect(self) -> None:
         self.connection, self._socket = 0, None
@@ -124,6 +127,7 @@ class Bus:
 
     async def request(self, subject: str, payload: bytes = b"", timeout: float = 2) -> bytes:
         """Raises `TimeoutError` whenever there is no answer, whatever the cause."""
+        self._send()
         if self._client is None or not self.connection:
             raise TimeoutError("not connected to NATS")
         try:
@@ -134,30 +138,35 @@ class Bus:
 
     async def flush(self, timeout: float = 1) -> None:
         """Wait until the server has all that was published, or for `timeout`."""
-        with contextlib.suppress(TimeoutError, nats.errors.Error):
-            async with asyncio.timeout(timeout):
-                while self._client and self.connection:
-                    waiting = self._queue or self._resubscribe
+        self._send()
+        if self._client and self.connection:
+            with contextlib.suppress(TimeoutError, nats.errors.Error):
+                async with asyncio.timeout(timeout):
                     await self._client.flush()
-                    if not waiting:
-                        return
 
     async def run(self) -> None:
         while True:
             self._client = client = await self._dial()
-            self._socket, self.max_payload = _socket_of(client), client.max_payload - _HEADER_ROOM
-            self.connections += 1
-            self.connection, self._resubscribe = self.connections, True
-            self._wake.set()
-            subscriber = asyncio.create_task(self._keep_subscribed(client))
             try:
+                self._begin(client)
                 await self._lost.wait()
                 log.warning("lost the connection to NATS")
+                self.on_lost()
             finally:
-                subscriber.cancel()
                 self.reconnect()
-                self._subscriptions, self._parts = {}, {}
                 await _close(client)
+
+    def _begin(self, client: Client) -> None:
+        socket = _socket_of(client)
+        if socket is None or socket.is_closing():
+            self.reconnect()
+            return
+        Tap(socket, self._deliver)
+        self._socket, self._parts, self.max_payload = socket, parts.Parts(), client.max_payload - _HEADER_ROOM
+        self.connection = self.connections = self.connections + 1
+        for _, command in self._subscriptions.values():
+            self._command(command)
+        self._up.set()
 
     async def _dial(self) -> Client:
         options = connect_options(self._settings)
@@ -196,8 +205,6 @@ class Bus:
 
     async def _on_error(self, error: Exception) -> None:
         self._last_error = error
-        if isinstance(error, nats.errors.SlowConsumerError):
-            self.dropped["slow_consumer"] += 1
         if self.connection:
             log.sparingly("NATS reported an error", cause=str(error))
 
@@ -206,63 +213,56 @@ class Bus:
             self.dropped["too_large"] += 1
             log.sparingly("a message exceeds the max_payload of NATS", subject=subject, bytes=len(payload))
             return
-        starts = range(0, len(payload), self.max_payload)
-        for index, start in enumerate(starts):
-            head = f"NATS/1.0\r\n{_PART}: {self._name} {index} {len(starts)}\r\n\r\n".encode()
-            part = head + payload[start : start + starts.step]
-            self._queue.append(b"HPUB %b %d %d\r\n%b\r\n" % (subject.encode(), len(head), len(part), part))
+        for headers, part in parts.cut(self._name, payload, self.max_payload):
+            sizes = len(headers), len(headers) + len(part)
+            self._command(b"HPUB %b %d %d\r\n%b%b\r\n" % (_word(subject), *sizes, headers, part))
 
-    async def _keep_subscribed(self, client: Client) -> None:
-        try:
-            while True:
-                await self._wake.wait()
-                self._wake.clear()
-                for subject in self._subscriptions.keys() - self._handlers.keys():
-                    await self._subscriptions.pop(subject).unsubscribe()
-                for subject, (_, queue) in list(self._handlers.items()):
-                    if subject not in self._subscriptions:
-                        self._subscriptions[subject] = await client.subscribe(subject, queue, self._reader(subject))
-                self._resubscribe = self._wake.is_set()
-                self._up.set()
-        except (OSError, nats.errors.Error) as error:
-            log.warning("cannot subscribe on NATS", cause=str(error))
+    def _command(self, command: bytes) -> None:
+        if self.connection:
+            self._queue.append(command)
+            if not self._send_due:
+                self._send_soon()
+
+    def _send_soon(self) -> None:
+        self._send_due = True
+        asyncio.get_running_loop().call_soon(self._send)
+
+    def _send(self) -> None:
+        self._send_due = False
+        if not self._queue or (socket := self._socket) is None:
+            return
+        if socket.is_closing():
+            self.dropped["disconnected"] += len(self._queue)
             self.reconnect()
+        elif socket.get_write_buffer_size() > MAX_QUEUED_BYTES:
+            self.dropped["overflow"] += len(self._queue)
+            log.warning("NATS is not taking our messages; reconnecting")
+            self.reconnect()
+        else:
+            socket.write(b"".join(self._queue))
+            self._queue.clear()
 
-    def _reader(self, subject: str) -> Callable[[Msg], Awaitable[None]]:
-        connection = self.connection
-
-        async def read(message: Msg) -> None:
-            entry = self._handlers.get(subject)
-            if entry is None or connection != self.connection:
-                return
+    def _deliver(self, messages: list[Message]) -> None:
+        self._send_due = True
+        for key, raw_subject, reply, headers, part in messages:
+            if (handler := self._handlers.get(key)) is None or not self.connection:
+                continue
+            subject = raw_subject.decode("utf-8", "replace")
             try:
-                payload = self._reassemble(message) if message.headers else message.data
+                payload = self._parts.add(key, headers, part) if headers and subject.startswith(INTERNAL) else part
                 if payload is not None:
-                    entry[0](message.subject, payload, message.reply)
+                    handler(subject, payload, reply.decode("utf-8", "replace") if reply else "")
             except Exception:
                 self.dropped["unhandled"] += 1
-                log.exception("cannot handle a message", subject=message.subject)
-
-        return read
-
-    def _reassemble(self, message: Msg) -> bytes | None:
-        header = (message.headers or {}).get(_PART)
-        if header is None or not message.subject.startswith(INTERNAL):
-            return message.data
-        sender, index, count = header.split()
-        key = message.subject, sender
-        parts = [] if index == "0" else self._parts.pop(key, [])
-        if len(parts) != int(index):  # an earlier part was lost, and with it the message
-            return None
-        parts.append(message.data)
-        if len(parts) == int(count):
-            return b"".join(parts)
-        self._parts[key] = parts
-        return None
+                log.exception("cannot handle a message", subject=subject)
+            if len(self._queue) >= MAX_UNSENT:
+                self._send()
+                self._send_due = True
+        self._send()
 
 
-def _socket_of(client: Client) -> asyncio.WriteTransport | None:
-    writer: asyncio.StreamWriter | None = getattr(client._transport, "_io_writer", None)
+def _socket_of(client: Client) -> asyncio.Transport | None:
+    writer = getattr(client._transport, "_io_writer", None)
     return writer.transport if writer else None
 
 

@@ -118,8 +118,7 @@ class Service:
         metrics.gauge("bus_connected", "Whether NATS is connected", lambda: bool(bus.connection))
         metrics.counter("bus_connections", "Connections made to NATS", lambda: bus.connections)
         metrics.gauge("bus_queued_bytes", "Bytes waiting to be sent to NATS", lambda: bus.queued_bytes)
-        metrics.gauge("bus_unread_messages", "Messages received and not yet handled", lambda: bus.unread)
-        bus.dropped.update(zeros("disconnected", "overflow", "slow_consumer", "too_large", "unhandled"))
+        bus.dropped.update(zeros("disconnected", "overflow", "too_large", "unhandled"))
         metrics.counter("bus_dropped", "Messages that were not sent or not handled", lambda: bus.dropped, "cause")
 
     def _why_not_ready(self) -> str | None:

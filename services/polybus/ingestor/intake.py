@@ -14,8 +14,8 @@ from polybus.runtime.ports import Clock
 from polybus.wire import subjects
 from polybus.wire.books import Trade
 
-MAX_KEPT = 4096
-MAX_KEPT_BYTES = 1024
+MAX_KEPT_BYTES = 2**23
+MAX_KEPT_FRAMES = 4096
 
 log = Log(__name__)
 
@@ -26,37 +26,47 @@ class Intake:
         self._counts, self._outlet, self._codec = pool.counts, pool.outlet, pool.codec
         self._listed = Recent()
         self._parsed: dict[bytes, list[Event]] = {}  # the other leg's copy of a frame is usually the same bytes
+        self._kept_bytes = 0
 
-    def frame(self, leg: Leg, frame: bytes, now: float) -> None:
-        counts, size = self._counts, len(frame)
-        leg.messages += 1
+    def frames(self, leg: Leg, frames: list[bytes], now: float) -> None:
+        parsed, streams, number = self._parsed, leg.streams, leg.number
+        won = lost = newest_ms = 0
+        for frame in frames:
+            events = parsed.pop(frame, None)
+            if events is None:
+                parsed[frame] = events = self._codec.split(frame)
+            for event in events:
+                stream, kind = streams.get(event.market), event.kind
+                if kind > OPENING or stream is None:
+                    self._other(leg, stream, event, now)
+                    continue
+                if stream.arbiter.receive(number, event, now):
+                    won += 1
+                    stream.events += 1
+                    if event.ms > newest_ms:
+                        newest_ms = event.ms
+                else:
+                    lost += 1
+                if kind != DELTA:
+                    leg.saw_book(stream, now)
+        counts, size = self._counts, sum(map(len, frames))
+        leg.messages += len(frames)
         leg.bytes += size
-        counts.frames += 1
+        counts.frames += len(frames)
         counts.bytes += size
-        events = self._parsed.pop(frame, None) if size < MAX_KEPT_BYTES else None
-        if events is None:
-            events = self._codec.split(frame)
-            if size < MAX_KEPT_BYTES:
-                if len(self._parsed) >= MAX_KEPT:
-                    self._parsed.clear()
-                self._parsed[frame] = events
-        for event in events:
-            stream = leg.streams.get(event.market)
-            if event.kind > OPENING or stream is None:
-                self._other(leg, stream, event, now)
-                continue
+        counts.duplicates += lost
+        if won or lost:
             leg.heard_at, leg.answered = now, True
-            if stream.arbiter.receive(leg.number, event, now):
-                leg.races_won += 1
-                counts.events += 1
-                stream.events += 1
-                lag_ms = self._outlet.recv_us // 1000 - event.ms
-                if leg.least_lag_ms is None or lag_ms < leg.least_lag_ms:
-                    leg.least_lag_ms = lag_ms
-            else:
-                counts.duplicates += 1
-            if event.kind != DELTA:
-                leg.saw_book(stream, now)
+        if won:
+            leg.races_won += won
+            counts.events += won
+            lag_ms = self._outlet.recv_us // 1000 - newest_ms
+            if leg.least_lag_ms is None or lag_ms < leg.least_lag_ms:
+                leg.least_lag_ms = lag_ms
+        self._kept_bytes += size
+        if self._kept_bytes > MAX_KEPT_BYTES or len(parsed) > MAX_KEPT_FRAMES:
+            parsed.clear()
+            self._kept_bytes = 0
 
     def publish_trade(self, stream: Stream, trade: Trade, now: float) -> bool:
         """Returns whether it was the first copy."""

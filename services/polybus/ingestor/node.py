@@ -63,11 +63,11 @@ class Ingestor:
             self.holdings.unsubscribe_leavers()
             self.holdings.shards[leg.shard].opened(leg, self.holdings.now)
 
-    def frame(self, number: int, frame: bytes) -> None:
+    def frames(self, number: int, frames: list[bytes]) -> None:
         if leg := self.pool.legs.get(number):
-            self._outlet.recv_us = recv_us = self._clock.wall_us()
-            self._first_recv_us = self._first_recv_us or recv_us
-            self._intake.frame(leg, frame, self.holdings.now)
+            if not self._first_recv_us:
+                self._outlet.recv_us = self._first_recv_us = self._clock.wall_us()
+            self._intake.frames(leg, frames, self.holdings.now)
 
     def closed(self, number: int, code: int, reason: str) -> None:
         if leg := self.pool.legs.get(number):

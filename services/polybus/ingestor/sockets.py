@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from importlib import import_module
 from typing import Any, Protocol
@@ -14,14 +15,17 @@ DIAL_SECS = 6.0
 ABNORMAL = 1006
 MAX_QUEUED_FRAMES = 1024
 """Beyond this the library stops reading, and the backlog shows up as lag."""
+TURN_FRAMES = 96
+"""The most of one leg in a turn of the loop. Legs with a backlog thus keep step, and a frame is parsed only once."""
 
 _LIBRARIES = {"picows": "picows.websockets", "websockets": "websockets"}
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+AtOnce = Callable[[Callable[[], None]], None]
 
 
 class Listener(Protocol):
     def opened(self, number: int) -> None: ...
-    def frame(self, number: int, frame: bytes) -> None: ...
+    def frames(self, number: int, frames: list[bytes]) -> None: ...
     def closed(self, number: int, code: int, reason: str) -> None: ...
     def flush(self) -> None: ...
 
@@ -31,13 +35,14 @@ class WebSockets:
 
     listener: Listener
 
-    def __init__(self, settings: Settings, max_frame_bytes: int, spawn: Spawn, flushed: Callable[[], None]) -> None:
+    def __init__(self, settings: Settings, max_frame_bytes: int, spawn: Spawn, at_once: AtOnce) -> None:
+        """The listener hears of a turn's frames inside `at_once`."""
         self._library = import_module(_LIBRARIES[settings.connection_pool.library])
         self._url = settings.exchange_config.connections.ws_url
-        self._max_frame_bytes, self._spawn, self._flushed = max_frame_bytes, spawn, flushed
+        self._max_frame_bytes, self._spawn, self._at_once = max_frame_bytes, spawn, at_once
         self._sockets: dict[int, tuple[asyncio.Task[None], asyncio.Queue[str]]] = {}
         self._loop = asyncio.get_running_loop()
-        self._flush_due = False
+        self._arrived: defaultdict[int, list[bytes]] = defaultdict(list)
 
     def dial(self, leg: int) -> None:
         commands: asyncio.Queue[str] = asyncio.Queue()  # bounded by the PING time-out, which closes a stuck socket
@@ -72,27 +77,38 @@ class WebSockets:
             await self._read(leg, socket)
         except self._library.ConnectionClosed as closed:
             code, reason = (closed.rcvd.code, closed.rcvd.reason) if closed.rcvd else (ABNORMAL, str(closed))
+            self._at_once(self._deliver)
             self.listener.closed(leg, int(code), reason)
-            self._flush()
+            self._at_once(self.listener.flush)
         finally:
             writer.cancel()
             with contextlib.suppress(Exception):
                 await asyncio.wait_for(socket.close(), 0.5)
 
     async def _read(self, leg: int, socket: Any) -> None:
-        receive, deliver = socket.recv, self.listener.frame
+        receive, arrived = socket.recv, self._arrived
         while leg in self._sockets:
-            deliver(leg, await receive(False))
-            if not self._flush_due:
-                self._flush_due = True
-                self._loop.call_soon(self._flush)
+            frame = await receive(False)
+            if not arrived:
+                self._loop.call_soon(self._at_once, self._deliver)
+            frames = arrived[leg]
+            frames.append(frame)
+            if len(frames) >= TURN_FRAMES:
+                await asyncio.sleep(0)
 
     async def _write(self, socket: Any, commands: asyncio.Queue[str]) -> None:
         with contextlib.suppress(self._library.ConnectionClosed):  # the reader reports it
             while True:
                 await socket.send(await commands.get())
 
-    def _flush(self) -> None:
-        self._flush_due = False
-        self.listener.flush()
-        self._flushed()
+    def _deliver(self) -> None:
+        try:
+            for leg in list(self._arrived):
+                self.listener.frames(leg, self._arrived.pop(leg))
+            self.listener.flush()
+        except Exception as error:  # the loop would only log it, and the books would go on without those frames
+            self._spawn(_fail(error))
+
+
+async def _fail(error: Exception) -> None:
+    raise error

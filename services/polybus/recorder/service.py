@@ -38,7 +38,6 @@ class Recorder:
         self._page = Page(self._clock)
         self._scribe = Scribe(self._page, self._clock, settings.heartbeat_secs, settings.recorder.groups)
         self._rotation = Rotation(settings, archive, self._page, self._scribe, self._clock)
-        self._connection = self._dropped = 0
         self._lost_at, self._losses = float("-inf"), 0
 
     async def run(self) -> None:
@@ -55,6 +54,7 @@ class Recorder:
 
     def _subscribe(self) -> None:
         settings, bus, scribe = self._service.settings.recorder, self._bus, self._scribe
+        bus.on_lost = lambda: scribe.lose_all("bus", "the recorder lost its connection to NATS")
         for group in settings.groups or ["*"]:
             bus.subscribe(subjects.book(group), scribe.on_book)
             bus.subscribe(subjects.trade(group), scribe.on_trade)
@@ -65,11 +65,6 @@ class Recorder:
 
     def _watch(self) -> None:
         bus, scribe = self._bus, self._scribe
-        if self._connection and bus.connection != self._connection:
-            scribe.lose_all("bus", "the recorder lost its connection to NATS")
-        elif bus.dropped["slow_consumer"] != self._dropped:
-            scribe.lose_all("overflow", "the recorder fell behind the feed")
-        self._connection, self._dropped = bus.connection, bus.dropped["slow_consumer"]
         scribe.tick()
         if bus.connection:
             for track in scribe.due(MOST_ASKED):

@@ -30,6 +30,8 @@ class Worker:
         self.member = Member("worker", me, port, clock, self.holdings, self._share, self._wake)
         self.late_at = self._busy_at = float("-inf")
         """When a batch last came too late to be shown."""
+        self.backlog_secs = 0.0
+        """How long the latest batch waited for us."""
         self._verifier, self._lag = Verifier(self.desk), Lag()
         self._settings, self._clock = settings.worker, clock
         self._members: frozenset[str] = frozenset()
@@ -74,7 +76,7 @@ class Worker:
             if not self.member.in_good_standing(now):
                 return
             batch = feed.decode(payload)
-            waited = lag(batch.source, batch.sent, now)
+            self.backlog_secs = waited = lag(batch.source, batch.sent, now)
             if late := waited > max_lag:
                 self.late_at = now
             if waited > max_lag / 4:

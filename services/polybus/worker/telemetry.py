@@ -67,6 +67,7 @@ def export(worker: Worker, metrics: Metrics) -> None:
     gauge("worker_partitions", "Partitions held", lambda: len(worker.member.custody.held))
     gauge("worker_unverifiable", "Markets whose fresh books fail their own hash", lambda: counts.unverifiable)
     gauge("worker_unchecked", "Markets waiting for a hash check", lambda: len(desk.unchecked))
+    gauge("worker_backlog_seconds", "How long the latest batch of the feed waited", lambda: worker.backlog_secs)
     gauge("worker_lagging", "Whether the feed comes too late to be shown", lambda: is_lagging(worker))
     worker.member.export(metrics)
     metrics.latency({"apply": counts.batch, "total": counts.total})
