@@ -63,7 +63,8 @@ def test_worse_latency_never_gives_a_more_expansive_recommendation(samples, cpu,
     def expansiveness(slowed):
         latency = Latency()
         for micros, extra, times in samples:
-            latency.add(micros // 4 + slowed * extra, times)
+            for _ in range(times):
+                latency.add(micros // 4 + slowed * extra)
         load = replace(CALM, latency=quantiles(latency.counts), cpu={"w": cpu}, complete=complete, growing_lag=growing)
         return EXPANSIVENESS.index(recommend(load, SETTINGS).action)
 
@@ -80,7 +81,7 @@ def test_histograms_are_merged_over_the_interval_and_name_the_slow_worker():
         meter.hear(worker_report(name, {"latency": histogram(before)}))
         meter.hear(worker_report(name, {"latency": histogram(after), "events": 500}, uptime_secs=10))
     load = meter.measure([0], complete=True)
-    assert load.latency.p50 <= 1 and 75 < load.latency.p95 < 100
+    assert load.latency.p50 <= 1 and 99 < load.latency.p95 < 100
     assert (load.events_per_sec, recommend(load, SETTINGS).members) == (100, {"slow"})
 
     meter.hear(worker_report("fast", {"latency": histogram({5000: 999, 1: 1000})}))

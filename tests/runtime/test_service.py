@@ -1,6 +1,8 @@
 import asyncio
 import json
 import logging
+import re
+from random import Random
 
 import aiohttp
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from polybus.runtime import resources
 from polybus.runtime.config.settings import LogSettings
 from polybus.runtime.log import Log, configure
-from polybus.runtime.metrics import Latency, quantile_ms
+from polybus.runtime.metrics import Latency, Metrics, quantile_ms
 from polybus.runtime.service import Service
 from tests.support.cluster import running
 from tests.support.servers import nats_server
@@ -71,12 +73,25 @@ def test_logs_hide_passwords_and_keep_outside_text_on_one_line(form, capsys, mon
     assert "s3cr" not in line and "\x1b" not in line and "redis://***@host:1" in line
 
 
-def test_quantiles_are_right_to_a_millisecond_up_to_ten():
-    latency = Latency()
-    for micros in range(0, 10_000, 10):
+@pytest.mark.parametrize("median_ms", [0.3, 4, 45, 180, 600])
+def test_quantiles_are_right_to_a_millisecond_up_to_a_second(median_ms):
+    rng, latency = Random(1), Latency()
+    samples = sorted(min(int(1000 * median_ms * rng.lognormvariate(0, 0.5)), 10**6) for _ in range(1000))
+    for micros in samples:
         latency.add(micros)
-    assert [quantile_ms(latency.counts, share) for share in (0.5, 0.99)] == pytest.approx([5, 9.9], abs=0.1)
+    found = [quantile_ms(latency.counts, share) for share in (0.5, 0.95, 0.99)]
+    assert found == pytest.approx([samples[rank - 1] / 1000 for rank in (500, 950, 990)], abs=1)
     assert quantile_ms(Latency().counts, 0.5) is None
+
+
+def test_prometheus_gets_fewer_buckets_with_exact_counts():
+    latency, metrics = Latency(), Metrics()
+    for micros in (-5, 100, 101, 12_000, 12_001, 1_000_001, 10**9):
+        latency.add(micros)
+    metrics.latency({"total": latency})
+    buckets = dict(re.findall(r'_bucket\{le="(.+?)".*\} (\d+)', metrics.render().decode()))
+    assert len(buckets) < 40
+    assert [buckets[bound] for bound in ("0.0001", "0.0003", "0.012", "0.015", "1", "2", "5", "+Inf")] == [*"23455667"]
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,12 @@ _NEAR = sorted(range(-8, 9), key=abs)
 
 
 def _side(levels: dict[str, str], *, descending: bool) -> str:
+    if not levels:
+        return ""
     prices = sorted(levels, reverse=descending)
-    return ",".join([f'{{"price":"{price}","size":"{levels[price]}"}}' for price in prices])
+    parts = ['"},{"price":"', "", '","size":"', ""] * len(prices)  # filling slices beats formatting each level
+    parts[0], parts[1::4], parts[3::4] = '{"price":"', prices, map(levels.__getitem__, prices)
+    return "".join(parts) + '"}'
 
 
 class PolymarketHash:

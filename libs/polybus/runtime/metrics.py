@@ -9,12 +9,16 @@ from typing import Any
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-LATENCY_BOUNDS_MS = (
-    *(0.1, 0.25, 0.5, 0.75, 1, 1.5),
+LATENCY_BOUNDS_MS = (*(tenths / 10 for tenths in range(1, 20)), *range(2, 1001), 2000, 5000)
+"""No bucket is wider than a millisecond up to a second, by when a worker calls its books stale."""
+EXPORTED_BOUNDS_MS = (
+    *(0.1, 0.3, 0.5, 0.7, 1, 1.5),
     *range(2, 11),
     *(12, 15, 20, 25, 30, 35, 40, 50, 60, 75, 100, 150, 200, 300, 500, 1000, 2000, 5000),
 )
-_BOUNDS_US = [int(bound * 1000) for bound in LATENCY_BOUNDS_MS]
+"""Prometheus keeps a series for each bucket, so it gets only these."""
+_BOUNDS_US = [round(bound * 1000) for bound in LATENCY_BOUNDS_MS]
+_BUCKET_OF_TENTHS = [bisect_left(_BOUNDS_US, 100 * tenths) for tenths in range(10_001)]
 
 Reading = float | Mapping[Any, float]
 """One number, or a number for each label value (a tuple of them, with several labels)."""
@@ -34,9 +38,13 @@ class Latency:
         self.counts = [0] * (len(_BOUNDS_US) + 1)
         self.total_us = 0
 
-    def add(self, micros: int, times: int = 1) -> None:
-        self.counts[bisect_left(_BOUNDS_US, micros)] += times
-        self.total_us += max(micros, 0) * times
+    def add(self, micros: int) -> None:
+        if micros <= 0:  # the clocks of two machines differ
+            self.counts[0] += 1
+            return
+        bucket = _BUCKET_OF_TENTHS[(micros + 99) // 100] if micros <= 1_000_000 else bisect_left(_BOUNDS_US, micros)
+        self.counts[bucket] += 1
+        self.total_us += micros
 
 
 def quantile_ms(counts: Sequence[int], share: float) -> float | None:
@@ -68,10 +76,10 @@ class Metrics:
     def latency(self, stages: Mapping[str, Latency]) -> None:
         def family() -> Metric:
             metric = HistogramMetricFamily("polybus_latency_seconds", "Time spent in each stage", labels=["stage"])
-            bounds = [*(f"{bound / 1000:g}" for bound in LATENCY_BOUNDS_MS), "+Inf"]
             for stage, latency in stages.items():
-                buckets = list(zip(bounds, accumulate(latency.counts), strict=True))
-                metric.add_metric([stage], buckets, latency.total_us / 1e6)
+                up_to = dict(zip(LATENCY_BOUNDS_MS, accumulate(latency.counts), strict=False))
+                buckets = [(f"{bound / 1000:g}", up_to[bound]) for bound in EXPORTED_BOUNDS_MS]
+                metric.add_metric([stage], [*buckets, ("+Inf", sum(latency.counts))], latency.total_us / 1e6)
             return metric
 
         self._families.append(family)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from polybus.book import Book, exact_price, exact_size
 from polybus.book.numbers import is_canonical, usual_price
 from polybus.exchange.stream import BadEvent, BookEvent
-from polybus.wire.books import Level, Levels
+from polybus.wire.books import Level
 
 MAX_LEVELS = 10_001
 """In one token's book: a level at every ten-thousandth. Two such books still fit in one NATS message."""
@@ -14,7 +14,7 @@ MAX_LEVELS = 10_001
 class TokenBook(Book):
     """A book, with the venue's latest hash of it and the changes not yet published."""
 
-    __slots__ = ("changed_asks", "changed_bids", "hash", "ms", "proven", "shown", "token")
+    __slots__ = ("changed_asks", "changed_bids", "hash", "ms", "proven", "shown", "token", "top_changed")
 
     def __init__(
         self, token: str, bids: Iterable[Level], asks: Iterable[Level], ms: int, venue_hash: str | None
@@ -23,6 +23,8 @@ class TokenBook(Book):
         self.token, self.ms, self.hash = token, ms, venue_hash
         self.changed_bids: dict[str, str] = {}
         self.changed_asks: dict[str, str] = {}
+        self.top_changed = False
+        """One of those changes may have been at the best bid or ask."""
         self.proven: str | None = None
         """The very object that `hash` was when it last matched. Any event since has replaced that."""
         self.shown: tuple[Level | None, Level | None] = None, None
@@ -44,23 +46,23 @@ class TokenBook(Book):
             self.changed_bids.update(_difference(self.bids, new.bids))
             self.changed_asks.update(_difference(self.asks, new.asks))
             self.bids, self.asks, self.best_bid, self.best_ask = new.bids, new.asks, new.best_bid, new.best_ask
+            self.top_changed = True
         self.ms, self.hash = event.ms, event.hash
 
     def prune_bids(self, best: str) -> None:
         while self.best_bid > best:
             self.changed_bids[self.best_bid] = "0"
-            self.set_bid(self.best_bid, "0")
+            self.top_changed = self.set_bid(self.best_bid, "0")
 
     def prune_asks(self, best: str) -> None:
         while self.best_ask < best:
             self.changed_asks[self.best_ask] = "0"
-            self.set_ask(self.best_ask, "0")
+            self.top_changed = self.set_ask(self.best_ask, "0")
 
-    def take_changes(self) -> Levels:
-        levels = Levels(self.token, list(self.changed_bids.items()), list(self.changed_asks.items()))
-        self.changed_bids.clear()
-        self.changed_asks.clear()
-        return levels
+    def show_top(self) -> bool:
+        """Returns whether it differs from the last one shown."""
+        shown, self.shown, self.top_changed = self.shown, (self.bid, self.ask), False
+        return shown != self.shown
 
 
 def _difference(old: dict[str, str], new: dict[str, str]) -> dict[str, str]:
@@ -89,7 +91,7 @@ def apply(books: dict[str, TokenBook], event: BookEvent) -> None:
                 if book.bids.get(price, "0") != size:
                     book.changed_bids[price] = size
                     if price >= book.best_bid:
-                        book.set_bid(price, size)
+                        book.top_changed = book.set_bid(price, size)
                     elif size == "0":
                         del book.bids[price]
                     else:
@@ -99,7 +101,7 @@ def apply(books: dict[str, TokenBook], event: BookEvent) -> None:
             elif book.asks.get(price, "0") != size:
                 book.changed_asks[price] = size
                 if price <= book.best_ask:
-                    book.set_ask(price, size)
+                    book.top_changed = book.set_ask(price, size)
                 elif size == "0":
                     del book.asks[price]
                 else:

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 class Observer(Protocol):
     """Reacts to books, and never raises."""
 
+    wants_messages: bool
+    """Whether to call `published`."""
+
     def published(self, view: MarketView, message: BookMessage) -> None: ...
     def changed(self, views: Iterable[MarketView], recv_us: int) -> None: ...
     def removed(self, view: MarketView) -> None: ...

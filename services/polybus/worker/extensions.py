@@ -34,6 +34,7 @@ class Extensions:
             Update: hooks["on_price_change"],
             Status: hooks["on_status"],
         }
+        self.wants_messages = any(self._book_hooks.values())
         self.wants_trades = bool(hooks["on_trade"])
         kinds = load_strategies(settings.strategies.enabled)
         for index, kind in enumerate(kinds):

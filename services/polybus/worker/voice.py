@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import msgspec
 
 from polybus.wire import subjects
-from polybus.wire.books import STALE, BookMessage, Quote, Snapshot, Status, Top, Update
+from polybus.wire.books import STALE, BookMessage, Levels, Quote, Snapshot, Status, Top, Update
 from polybus.wire.market import Market
 from polybus.worker.books import TokenBook
 from polybus.worker.desk import Desk
@@ -62,33 +62,33 @@ class Voice(ABC):
             quotes,
         )
 
-    def say_changes(self) -> bool:
-        """Publish the levels changed since the last message. Returns whether there were any."""
+    def say_changes(self) -> None:
+        """Publish the levels changed since the last message, if any."""
         levels, top_moved = [], False
         for book in self.books.values():
-            if book.changed_bids or book.changed_asks:
-                if book.changed_bids and max(book.changed_bids) >= book.best_bid:
-                    top_moved |= _show_top(book)
-                if book.changed_asks and min(book.changed_asks) <= book.best_ask:
-                    top_moved |= _show_top(book)
-                levels.append(book.take_changes())
+            bids, asks = book.changed_bids, book.changed_asks
+            if bids or asks:
+                levels.append(Levels(book.token, [*bids.items()] if bids else [], [*asks.items()] if asks else []))
+                bids.clear()
+                asks.clear()
+                if book.top_changed and book.show_top():
+                    top_moved = True
         if not levels:
-            return False
+            return
         self.seq += 1
-        desk, recv_us = self._desk, self.recv_us
+        desk, recv_us, source = self._desk, self.recv_us, self.record.source
         sent_us = desk.wall_us()
-        source = self.record.source
         self._say(Update(source, self.id, self.epoch, self.seq, self.status, self.event_ms, recv_us, sent_us, levels))
         desk.counts.updates += 1
         desk.counts.total.add(sent_us - recv_us)
         if top_moved:
             self.say_top()
-        return True
 
     def say_snapshot(self) -> None:
         for book in self.books.values():
-            book.take_changes()
-            _show_top(book)
+            book.changed_bids.clear()
+            book.changed_asks.clear()
+            book.show_top()
         self.seq += 1
         self._desk.counts.snapshots += 1
         self._say(self.snapshot())
@@ -116,13 +116,9 @@ class Voice(ABC):
         desk = self._desk
         self.book_said_at = desk.now
         desk.publish(self._book_subject, encode(message))
-        desk.observer.published(self, message)
+        if desk.observer.wants_messages:
+            desk.observer.published(self, message)
 
     def _head(self) -> tuple[str, str, int, int, str, int, int, int]:
         sent_us = self._desk.wall_us()
         return self.record.source, self.id, self.epoch, self.seq, self.status, self.event_ms, self.recv_us, sent_us
-
-
-def _show_top(book: TokenBook) -> bool:
-    shown, book.shown = book.shown, (book.bid, book.ask)
-    return shown != book.shown
