@@ -1,6 +1,7 @@
 """Made-up reports of ingestors and workers."""
 
-from polybus.runtime.reports import IngestorLoad, LegReport, Report, ShardReport, WorkerLoad
+from polybus.runtime.reports import IngestorLoad, Report, ShardReport, WorkerLoad
+from polybus.wire.health import LegStatus
 
 
 def make_report(service, member=None, **fields):
@@ -9,7 +10,11 @@ def make_report(service, member=None, **fields):
 
 
 def shard_report(shard=0, markets=1, legs=2, *, closes=None, error=None, lag_ms=20.0):
-    working = [LegReport(number, "member", "working", 60, 2 * markets, 0, 1, 1, 0, 0, 20) for number in range(legs)]
+    counts = {"tokens": 2 * markets, "dead_tokens": 0, "messages": 1, "bytes": 1, "parse_errors": 0, "races_won": 0}
+    working = [
+        LegStatus(leg=number, role="member", state="working", age_secs=60, round_trip_ms=20, **counts)
+        for number in range(legs)
+    ]
     return ShardReport(shard, markets, markets * bool(legs), "closed", working, 0, closes or {}, [], error, lag_ms)
 
 

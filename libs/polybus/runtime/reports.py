@@ -2,10 +2,14 @@
 
 from msgspec import Struct
 
+from polybus.wire.health import LegStatus
+
 SUBJECT = "polybus.report"
 INTERVAL_SECS = 1.0
 NOTICES = "polybus.notice"
 """Carries `polybus.exchange.stream.Notice`, as JSON, to discovery."""
+
+LegReport = LegStatus
 
 
 class Close(Struct):
@@ -13,22 +17,6 @@ class Close(Struct):
     uptime_secs: float
     token_added: bool
     """A token was added in the socket's last minute, which has been seen to precede 1006."""
-
-
-class LegReport(Struct):
-    leg: int
-    role: str
-    """`member`, `replacement` or `scout`."""
-    state: str
-    """`dialling`, `opening` (no book yet), `working` or `ailing`."""
-    age_secs: float
-    tokens: int
-    dead_tokens: int
-    messages: int
-    bytes: int
-    parse_errors: int
-    races_won: int
-    round_trip_ms: float | None
 
 
 class ShardReport(Struct):
@@ -39,7 +27,7 @@ class ShardReport(Struct):
     """Of those, the ones that a working leg carries."""
     breaker: str
     """`closed`, `open` or `half_open`."""
-    legs: list[LegReport]
+    legs: list[LegStatus]
     reconnects: int
     closes: dict[int, int]
     """By code, since the ingestor took the shard."""

@@ -64,7 +64,9 @@ class MemberStatus(Struct, kw_only=True):
 class LegStatus(Struct, kw_only=True):
     leg: int
     role: str
+    """`member`, `replacement` or `scout`."""
     state: str
+    """`dialling`, `opening` (no book yet), `working` or `ailing`."""
     age_secs: float
     tokens: int
     dead_tokens: int

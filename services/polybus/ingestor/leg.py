@@ -6,7 +6,7 @@ from typing import Final, Protocol
 
 from polybus.exchange.stream import Codec
 from polybus.ingestor.stream import Stream
-from polybus.runtime.reports import LegReport
+from polybus.wire.health import LegStatus
 
 MEMBER: Final = "member"
 REPLACEMENT: Final = "replacement"
@@ -127,9 +127,9 @@ class Leg:
             self.round_trip = exact_now - self.pings.popleft()
             self.pongs += 1
 
-    def report(self, now: float) -> LegReport:
+    def report(self, now: float) -> LegStatus:
         state = "dialling" if self.opened_at is None else "opening" if not self.answered else "working"
-        return LegReport(
+        return LegStatus(
             leg=self.number,
             role=self.role,
             state="ailing" if self.ailment else state,
