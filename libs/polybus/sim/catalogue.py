@@ -73,6 +73,12 @@ class Catalogue:
                 return market
         return None
 
+    def market(self, name: str) -> Market:
+        """As `find`, but an unknown name raises ValueError."""
+        if (market := self.find(name)) is None:
+            raise ValueError(f"no market is called {name!r}")
+        return market
+
     def find_event(self, name: str) -> Event | None:
         """The event with this slug or Gamma id."""
         if event := self.events.get(name):

@@ -55,6 +55,11 @@ class Traffic:
         self._own: dict[str, Flow] = {}
         self.shared.set_rate(rate)
 
+    def quoter(self, market: Market) -> Quoter:
+        if market.id not in self.quoters:
+            raise ValueError(f"market {market.slug!r} is not trading")
+        return self.quoters[market.id]
+
     def start(self, market: str, *, busiest: bool = False) -> None:
         """Let a market take part in the shared flow, unless it has a rate of its own."""
         if market in self.quoters and market not in self._own:

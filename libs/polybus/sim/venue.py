@@ -7,21 +7,21 @@ from typing import Any
 import msgspec
 
 from polybus.runtime.config.sim import SimSettings
-from polybus.sim import names
 from polybus.sim.arbitrage import Baskets, Plant, PlantKind
-from polybus.sim.book import ASK, BID, GONE, ONE, parse_price, parse_size
+from polybus.sim.book import ASK, BID, GONE, parse_price, parse_size
 from polybus.sim.catalogue import Catalogue
 from polybus.sim.channel import Refusal
 from polybus.sim.chaos import random_fault
 from polybus.sim.clob import Clob
-from polybus.sim.connection import ABNORMAL, SLOW_CONSUMER, Connection
-from polybus.sim.faults import JUNK, Fault, Faults, Kind
+from polybus.sim.connection import Connection
+from polybus.sim.faults import Fault, Faults, Kind
 from polybus.sim.floor import Floor
 from polybus.sim.gamma import Gamma
+from polybus.sim.injector import Injector
 from polybus.sim.lifecycle import Lifecycle
 from polybus.sim.listing import Market
 from polybus.sim.meter import Meter
-from polybus.sim.quoter import AWAY, Quoter
+from polybus.sim.quoter import Quoter
 from polybus.sim.timeline import Timeline
 from polybus.sim.traffic import Traffic
 from polybus.sim.truth import History, State, state_of
@@ -46,6 +46,7 @@ class Venue:
         meter = Meter(timeline, floor.channel.provocations)
         self.gamma = Gamma(timeline, catalogue, floor, self.faults, meter)
         self.clob = Clob(catalogue, floor, self.faults, meter)
+        self._injector = Injector(self.faults, catalogue, floor, self._traffic, self._lifecycle, self.gamma, self.clob)
 
         self.markets = self._lifecycle.markets
         self.neg_risk_events = self._baskets.events
@@ -102,10 +103,7 @@ class Venue:
 
     def market(self, name: str) -> Market:
         """Any market in the catalogue, open or not."""
-        market = self._catalogue.find(name)
-        if market is None:
-            raise ValueError(f"no market is called {name!r}")
-        return market
+        return self._catalogue.market(name)
 
     def truth(self, market: str) -> State:
         """A market's books now, stamped with their last change."""
@@ -206,86 +204,15 @@ class Venue:
             fault = msgspec.convert({"kind": kind, **fields}, Fault)
         except msgspec.ValidationError as problem:
             raise ValueError(str(problem)) from None
-        self.start_fault(fault)
+        self._injector.start(fault)
         return fault
-
-    def start_fault(self, fault: Fault) -> None:
-        if name := fault.market or fault.token:
-            fault.market = self.market(name).id
-        elif fault.kind == "close_quietly":
-            raise ValueError("close_quietly needs a market")
-        if isinstance(fault.socket, int) and not 0 < fault.socket <= self._floor.channel.newest_socket:
-            raise ValueError(f"there has been no socket {fault.socket}")
-        self.faults.number(fault)
-        match fault.kind:
-            case "cut" | "slow_consumer" | "junk" | "silence":
-                for connection in list(self.connections.values()):
-                    if fault.socket in (None, "open", connection.id):
-                        self._hit_socket(fault, connection)
-            case "huge_book":
-                for market in self._reach(fault):
-                    self._deepen(self._quoter(market.id), fault.levels)
-            case "hostile_market":
-                fault.market = self.open_market(f"{names.HOSTILE_SLUG}{fault.id}", names.HOSTILE_QUESTION).id
-            case "close_quietly":
-                self._lifecycle.resolve(self._quoter(fault.market or "").book.market, 0, quietly=True)
-            case _:
-                if fault.kind == "corrupt" and fault.count is None and fault.secs is None:
-                    fault.count = 1
-                self.faults.add(fault, self._floor.channel.newest_socket, self._cached(fault))
 
     def heal(self, fault: Fault | int | None = None) -> None:
         """End one standing fault, given itself or its id, or end all of them and every silence."""
-        for each in list(self.faults):
-            if fault in (None, each, each.id):
-                self.faults.remove(each)
-        if fault is None:
-            for connection in self.connections.values():
-                connection.silenced.clear()
-
-    def _hit_socket(self, fault: Fault, connection: Connection) -> None:
-        fault.struck += 1
-        if fault.kind == "junk":
-            for variant in [fault.variant] if fault.variant else JUNK:
-                connection.send(JUNK[variant])
-        elif fault.kind == "silence":
-            held = (market for market in self._reach(fault) if not connection.tokens.isdisjoint(market.tokens))
-            connection.silenced.update(market.id for market in held)
-        else:
-            connection.close(*(SLOW_CONSUMER if fault.kind == "slow_consumer" else (ABNORMAL, "")))
-
-    def _cached(self, fault: Fault) -> dict[str, str]:
-        """What a fault that serves old data will serve."""
-        if fault.kind == "stale_rows":
-            return self.gamma.freeze_rows(self._reach(fault))
-        if fault.kind == "stale_rest":
-            return self.clob.freeze_books(self._reach(fault))
-        if fault.kind == "stale_book":
-            tokens = ((market, outcome) for market in self._reach(fault) for outcome in (0, 1))
-            return {market.tokens[index]: self._floor.opening_book(market, index) or "" for market, index in tokens}
-        return {}
-
-    def _deepen(self, quoter: Quoter, levels: int) -> None:
-        """Fill the finest ticks behind the best prices, as far as the price range allows."""
-        book = quoter.book
-        quoter.depth = max(quoter.depth, levels)
-        if book.tick != 1:
-            self._floor.change_tick(book, 1)
-        for side in (BID, ASK):
-            best = book.best(side)
-            for price in range(best, best + AWAY[side] * levels, AWAY[side]):
-                if 0 < price < ONE and len(book.sides[side]) < levels:
-                    book.sides[side].setdefault(price, quoter.size())
-        self._floor.commit_as_books(book)
-
-    def _reach(self, fault: Fault) -> list[Market]:
-        return [self.market(fault.market)] if fault.market else list(self.markets.values())
+        self._injector.heal(fault)
 
     def _quoter(self, name: str) -> Quoter:
-        quoter = self._traffic.quoters.get(self.market(name).id)
-        if quoter is None:
-            raise ValueError(f"market {name!r} is not trading")
-        return quoter
+        return self._traffic.quoter(self.market(name))
 
     def _plant_next(self) -> None:
         if not self.paused:
@@ -295,6 +222,6 @@ class Venue:
         def strike() -> None:
             self._schedule_chaos()
             if not self.paused:
-                self.start_fault(random_fault(self._random, list(self.connections), list(self.markets)))
+                self._injector.start(random_fault(self._random, list(self.connections), list(self.markets)))
 
         self._timeline.after(self._random.expovariate(self.settings.faults_per_min / 60_000), strike)

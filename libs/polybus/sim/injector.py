@@ -1,0 +1,104 @@
+"""Starts and ends faults."""
+
+from polybus.sim import names
+from polybus.sim.book import ASK, BID, ONE
+from polybus.sim.catalogue import Catalogue
+from polybus.sim.clob import Clob
+from polybus.sim.connection import ABNORMAL, SLOW_CONSUMER, Connection
+from polybus.sim.faults import JUNK, Fault, Faults
+from polybus.sim.floor import Floor
+from polybus.sim.gamma import Gamma
+from polybus.sim.lifecycle import Lifecycle
+from polybus.sim.listing import Market
+from polybus.sim.quoter import AWAY, Quoter
+from polybus.sim.traffic import Traffic
+
+
+class Injector:
+    """Carries out the faults that happen once. The others stand in `Faults`, where each part of the venue looks."""
+
+    def __init__(
+        self,
+        faults: Faults,
+        catalogue: Catalogue,
+        floor: Floor,
+        traffic: Traffic,
+        lifecycle: Lifecycle,
+        gamma: Gamma,
+        clob: Clob,
+    ) -> None:
+        self._faults, self._catalogue, self._floor, self._channel = faults, catalogue, floor, floor.channel
+        self._traffic, self._lifecycle, self._gamma, self._clob = traffic, lifecycle, gamma, clob
+
+    def start(self, fault: Fault) -> None:
+        if name := fault.market or fault.token:
+            fault.market = self._catalogue.market(name).id
+        elif fault.kind == "close_quietly":
+            raise ValueError("close_quietly needs a market")
+        if isinstance(fault.socket, int) and not 0 < fault.socket <= self._channel.newest_socket:
+            raise ValueError(f"there has been no socket {fault.socket}")
+        self._faults.number(fault)
+        match fault.kind:
+            case "cut" | "slow_consumer" | "junk" | "silence":
+                for connection in list(self._channel.connections.values()):
+                    if fault.socket in (None, "open", connection.id):
+                        self._hit_socket(fault, connection)
+            case "huge_book":
+                for market in self._reach(fault):
+                    self._deepen(self._traffic.quoter(market), fault.levels)
+            case "hostile_market":
+                slug = f"{names.HOSTILE_SLUG}{fault.id}"
+                fault.market = self._lifecycle.open_market(slug, names.HOSTILE_QUESTION, None).id
+            case "close_quietly":
+                [market] = self._reach(fault)
+                self._lifecycle.resolve(self._traffic.quoter(market).book.market, 0, quietly=True)
+            case _:
+                if fault.kind == "corrupt" and fault.count is None and fault.secs is None:
+                    fault.count = 1
+                self._faults.add(fault, self._channel.newest_socket, self._cached(fault))
+
+    def heal(self, fault: Fault | int | None) -> None:
+        for each in list(self._faults):
+            if fault in (None, each, each.id):
+                self._faults.remove(each)
+        if fault is None:
+            for connection in self._channel.connections.values():
+                connection.silenced.clear()
+
+    def _hit_socket(self, fault: Fault, connection: Connection) -> None:
+        fault.struck += 1
+        if fault.kind == "junk":
+            for variant in [fault.variant] if fault.variant else JUNK:
+                connection.send(JUNK[variant])
+        elif fault.kind == "silence":
+            held = (market for market in self._reach(fault) if not connection.tokens.isdisjoint(market.tokens))
+            connection.silenced.update(market.id for market in held)
+        else:
+            connection.close(*(SLOW_CONSUMER if fault.kind == "slow_consumer" else (ABNORMAL, "")))
+
+    def _cached(self, fault: Fault) -> dict[str, str]:
+        """What a fault that serves old data will serve."""
+        if fault.kind == "stale_rows":
+            return self._gamma.freeze_rows(self._reach(fault))
+        if fault.kind == "stale_rest":
+            return self._clob.freeze_books(self._reach(fault))
+        if fault.kind == "stale_book":
+            tokens = ((market, outcome) for market in self._reach(fault) for outcome in (0, 1))
+            return {market.tokens[index]: self._floor.opening_book(market, index) or "" for market, index in tokens}
+        return {}
+
+    def _deepen(self, quoter: Quoter, levels: int) -> None:
+        """Fill the finest ticks behind the best prices, as far as the price range allows."""
+        book = quoter.book
+        quoter.depth = max(quoter.depth, levels)
+        if book.tick != 1:
+            self._floor.change_tick(book, 1)
+        for side in (BID, ASK):
+            best = book.best(side)
+            for price in range(best, best + AWAY[side] * levels, AWAY[side]):
+                if 0 < price < ONE and len(book.sides[side]) < levels:
+                    book.sides[side].setdefault(price, quoter.size())
+        self._floor.commit_as_books(book)
+
+    def _reach(self, fault: Fault) -> list[Market]:
+        return [self._catalogue.market(fault.market)] if fault.market else list(self._lifecycle.markets.values())
