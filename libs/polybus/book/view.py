@@ -7,11 +7,9 @@ from polybus.book.levels import Book
 from polybus.wire.market import Market
 
 
-class MarketView(Protocol):
-    """A market as last published. It changes in place: copy what you keep, and change nothing."""
+class BookState(Protocol):
+    """A market's books, and whether they can be trusted. The client's `Replica` is one."""
 
-    @property
-    def record(self) -> Market: ...
     @property
     def status(self) -> str: ...
     @property
@@ -19,12 +17,19 @@ class MarketView(Protocol):
     @property
     def seq(self) -> int: ...
     @property
+    def books(self) -> Mapping[str, Book]:
+        """By token; empty until the first snapshot."""
+
+
+class MarketView(BookState, Protocol):
+    """A market as last published. It changes in place: copy what you keep, and change nothing."""
+
+    @property
+    def record(self) -> Market: ...
+    @property
     def event_ms(self) -> int: ...
     @property
     def tick_size(self) -> str: ...
-    @property
-    def books(self) -> Mapping[str, Book]:
-        """By token; empty until the first snapshot."""
 
     def verifies(self) -> bool:
         """Whether every book matches the venue's hash right now. This costs about 100 µs a book."""

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 
 from polybus.book import Book, MarketView
+from polybus.book.view import BookState
 from polybus.runtime.config.trading import StrategySettings, TraderSettings
 from polybus.strategy import Engine, load_strategies
 from polybus.trading.desk import Desk
 from polybus.trading.ledger import Ledger
-from polybus.trading.liquidity import BookState
 from polybus.trading.report import report
 from polybus.trading.risk import Conditions
 from polybus.wire import subjects

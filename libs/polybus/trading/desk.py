@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Final
 
+from polybus.book.view import BookState
 from polybus.runtime.config.trading import TraderSettings
 from polybus.strategy.money import exact
 from polybus.strategy.watch import NEVER
 from polybus.trading.ledger import Ledger
-from polybus.trading.liquidity import BookState, Liquidity
+from polybus.trading.liquidity import Liquidity
 from polybus.trading.paper import Books, Executor, PaperExecutor
 from polybus.trading.risk import Conditions, RiskManager
 from polybus.wire.arb import GONE, Opportunity

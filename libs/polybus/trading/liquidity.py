@@ -1,28 +1,14 @@
 """What paper fills have used up. The venue knows nothing of them, so its books go on showing those shares."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from typing import Protocol
 
-from polybus.book import Book
+from polybus.book.view import BookState
 from polybus.strategy.money import ZERO, Offer
 from polybus.wire.books import LIVE, Level
 
 Taken = dict[str, dict[str, dict[str, Decimal]]]
 """Shares by market, token and price."""
-
-
-class BookState(Protocol):
-    """A `MarketView` is one, and so is the client's `Replica`."""
-
-    @property
-    def status(self) -> str: ...
-    @property
-    def epoch(self) -> int: ...
-    @property
-    def seq(self) -> int: ...
-    @property
-    def books(self) -> Mapping[str, Book]: ...
 
 
 class Liquidity:

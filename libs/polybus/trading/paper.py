@@ -7,8 +7,9 @@ from typing import Final, Protocol
 from msgspec.structs import replace
 
 from polybus.book import spell
+from polybus.book.view import BookState
 from polybus.strategy.money import buy
-from polybus.trading.liquidity import BookState, Liquidity
+from polybus.trading.liquidity import Liquidity
 from polybus.wire.arb import Leg
 from polybus.wire.books import LIVE
 from polybus.wire.orders import Approved, Fill
