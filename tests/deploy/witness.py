@@ -5,9 +5,8 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from operator import itemgetter
 
-import aiohttp
-
 from polybus.client import Gap, connect
+from tests.support.truth import ask, live_levels, shown_levels, true_levels, until_truth
 from tests.support.waiting import until
 
 _ms = itemgetter("ms")
@@ -16,8 +15,8 @@ _ms = itemgetter("ms")
 @contextlib.asynccontextmanager
 async def witnessing(sim_url, servers, **options):
     """Begins once every book is right. On leaving, checks every state that was shown as live, and every trade."""
-    async with connect(servers, **options) as client, aiohttp.ClientSession(sim_url, raise_for_status=True) as sim:
-        witness = Witness(client, await client.subscribe(), sim)
+    async with connect(servers, **options) as client:
+        witness = Witness(client, await client.subscribe(), sim_url)
         await witness.agrees()
         witness.warnings.clear()
         yield witness
@@ -26,8 +25,8 @@ async def witnessing(sim_url, servers, **options):
 
 
 class Witness:
-    def __init__(self, client, feed, sim):
-        self.client, self._feed, self._sim = client, feed, sim
+    def __init__(self, client, feed, sim_url):
+        self.client, self._feed, self._sim_url = client, feed, sim_url
         self.states, self.trades = [], []
         self.warnings = []
         """The gaps, and the books that were not live, since all were first right."""
@@ -38,29 +37,20 @@ class Witness:
         """Wait until changes flow, then hold the venue still until every book is live and equal to the truth."""
         seen = len(self.states)
         await until(lambda: len(self.states) >= seen + 50, what="changes")
-        await self._sim.post("/sim/pause")
-        await until(self._holds_the_truth, what="every book to be live and true")
-        await self._sim.post("/sim/resume")
+        await until_truth(self._sim_url, lambda truth: truth == live_levels(self._feed))
 
     async def check_history(self):
         states = list(self.states)  # those that come later may be newer than the history
-        history = await self._get("history")
+        history = await ask(self._sim_url, "history")
         for state in states:
             true = history[state.market]
             start, end = bisect_left(true, state.event_ms, key=_ms), bisect_right(true, state.event_ms, key=_ms)
-            shown, possible = _levels(state), [*map(_true_levels, true[start:end] or true[start - 1 : start])]
+            shown, possible = shown_levels(state), [*map(true_levels, true[start:end] or true[start - 1 : start])]
             assert shown in possible, (
                 f"live and wrong at {state.event_ms}: {shown} is not among {true[start - 1 : end + 1]}"
             )
         assert self.trades
         assert max(Counter(trade.id for trade in self.trades).values()) == 1
-
-    async def _holds_the_truth(self):
-        truth = {market: _true_levels(state) for market, state in (await self._get("books")).items()}
-        return truth == {market: _levels(book) for market, book in self._feed.held().items() if book.live}
-
-    async def _get(self, what):
-        return await (await self._sim.get(f"/sim/{what}")).json()
 
     async def _keep_states(self, books):
         async for book in books:
@@ -69,11 +59,3 @@ class Witness:
     async def _keep_trades(self, trades):
         async for item in trades:
             (self.warnings if isinstance(item, Gap) else self.trades).append(item)
-
-
-def _levels(book):
-    return {token: (each.bids, each.asks) for token, each in book.replica.books.items()}
-
-
-def _true_levels(state):
-    return {token: (dict(each["bids"]), dict(each["asks"])) for token, each in state["books"].items()}

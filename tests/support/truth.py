@@ -9,27 +9,33 @@ import aiohttp
 from polybus.client import Gap, connect
 from tests.support.waiting import until
 
+VIEWS = ("markets", "books", "history", "trades", "planted", "sockets", "stats")
+
 
 async def sim(cluster, route, **arguments):
     """Ask the simulator for `books`, `trades` and so on, or have it do `pause`, `inject` and so on."""
-    method = "GET" if route in ("markets", "books", "trades", "stats", "sockets") else "POST"
+    return await ask(cluster.sim_url, route, **arguments)
+
+
+async def ask(sim_url, route, **arguments):
+    method = "GET" if route in VIEWS else "POST"
     body = None if method == "GET" else arguments
-    async with aiohttp.request(method, f"{cluster.sim_url}/sim/{route}", json=body, raise_for_status=True) as response:
+    async with aiohttp.request(method, f"{sim_url}/sim/{route}", json=body, raise_for_status=True) as response:
         return await response.json()
 
 
-def differences(feed, truth):
-    """The markets of `truth` that the client does not hold live and exact."""
-    held = feed.held()
+def shown_levels(book):
+    """Of a client's book, in the form of `true_levels`."""
+    return {token: (each.bids, each.asks) for token, each in book.replica.books.items()}
 
-    def agrees(market, state):
-        books = held[market].replica.books
-        return all(
-            (books[token].bids, books[token].asks) == (dict(depth["bids"]), dict(depth["asks"]))
-            for token, depth in state["books"].items()
-        )
 
-    return [key for key, state in truth.items() if key not in held or not held[key].live or not agrees(key, state)]
+def true_levels(state):
+    """Of a state in the simulator's `books` or `history`."""
+    return {token: (dict(each["bids"]), dict(each["asks"])) for token, each in state["books"].items()}
+
+
+def live_levels(feed):
+    return {market: shown_levels(book) for market, book in feed.held().items() if book.live}
 
 
 @contextlib.asynccontextmanager
@@ -57,10 +63,15 @@ async def watching(cluster, markets):
 
 async def until_exact(cluster, feed, timeout=60):
     """Hold the venue still until the client has every true book."""
+    await until_truth(cluster.sim_url, lambda truth: truth.items() <= live_levels(feed).items(), timeout)
 
-    async def exact():
-        return not differences(feed, await sim(cluster, "books"))
 
-    await sim(cluster, "pause")
-    await until(exact, timeout, "the client's books to equal the simulator's")
-    await sim(cluster, "resume")
+async def until_truth(sim_url, agrees, timeout=60):
+    """Hold the venue still until `agrees` takes its `true_levels` by market."""
+
+    async def agreed():
+        return agrees({market: true_levels(state) for market, state in (await ask(sim_url, "books")).items()})
+
+    await ask(sim_url, "pause")
+    await until(agreed, timeout, "the client's books to equal the simulator's")
+    await ask(sim_url, "resume")
