@@ -178,6 +178,14 @@ groups:
           summary: No service is connected to NATS
           runbook: docs/runbook.md#natsunreachable
 
+      # NATS cuts off a member that falls far behind. It is back too soon for `bus_connected` to show that.
+      - alert: BusReconnecting
+        expr: max by (service) (changes(polybus_bus_connections_total[15m])) >= 3
+        labels: {severity: warning, scope: cluster}
+        annotations:
+          summary: "A {{ $labels.service }} has connected to NATS at least {{ $value }} times in 15 minutes"
+          runbook: docs/runbook.md#busreconnecting
+
       - alert: BusDropping
         expr: sum by (service, cause) (increase(polybus_bus_dropped_total{cause!="disconnected"}[5m])) > 0
         labels: {severity: warning, scope: cluster}

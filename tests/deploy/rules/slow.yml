@@ -228,6 +228,21 @@ tests:
               summary: "A worker has restarted 3 times in 15 minutes"
               runbook: docs/runbook.md#memberrestarting
 
+  - name: "BusReconnecting: two cuts pass, and so does one for each replica"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_bus_connections_total{service="worker", instance="a"}', values: 1 2 3 3 9}
+      - {series: 'polybus_bus_connections_total{service="worker", instance="b"}', values: 1 2 2 2 2}
+    alert_rule_test:
+      - {alertname: BusReconnecting, eval_time: 3m}
+      - alertname: BusReconnecting
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: cluster, service: worker}
+            exp_annotations:
+              summary: "A worker has connected to NATS at least 3 times in 15 minutes"
+              runbook: docs/runbook.md#busreconnecting
+
   - name: "BusDropping: what is dropped without a connection has its own alert"
     interval: 1m
     input_series:
