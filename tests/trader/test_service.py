@@ -58,7 +58,6 @@ class Stage:
             await self.nc.publish(
                 subjects.HEALTH, encode(Health(source="sim", sent_us=0, level=level, coverage=Coverage()))
             )
-            await self.nc.request(GET_LEDGER, timeout=30)  # different subjects are read in no fixed order
         found = opportunity(views, time.time_ns() // 1000, ttl_ms=60_000)
         for payload in (b"{", encode(replace(found, id="replayed", source="replay")), encode(found), encode(found)):
             await self.nc.publish(subjects.arb(found.group), payload)
@@ -107,6 +106,17 @@ async def test_the_trader_on_the_bus(nats_url, nc, tmp_path):
             assert not (await client.request(subjects.RESUME, None, Switch)).halted
             assert (await stage.offer(7, messages=2)).result == "filled"
             assert len(stage.heard) == 10
+
+            # Cut off, it forgets the books whose changes it misses, and fills against fresh ones when it is back.
+            assert service.stats()["books"] == 2
+            service.bus.reconnect()
+            await until(lambda: (service.stats()["active"], service.stats()["books"]) == (False, 0))
+            await until(lambda: service.stats()["active"])
+            assert (await stage.offer(8, messages=2)).result == "filled"
+
+            # A resume waits for Redis, and must not undo a halt that came after it.
+            await asyncio.gather(*(client.request(each, None, Switch) for each in (subjects.RESUME, subjects.HALT)))
+            assert service.stats()["switch"].halted
 
 
 async def test_the_commands_work_from_redis_when_nats_is_down(redis_url, monkeypatch):

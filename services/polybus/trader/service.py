@@ -50,6 +50,7 @@ class Trader:
         self._books = FollowedBooks(service, self._observe)
         self._level, self._level_heard = 0, float("-inf")
         self._led = False
+        self._halts = 0
 
     def start(self) -> None:
         service, bus = self._service, self._bus
@@ -152,12 +153,16 @@ class Trader:
             return None
         reason = parse_request(payload, HaltRequest).reason
         log.warning("halted", reason=reason)
+        self._halts += 1
         return await self._flip(lambda desk: desk.halt(reason), "halted, but a restart would forget it")
 
     async def _resume(self, subject: str, payload: bytes) -> Switch | None:
+        halts = self._halts
         await self._keeper.sync()  # a halt left in Redis came first, and must not undo this
         if not self._keeper.active:
             return None
+        if self._halts != halts:  # the later request stands; a client would repeat this one if it were `not_ready`
+            return self._keeper.desk.switch(self._clock.wall_us())
         if not self._keeper.can_store:
             raise RequestError(NOT_READY, "not resumed: Redis is not taking the ledger")
         log.warning("resumed")
