@@ -64,6 +64,30 @@ def test_a_silent_member_is_missed_and_recovery_waits_a_moment(governor):
     ]
 
 
+@pytest.mark.parametrize(("heir_at", "levels"), [(0.2, [0, 0, 0]), (9, [0, 0, 4])])
+def test_partitions_on_their_way_to_another_worker_count_for_a_moment(governor, heir_at, levels):
+    full, empty = {"partitions": [0, 1]}, {"books": {}, "followed_live": []}
+    assert health(governor, worker=worker(**full), heir=worker("heir", **empty)).level == 0
+    found = [
+        health(governor, now, worker=worker(**empty), heir=worker("heir", **(full if now > heir_at else empty)))
+        for now in (0.1, 0.5, 1.5)
+    ]
+    assert [each.level for each in found] == levels
+
+
+def test_the_last_worker_has_nobody_to_hand_over_to(governor):
+    health(governor, worker=worker(partitions=[0, 1]))
+    assert health(governor, 0.1, worker=worker(books={}, followed_live=[])).level == 4
+
+
+@pytest.mark.parametrize(("old_legs", "levels"), [(1, [0, 0, 3]), (0, [4, 4, 4])])
+def test_a_new_shard_has_a_moment_to_connect_while_the_old_ones_work(governor, old_legs, levels):
+    health(governor)
+    assert governor.planner.shards.split(0, {}, 10)
+    ingestor = ingestor_report([shard_report(0, 4, old_legs)])
+    assert [health(governor, now, ingestor=ingestor).level for now in (10, 14, 15)] == levels
+
+
 @pytest.mark.parametrize(("start_ms", "levels"), [(90_000, [0, 0, 0, 1]), (0, [1, 1, 1, 1])])
 def test_only_a_window_that_is_not_open_gets_a_moment_to_go_live(governor, start_ms, levels):
     window = make_candidate(9, None, followed=True, series="s", start_ms=start_ms, end_ms=start_ms + 300_000)

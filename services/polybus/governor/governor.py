@@ -67,7 +67,7 @@ class Governor:
         self._rates.hear(report)
 
     def assess(self, now: float) -> Assessment:
-        self.members.forget_silent(now)
+        self.members.forget_old(now)
         reported = self.members.shards()
         down = (
             each for each in self.planner.shards.shards if each not in reported or not working_legs(reported[each][1])

@@ -14,6 +14,8 @@ from polybus.wire.health import DEGRADED, HEALTHY, IMPAIRED, OFFLINE, SURVIVAL, 
 RECOVERY_SECS = 3.0
 ROLLOVER_SECS = 3.0
 """A window that is not open may be this long in coming or going. Otherwise every rollover would count as a fault."""
+OPENING_SECS = 5.0
+"""A shard that is added to a working plan has this long to connect. The old ones carry its markets meanwhile."""
 NOTABLE_LAG_MS = 400
 MOSTLY = 0.9
 MAX_REASONS = 20
@@ -45,6 +47,7 @@ class HealthMonitor:
         self._last_at = dict.fromkeys(range(DEGRADED, OFFLINE + 1), -math.inf)
         self._has_worked = False
         self._rolling_since: dict[str, float] = {}
+        self._planned_since: dict[int, float] = {}
 
     def assess(self, survey: Survey, now: float) -> Assessment:
         planner, reported = self._planner, self._members.shards()
@@ -64,7 +67,7 @@ class HealthMonitor:
         not_live = [*survey.unmet, *(market for market in waiting if market not in rolling)]
         lag = max((shard.venue_lag_ms for shard in shards if shard.venue_lag_ms is not None), default=None)
         books = self._books(coverage, len(not_live), len(rolling))
-        findings = [*self._sockets(survey), *books, *self._services(), *_lag(lag)]
+        findings = [*self._sockets(self._due_shards(now), survey), *books, *self._services(), *_lag(lag)]
         level = self._level(findings, now)
         reasons = dict.fromkeys(text[:MAX_REASON_LENGTH] for _, text in sorted(findings, key=lambda each: -each[0]))
         first = next(iter(planner.held.values()), None)
@@ -105,8 +108,17 @@ class HealthMonitor:
             books.update(load.books)
         return max(0, min(books[LIVE], len(self._planner.held) - books[STALE] - books[SUSPECT]))
 
-    def _sockets(self, survey: Survey) -> Iterator[Finding]:
-        planned, reported = self._planner.shards.shards, self._members.shards()
+    def _due_shards(self, now: float) -> list[int]:
+        """The planned shards, less those that are still opening. Otherwise every split would count as an outage."""
+        legs = {number: working_legs(shard) for number, (_, shard) in self._members.shards().items()}
+        self._planned_since = {number: self._planned_since.get(number, now) for number in self._planner.shards.shards}
+        young = {number for number, since in self._planned_since.items() if 0 <= now - since < OPENING_SECS}
+        if not any(legs.get(number) for number in self._planned_since.keys() - young):
+            return list(self._planned_since)
+        return [number for number in self._planned_since if number not in young or legs.get(number, 0) >= self._legs]
+
+    def _sockets(self, planned: list[int], survey: Survey) -> Iterator[Finding]:
+        reported = self._members.shards()
         if not planned:
             none_pass = survey.markets and not survey.eligible
             yield OFFLINE, "no market passes the filters" if none_pass else "no market is subscribed yet"
