@@ -45,6 +45,7 @@ class Duty:
         self._membership = Membership(service.name, service.member, service.bus, service.clock)
         self._term: int | None = None
         self._inherited = False
+        self._tasks: set[asyncio.Task[None]] = set()
         self._announced = Counter(dict.fromkeys(LIFECYCLE_TYPES, 0))
         service.not_ready = self.not_ready
         service.metrics.gauge("active", "Whether this instance is the active one", lambda: self.is_active)
@@ -90,27 +91,36 @@ class Duty:
         """A gauge of the whole cluster, which a standby leaves out."""
         self._service.metrics.gauge(name, about, lambda: read() if self.is_leader else {}, *labels)
 
+    def spawn(self, job: Coroutine[Any, Any, None]) -> None:
+        """Run a job that uses Redis, and so must have ended when `run` returns."""
+        self._track(self._service.spawn(job))
+
     async def run(self, steps: Sequence[tuple[float, Step]], *jobs: Coroutine[Any, Any, None]) -> None:
         """Repeat `steps` at their intervals and run `jobs` until the service stops, then hand over at once."""
-        tasks: set[asyncio.Task[Any]] = {self._service.spawn(job) for job in (*jobs, self._stand_by())}
-
-        def tracked(step: Step) -> Step:
-            """So that no step is still using Redis when its connections are closed."""
-
-            @functools.wraps(step)
-            def run_step() -> Awaitable[None] | None:
-                tasks.update(filter(None, [asyncio.current_task()]))
-                return step()
-
-            return run_step
-
+        for job in (*jobs, self._stand_by()):
+            self.spawn(job)
         for secs, step in ((IDLE_TICK_SECS, self._membership.tick), *steps):
-            self._service.every(secs, tracked(step))
+            self._service.every(secs, self._tracked(step))
         await self._service.stopping.wait()
         self._membership.sign_off()
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks, timeout=1)
+        # The Redis client uses `wait_for`, which in Python 3.11 loses a cancellation that comes just as it finishes.
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks, timeout=TICK_SECS)
+
+    def _tracked(self, step: Step) -> Step:
+        @functools.wraps(step)
+        def run_step() -> Awaitable[None] | None:
+            self._track(asyncio.current_task())
+            return step()
+
+        return run_step
+
+    def _track(self, task: asyncio.Task[None] | None) -> None:
+        if task and task not in self._tasks:
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
 
     async def _stand_by(self) -> None:
         next_read = 0.0

@@ -69,7 +69,7 @@ class GovernorService:
             self._announcer.restore(plan.rows, 1000 * (now - TIMEOUT_SECS))
         self._offer()
         self._assessment = self._governor.assess(time.time())
-        self._service.spawn(self._plan())
+        self._duty.spawn(self._plan())
 
     async def _watch_candidates(self) -> None:
         candidates, planner = self._registry.candidates, self._governor.planner
