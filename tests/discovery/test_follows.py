@@ -46,6 +46,15 @@ def test_a_followed_event_gains_markets_and_its_follow_ends_with_the_last():
     assert (rig.subscribed, rig.inventory.follows.rows) == (set(), {})
 
 
+def test_a_stored_follow_ends_if_its_market_closed_while_nobody_was_watching():
+    rig = Rig()
+    rig.venue[market_id(1)] = make_listing(1, state="closed")
+    rig.follow("market", market_id(1))
+    assert rig.inventory.follows.unmet() == [market_id(1)]
+    rig.run(1)
+    assert (rig.inventory.follows.rows, rig.inventory.follows.unmet()) == ({}, [])
+
+
 def test_one_member_of_an_event_too_large_to_subscribe_can_be_followed():
     rig = Rig({FILTER + "max_markets": 5})
     rig.learn_event(*(make_listing(number, basket="cup") for number in range(30)))

@@ -65,6 +65,7 @@ class Inventory:
             old = self.index.listings.get(market)
             if old is None and listing.ended and market not in self.subscribed:
                 self.checks.forget(market)
+                self.follows.remove_target(("market", market))
             elif old is None:
                 self._add(listing, now)
             elif not old.ended:
