@@ -15,6 +15,7 @@ ID = "0x" + "ab" * 32
         ("https://polymarket.com/event/weather/will-it-rain?tid=1#top", "market", ("slug", "will-it-rain")),
         ("https://polymarket.com/event/weather/will-it-rain", "event", ("event", "weather")),
         ("www.polymarket.com/es/event/weather/", "market", ("event", "weather")),
+        ("polymarket.com/event/weather?via=https://t.co/x", "market", ("event", "weather")),
         ("polymarket.com/market/will-it-rain", "market", ("slug", "will-it-rain")),
         ("https://polymarket.com/sports/mlb/games/week/9/mlb-sea-cin", "market", ("event", "mlb-sea-cin")),
         ("BTC-up-or-down-5m", "market", ("series", "btc-updown-5m")),

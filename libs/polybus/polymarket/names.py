@@ -50,8 +50,8 @@ def window_slugs(series: str, from_ms: int, to_ms: int) -> list[str]:
 
 def meanings(text: str, kind: Kind) -> list[Name]:
     text = text.strip()
-    if _PAGE.match(text):
-        return _of_page(text, kind)
+    if site := _PAGE.match(text):
+        return _of_page(text[site.end() :], kind)
     if kind == "market" and _CONDITION.fullmatch(text):
         return [Name("id", text.lower())]
     if kind == "market" and _TOKEN.fullmatch(text):
@@ -70,9 +70,9 @@ def _of_slug(slug: str, kind: Kind) -> list[Name]:
     return [series, *others] if "-updown-" in series.value else [*others, series]
 
 
-def _of_page(url: str, kind: Kind) -> list[Name]:
+def _of_page(after_host: str, kind: Kind) -> list[Name]:
     """Pages are `/event/<event>[/<market>]`, maybe after a language; others, such as sports, end in a slug."""
-    path = [unquote(part) for part in urlsplit("//" + url.split("://", 1)[-1]).path.split("/") if part]
+    path = [unquote(part) for part in urlsplit(f"//host/{after_host}").path.split("/") if part]
     if not path:
         return []
     if "event" in path[:2] and (slugs := path[path.index("event") + 1 :]):
