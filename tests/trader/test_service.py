@@ -21,6 +21,7 @@ from polybus.wire import subjects
 from polybus.wire.books import Snapshot, Update
 from polybus.wire.errors import Failure
 from polybus.wire.health import Coverage, Health
+from polybus.wire.market import Lifecycle
 from polybus.wire.orders import GET_LEDGER, LedgerReport, LedgerRequest, OrderMessage, Switch
 from tests.support.arbitrage import START_US, event, opportunity
 from tests.support.cluster import running
@@ -90,6 +91,13 @@ async def test_the_trader_on_the_bus(nats_url, nc, tmp_path):
             await stage.empty_books()
             await until(lambda: service.stats()["books"] == 0)
             assert b'polybus_trader_dollars{kind="exposure"} 40.0' in service.metrics.render()
+
+            split = replace(stage.views[stage.heard[-1].fills[0].market].record, state="resolved")
+            news = Lifecycle(type="resolved", source="sim", market=split.market, sent_us=0, record=split)
+            await nc.publish(subjects.lifecycle(split.group, split.market), encode(news))
+            await nc.flush()
+            shown = await asyncio.to_thread(CliRunner().invoke, app, ["ledger"], env=environment(values))
+            assert shown.stdout.count("ended, no winner") == 1 and "50-50" in shown.stdout
 
             for subject, body in ((subjects.HALT, {"reason": "x" * 201}), (GET_LEDGER, {"orders": -1})):
                 with pytest.raises(RequestError, match="cannot read the request"):

@@ -239,8 +239,12 @@ def test_a_broken_yes_basket_is_all_exposure():
 def test_a_pair_pays_whichever_wins_and_a_record_without_a_winner_settles_nothing():
     floor, view = Floor(), View(1, {"0.45": "30"}, {"0.5": "100"}, mirror=False)
     assert floor.trade([view]).payout == "30"
-    floor.desk.resolve(replace(view.record, state="closed"), floor.now_us)
-    assert len(floor.report().positions) == 2
+    for state, ended, news in ("subscribed", False, 0), ("closed", True, 1), ("resolved", True, 0):
+        before = floor.desk.changes
+        floor.desk.resolve(replace(view.record, state=state), floor.now_us)
+        assert floor.desk.changes == before + news
+        floor.restart()
+        assert [position.ended for position in floor.report().positions] == [ended, ended]
     floor.resolve(view, "No")
     assert floor.report().realised == "1.5"
 

@@ -12,6 +12,7 @@ from polybus.trading.liquidity import Liquidity
 from polybus.trading.paper import Books, Executor, PaperExecutor
 from polybus.trading.risk import Conditions, RiskManager
 from polybus.wire.arb import GONE, Opportunity
+from polybus.wire.catalogue import CLOSED, RESOLVED
 from polybus.wire.market import Market
 from polybus.wire.orders import OrderMessage, Switch
 
@@ -79,8 +80,10 @@ class Desk:
 
     @exact
     def resolve(self, record: Market, now_us: int) -> None:
-        """Settle a market's positions, if the record names its winner."""
-        if record.winner in record.tokens and (settled := self.ledger.settle(record, now_us)):
+        """Settle a market's positions, if the record names its winner. It does not say what a split result pays."""
+        if record.winner not in record.tokens:
+            self.changes += self.ledger.note_ended(record.market, record.state in (CLOSED, RESOLVED))
+        elif settled := self.ledger.settle(record, now_us):
             self._record(settled)
 
     def halt(self, reason: str) -> None:

@@ -19,6 +19,8 @@ class Lot(Struct):
     outcome: str
     size: Decimal = ZERO
     cost: Decimal = ZERO
+    ended: bool = False
+    """The market has ended, and no winner is known."""
 
 
 class Holding(Struct):

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from polybus.book import spell
 from polybus.strategy.money import ZERO, total
-from polybus.trading.holding import Holding
+from polybus.trading.holding import Holding, Lot
 from polybus.trading.liquidity import Taken
 from polybus.wire.arb import Opportunity
 from polybus.wire.market import Market
@@ -57,8 +57,13 @@ class Ledger:
         """The last of `state.entries` messages."""
 
     @property
+    def lots(self) -> list[tuple[str, Lot]]:
+        """Each with its token."""
+        return [held for holding in self.state.holdings.values() for held in holding.lots.items()]
+
+    @property
     def markets(self) -> set[str]:
-        return {lot.market for holding in self.state.holdings.values() for lot in holding.lots.values()}
+        return {lot.market for _, lot in self.lots}
 
     @property
     def worst_case(self) -> Decimal:
@@ -148,6 +153,13 @@ class Ledger:
         )
         self._enter("settled", settled)
         return settled
+
+    def note_ended(self, market: str, ended: bool) -> bool:
+        """Say whether a market has ended without a winner. Returns whether that is news to a position."""
+        news = [lot for _, lot in self.lots if lot.market == market and lot.ended != ended]
+        for lot in news:
+            lot.ended = ended
+        return bool(news)
 
     def _is_today(self, now_us: int) -> bool:
         return now_us // DAY_US <= self.state.day  # a clock set back must not reset the breaker

@@ -35,8 +35,7 @@ def report(
     ledger: Ledger, settings: TraderSettings, request: LedgerRequest, now_us: int, max_bytes: int = 1_000_000
 ) -> LedgerReport:
     """One page, of which positions and history may each fill half."""
-    state, room = ledger.state, (max_bytes - _TOTALS_BYTES) // 2
-    lots = [(token, lot) for holding in state.holdings.values() for token, lot in holding.lots.items()]
+    state, lots, room = ledger.state, ledger.lots, (max_bytes - _TOTALS_BYTES) // 2
     positions = _fitting(
         (
             Position(
@@ -47,6 +46,7 @@ def report(
                 outcome=lot.outcome,
                 size=spell(lot.size),
                 cost=spell(lot.cost),
+                ended=lot.ended,
             )
             for token, lot in lots[request.positions_from :]
         ),

@@ -123,6 +123,8 @@ class Position(Struct, frozen=True, kw_only=True):
     size: str
     cost: str
     """With fees."""
+    ended: bool = False
+    """The market has ended, and no winner is known. After a split result, such as 50-50, none will be."""
 
 
 class LedgerReport(Struct, kw_only=True, tag="ledger"):

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 ASK_SECS = 1.5
 BREAKER = "The daily loss breaker stops trading until midnight UTC."
+ENDED = "A market that has ended settles once it has a winner. After a split, such as 50-50, its positions stay open."
 TOTALS = {
     "realised": "Settled profit",
     "open_cost": "Cost of open positions",
@@ -166,12 +167,17 @@ def _show_ledger(found: LedgerReport) -> None:
     title = f"Paper results on {' and '.join(found.sources)} prices" if found.sources else "Paper results"
     tables = [table([title, ">$"], [(label, getattr(found, name)) for name, label in TOTALS.items()])]
     if found.positions:
-        rows = [(held.slug, held.outcome, held.size, held.cost) for held in found.positions]
-        tables.append(table(["market", "outcome", ">shares", ">cost"], rows, "Positions"))
+        rows = [
+            (held.slug, held.outcome, held.size, held.cost, "ended, no winner" if held.ended else "")
+            for held in found.positions
+        ]
+        tables.append(table(["market", "outcome", ">shares", ">cost", "note"], rows, "Positions"))
     if found.orders:
         tables.append(table(["UTC", "group", "what", ">profit", "note"], map(_order_row, found.orders), "History"))
     for each in tables:
         Console().print("", each)
+    if any(held.ended for held in found.positions):
+        typer.echo(ENDED)
 
 
 def _order_row(message: OrderMessage) -> tuple[str | None, ...]:
