@@ -189,7 +189,7 @@ def _order_row(message: OrderMessage) -> tuple[str | None, ...]:
     if isinstance(message, Rejected):
         return *head, "rejected", None, f"{message.reason}: {message.detail}"
     if isinstance(message, Approved):
-        return *head, "approved", message.profit, f"{message.strategy}, {message.size} of {len(message.legs)} legs"
+        return *head, "approved", message.profit, f"{message.strategy}, {len(message.legs)} legs of {message.size}"
     if isinstance(message, Executed):
         killed = ", ".join(f"{fill.slug}: {fill.reason}" for fill in message.fills if fill.reason)
         return *head, message.result, message.profit, killed
