@@ -5,6 +5,7 @@ import os
 from types import SimpleNamespace
 
 import pytest
+import websockets
 
 from polybus.exchange import stream
 from polybus.ingestor.sockets import WebSockets
@@ -53,6 +54,22 @@ async def test_a_close_is_reported_with_its_code(sim, library, fault, code):
     await until(lambda: leg.heard)
     sim.venue.inject(fault)
     assert (await until(lambda: leg.close))[0] == code
+
+
+@pytest.mark.parametrize(
+    ("body", "close"), [(b"", (1005, "")), (b"\x03\xe8", (1000, "")), (b"\x03\xe8hi", (1000, "hi"))]
+)
+async def test_a_close_may_lack_its_reason_or_its_code(library, body, close):
+    async def hang_up(socket):
+        await socket.recv()
+        await socket.send(["in ", "parts"])
+        socket.transport.write(bytes([0x88, len(body)]) + body)
+        socket.transport.close()
+
+    async with websockets.serve(hang_up, "127.0.0.1", 0) as server:
+        leg = Leg(library, venue_urls(f"127.0.0.1:{server.sockets[0].getsockname()[1]}"))
+        assert await until(lambda: leg.close) == close
+    assert leg.heard == [b"in parts"]
 
 
 async def test_a_refused_handshake_is_reported_with_its_status(sim, library):

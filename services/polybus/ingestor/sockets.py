@@ -12,6 +12,7 @@ from polybus.runtime.log import redact
 from polybus.runtime.web import USER_AGENT
 
 DIAL_SECS = 6.0
+NO_CODE = 1005
 ABNORMAL = 1006
 MAX_QUEUED_FRAMES = 1024
 """Beyond this the library stops reading, and the backlog shows up as lag."""
@@ -76,7 +77,8 @@ class WebSockets:
             self.listener.opened(leg)
             await self._read(leg, socket)
         except self._library.ConnectionClosed as closed:
-            code, reason = (closed.rcvd.code, closed.rcvd.reason) if closed.rcvd else (ABNORMAL, str(closed))
+            said = closed.rcvd
+            code, reason = (said.code or NO_CODE, said.reason or "") if said else (ABNORMAL, str(closed))
             self._at_once(self._deliver)
             self.listener.closed(leg, int(code), reason)
             self._at_once(self.listener.flush)
