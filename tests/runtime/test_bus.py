@@ -139,7 +139,8 @@ async def test_a_handler_that_raises_or_a_subject_that_is_not_text_does_not_make
         writer.write(b"CONNECT {}\r\nPUB ask.a 1\r\nx\r\nPUB ask.\xff \xfe 1\r\n1\r\nPUB ask.b r 1\r\n2\r\n")
         await until(lambda: len(heard) == 2)
         writer.close()
-    assert heard == [("ask.\ufffd", "\ufffd", 1), ("ask.b", "r", 2)] and bus.dropped["unhandled"] == 1
+    assert heard == [("ask.\ufffd", "\udcfe", 1), ("ask.b", "r", 2)] and bus.dropped["unhandled"] == 1
+    assert not requests.may_reply_to(heard[0][1])
 
 
 async def test_reconnecting_discards_the_rest_of_what_was_read(nats_url):

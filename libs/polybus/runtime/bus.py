@@ -251,7 +251,7 @@ class Bus:
             try:
                 payload = self._parts.add(key, headers, part) if headers and subject.startswith(INTERNAL) else part
                 if payload is not None:
-                    handler(subject, payload, reply.decode("utf-8", "replace") if reply else "")
+                    handler(subject, payload, reply.decode("utf-8", "surrogateescape") if reply else "")
             except Exception:
                 self.dropped["unhandled"] += 1
                 log.exception("cannot handle a message", subject=subject)
