@@ -12,6 +12,7 @@ from polybus.runtime import feed
 from tests.simulation.world import World
 
 FAULT_SECS = 8
+ANNOUNCED_WITHIN_MS = 100
 WRONG_SECS = 1.5
 """How long a book may stay live after a loss that only the hash can show."""
 OLD_SECS = 3.5
@@ -45,7 +46,7 @@ class Schedule:
         )
         self.diary = []
         self.silently_lossy = False
-        self._frozen = []
+        self._frozen, self._frozen_ms = [], []
         self._disturbed_at = float("-inf")
 
     def run(self):
@@ -79,7 +80,7 @@ class Schedule:
                 assert self.silently_lossy, f"a wrong book was live in {market[:8]}"
                 assert copy.longest_wrong <= WRONG_SECS + 2 * self._has(self.pause, self.slow_bus), "wrong for too long"
             # Sockets that all freeze between a trade's book change and its announcement leave no trace of it.
-            trades = [] if self._has(self.freeze) else subscriber.lost_trades(market)
+            trades = [ms for ms in subscriber.lost_trades(market) if not self._at_a_freeze(ms)]
             lost = trades + ([] if self.silently_lossy else subscriber.missed(market))
             if self.kind == "harmless":
                 assert not lost, f"lost {lost} in {market[:8]}"
@@ -89,6 +90,9 @@ class Schedule:
                 assert not unannounced, f"{unannounced} in {market[:8]} lie in none of the gaps {copy.gaps}"
         if self.kind != "anything":
             assert subscriber.oldest_live_secs <= OLD_SECS, f"a book {subscriber.oldest_live_secs} s old was live"
+
+    def _at_a_freeze(self, ms):
+        return any(abs(frozen_ms - ms) <= ANNOUNCED_WITHIN_MS for frozen_ms in self._frozen_ms)
 
     def _heal(self):
         """A frozen socket never wakes; one that does has lost events silently, which is what `doze` is for."""
@@ -192,6 +196,7 @@ class Schedule:
         self.world.venue.inject("lag", socket=self._socket(), ms=self.rng.choice([100, 400, 2000, 6000]))
 
     def freeze(self):
+        self._frozen_ms.append(self.world.time.venue_ms)
         self._freeze(self.rng.choice(["freeze", "blackhole"]), self._socket())
 
     def doze(self):
