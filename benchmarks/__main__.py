@@ -10,53 +10,65 @@ import logging
 import platform
 import sys
 import tempfile
+from collections import defaultdict
 from decimal import Decimal
 from pathlib import Path
 
 from benchmarks import hot_path, rivals, traffic
+from benchmarks.timing import least_secs
+
+OURS = {
+    "decode": hot_path.decoding,
+    "frame to updated book": hot_path.frame_to_book,
+    "frame to encoded update and top": hot_path.frame_to_messages,
+    "ingestor, two copies to one encoded batch": hot_path.merging,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("benchmarks", description=__doc__)
-    parser.add_argument("--capture", type=Path, help="frames, one a line after the last tab; default: simulated")
+    traffic.add_option(parser)
+    parser.add_argument("--rounds", type=int, default=7, help="each runs every library once, in turn")
     parser.add_argument("--rival-python", default=sys.executable, help="from 3.12, a newer NautilusTrader is run")
     parser.add_argument("--no-rivals", action="store_true")
     args = parser.parse_args()
-    if args.capture and not args.capture.is_file():
-        parser.error(f"there is no file {args.capture}")
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
     logging.disable()
     sample = traffic.captured(args.capture) if args.capture else traffic.simulated()
-    count = len(sample.frames)
-    print(f"{count} book frames of {len(sample.markets)} markets, {args.capture or 'simulated'}")
-    print(f"Python {platform.python_version()}; CPU time on one core, the best of several passes\n")
+    frames = sample.frames
+    print(f"{len(frames)} book frames of {len(sample.markets)} markets, {args.capture or 'simulated'}")
+    print(f"Python {platform.python_version()}; CPU time on one core, the best of {args.rounds} rounds\n", flush=True)
 
-    def row(name: str, secs: float, note: str = "") -> None:
-        print(f"{name:58} {1e6 * secs / count:7.2f} µs {count / secs:12,.0f} frames/s  {note}", flush=True)
+    passes, results = defaultdict(list), {}
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(b"\n".join(frames))
+        for _ in range(args.rounds):
+            for name, measure in (OURS | {"levels": hot_path.level_updates}).items():
+                passes[name].append(measure(sample))
+            for name in () if args.no_rivals else ("nautilus", "official"):
+                results[name] = rivals.run(name, args.rival_python, Path(file.name))
+                passes[name].append(results[name]["secs"])
+    secs = {name: least_secs(each) for name, each in passes.items()}
 
-    row("polybus: decode", hot_path.decoding(sample))
-    ours, books = hot_path.frame_to_book(sample)
-    row("polybus: frame to updated book", ours)
-    row("polybus: frame to encoded update and top", hot_path.frame_to_messages(sample))
-    row("polybus: ingestor, two copies to one encoded batch", hot_path.merging(sample))
-    if not args.no_rivals:
-        with tempfile.NamedTemporaryFile() as file:
-            Path(file.name).write_bytes(b"\n".join(sample.frames))
-            version, result = rivals.run("nautilus", args.rival_python, Path(file.name))
-            same = sum(
-                Decimal(bid.replace("None", "0")) == Decimal(books[token].best_bid or 0)
-                for token, bid in result["bids"].items()
-            )
-            note = f"{result['secs'] / ours:.1f}x ours; the same best bid in {same} of {len(books)} books"
-            row(f"NautilusTrader {version}: frame to updated book", result["secs"], note)
-            version, result = rivals.run("official", args.rival_python, Path(file.name))
-            row(
-                f"polymarket-client {version}: decode",
-                result["secs"],
-                f"{result['secs'] / ours:.1f}x our frame to book",
-            )
-    print(f"\n{'level updates a second':58} {hot_path.level_updates(sample):10,.0f}")
-    print(f"{'bytes for one entry of a parsed delta':58} {hot_path.delta_bytes(sample):10,.0f}")
-    print(f"{'bytes for a book of 100 levels a side':58} {hot_path.book_bytes():10,.0f}")
+    def row(label: str, name: str, note: str = "") -> None:
+        print(f"{label:54} {1e6 * secs[name] / len(frames):7.2f} µs {len(frames) / secs[name]:10,.0f} frames/s  {note}")
+
+    def ratio(name: str) -> str:
+        return f"{secs[name] / secs['frame to updated book']:.1f}x our frame to book"
+
+    for name in OURS:
+        row(f"polybus: {name}", name)
+    if results:
+        bids = hot_path.best_bids(sample)
+        same = sum(Decimal(bid) == Decimal(bids[token]) for token, bid in results["nautilus"]["bids"].items())
+        note = f"{ratio('nautilus')}; the same best bid in {same} of {len(bids)} books"
+        row(f"NautilusTrader {results['nautilus']['version']}: frame to updated book", "nautilus", note)
+        row(f"polymarket-client {results['official']['version']}: decode", "official", ratio("official"))
+    print(f"\n{'level updates a second':54} {hot_path.levels_in(sample) / secs['levels']:10,.0f}")
+    for label, size in zip(("a parsed delta", "one level of it"), hot_path.delta_bytes(sample), strict=True):
+        print(f"{f'bytes for {label}':54} {size:10,.0f}")
+    print(f"{'bytes for a book of 100 levels a side':54} {hot_path.book_bytes():10,.0f}")
 
 
 main()

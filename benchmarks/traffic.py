@@ -1,5 +1,6 @@
 """The frames that benchmarks run on: book events, one to a frame, from the simulator or from a capture."""
 
+import argparse
 import gzip
 import json
 from dataclasses import dataclass
@@ -22,6 +23,15 @@ class Traffic:
     @property
     def frames(self) -> list[bytes]:
         return [raw for raws in self.openings.values() for raw in raws] + [event.raw for event in self.events]
+
+
+def add_option(parser: argparse.ArgumentParser) -> None:
+    def file(name: str) -> Path:
+        if not Path(name).is_file():
+            raise argparse.ArgumentTypeError(f"there is no file {name}")
+        return Path(name)
+
+    parser.add_argument("--capture", type=file, help="frames, one a line after the last tab; default: simulated")
 
 
 def simulated(markets: int = 20, depth: int = 100, secs: int = 15) -> Traffic:

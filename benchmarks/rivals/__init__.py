@@ -17,8 +17,8 @@ def requirements(name: str, python: str) -> list[str]:
     return ["nautilus_trader==1.221.0", "py-clob-client==0.28.0"]  # the last for Python 3.11
 
 
-def run(name: str, python: str, frames: Path) -> tuple[str, dict[str, Any]]:
-    """The version that ran, and what it printed."""
+def run(name: str, python: str, frames: Path) -> dict[str, Any]:
+    """What one pass printed, and the `version` that ran."""
     wanted = requirements(name, python)
     version = wanted[0].rpartition("==")[2]
     home = CACHE / f"{name}-{version}"
@@ -28,4 +28,4 @@ def run(name: str, python: str, frames: Path) -> tuple[str, dict[str, Any]]:
         subprocess.run([home / "bin/python", "-m", "pip", "install", "--quiet", *wanted], check=True)
         (home / "installed").touch()
     argv = [home / "bin/python", "-m", f"benchmarks.rivals.{name}", frames]
-    return version, json.loads(subprocess.run(argv, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout)
+    return {"version": version} | json.loads(subprocess.run(argv, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout)

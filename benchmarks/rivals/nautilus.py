@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections.abc import Callable
 from decimal import Decimal
 
 import msgspec
@@ -14,7 +13,7 @@ from nautilus_trader.model.identifiers import InstrumentId, Symbol
 from nautilus_trader.model.instruments import BinaryOption
 from nautilus_trader.model.objects import Price, Quantity
 
-from benchmarks.timing import cpu_secs, read_frames
+from benchmarks.timing import one_pass, read_frames
 
 frames = read_frames(sys.argv[1])
 decode = msgspec.json.Decoder(PolymarketBookSnapshot | PolymarketQuotes).decode
@@ -41,7 +40,7 @@ def instrument(token: str) -> BinaryOption:
     )
 
 
-def work() -> None:
+def work(frames: list[bytes]) -> None:
     for frame in frames:
         event = decode(frame)
         if isinstance(event, PolymarketQuotes):
@@ -54,12 +53,9 @@ def work() -> None:
                 book.apply_deltas(deltas)
 
 
-def prepare() -> Callable[[], None]:
-    for token in tokens:
-        option = instrument(token)
-        books[token] = option, OrderBook(option.id, BookType.L2_MBP)
-    return work
-
-
-secs = cpu_secs(prepare)
-print(json.dumps({"secs": secs, "bids": {token: str(book.best_bid_price()) for token, (_, book) in books.items()}}))
+for token in tokens:
+    option = instrument(token)
+    books[token] = option, OrderBook(option.id, BookType.L2_MBP)
+secs = one_pass(work, frames)
+bids = {token: str(book.best_bid_price() or 0) for token, (_, book) in books.items()}
+print(json.dumps({"secs": secs, "bids": bids}))

@@ -5,14 +5,12 @@ import sys
 
 from polymarket._internal.streams.clob.market_protocol import parse_events
 
-from benchmarks.timing import cpu_secs, read_frames
-
-frames = read_frames(sys.argv[1])
+from benchmarks.timing import one_pass, read_frames
 
 
-def work() -> None:
+def work(frames: list[bytes]) -> None:
     dropped = sum(parse_events(json.loads(frame))[1] for frame in frames)
     assert not dropped, f"the SDK refused {dropped} frames"
 
 
-print(json.dumps({"secs": cpu_secs(lambda: work)}))
+print(json.dumps({"secs": one_pass(work, read_frames(sys.argv[1]))}))
