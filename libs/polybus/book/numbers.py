@@ -15,7 +15,7 @@ _DECIMAL = re.compile(r"(?=\.?[0-9])0*([0-9]{0,18})(?:\.([0-9]{0,6}?)0*)?")
 
 # Hot paths ask these first, and call the functions below only for unusual text.
 usual_price = {price: price for price in USUAL_PRICES}.get
-is_canonical = re.compile(r"(?:0|[1-9][0-9]{0,17})(?:\.[0-9]{0,5}[1-9])?").fullmatch
+is_canonical = re.compile(r"(?:[1-9][0-9]{0,17}|0)(?:\.[0-9]{0,5}[1-9]|)").fullmatch
 
 
 class BadNumber(ValueError):
