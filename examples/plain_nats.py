@@ -7,6 +7,7 @@ import asyncio
 import json
 import os
 import sys
+import time
 from decimal import Decimal
 
 import nats
@@ -38,11 +39,14 @@ async def states(nc, subscription, market):
     """Yields each message with the books after it, and ends at a gap. Silence raises TimeoutError."""
     books, last = {}, await ask(nc, f"pm.v1.get.book.{market}")
     apply(books, last)
+    deadline = time.monotonic() + HEARTBEAT_SECS
     yield last, books
     while True:
-        message = json.loads((await subscription.next_msg(HEARTBEAT_SECS)).data)
+        message = json.loads((await subscription.next_msg(deadline - time.monotonic())).data)
         if message["type"] not in ("snapshot", "update", "status"):
             continue
+        if message["source"] != last["source"]:
+            sys.exit(f"stale: the source is now {message['source']}")
         position, held = (message["epoch"], message["seq"]), (last["epoch"], last["seq"])
         if position < held or (position == held and message["type"] != "status"):
             continue  # the snapshot already has it
@@ -50,6 +54,7 @@ async def states(nc, subscription, market):
         if message["type"] != "snapshot" and position != expected:
             return
         apply(books, last := message)
+        deadline = time.monotonic() + HEARTBEAT_SECS
         yield message, books
 
 

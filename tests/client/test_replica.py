@@ -111,6 +111,37 @@ def test_a_second_replay_may_start_earlier(source):
     assert replica.receive(first, 7) and (replica.epoch, replica.status) == (7, "live")
 
 
+def replayed(message):
+    message.source = "replay"
+    return message
+
+
+def test_a_second_replay_that_follows_at_once_does_not_keep_the_first_ones_book_live(source):
+    replica, again = Replica(5), copy.deepcopy(source)
+    source.update(bids=[("0.41", "1")])
+    replica.receive(replayed(source.snapshot()), 0)
+    replica.receive(replayed(again.status()), 4)
+    assert replica.tick(6) and replica.status == "stale"
+    assert replica.reply(replayed(again.snapshot()), 6) and replica.status == "live" and again.matches(replica.books)
+
+
+def test_a_clusters_book_takes_nothing_from_a_replay_and_waits_for_the_cluster(source, replica):
+    recorded = copy.deepcopy(source)
+    for message in recorded.status(), recorded.update(bids=[("0.41", "1")]), recorded.snapshot():
+        assert not replica.receive(replayed(message), 4)
+    assert replica.source == "sim" and source.matches(replica.books)
+    assert replica.tick(6) and not replica.reply(replayed(recorded.snapshot()), 6) and replica.status == "stale"
+    assert replica.reply(source.snapshot(), 7) and replica.status == "live"
+
+
+def test_a_replays_book_gives_way_to_a_cluster_through_a_snapshot(source):
+    replica = Replica(5)
+    replica.receive(replayed(source.snapshot()), 0)
+    assert replica.receive(source.update(bids=[("0.41", "1")]), 1) and replica.status == "stale"
+    assert replica.reply(source.snapshot(), 1) and (replica.source, replica.status) == ("sim", "live")
+    assert source.matches(replica.books)
+
+
 ACTIONS = ["update", "update", "lost", "status", "epoch", "ask", "answer", "deliver", "deliver", "disconnect"]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from polybus.book import Book
 from polybus.wire.books import CLOSED, LIVE, STALE, BookMessage, Snapshot, Status, Update
+from polybus.wire.replay import SOURCE as REPLAY
 
 HEARTBEAT_SECS = 5.0
 MAX_HELD = 2000
@@ -47,9 +48,9 @@ class Replica:
 
     def receive(self, message: BookMessage, now: float) -> bool:
         """Take a message from the subject."""
+        before = self._mark()
         if not self._admit(message, now):
             return False
-        before = self._mark()
         if isinstance(message, Snapshot):
             self._take_snapshot(message, now)
         else:
@@ -67,7 +68,7 @@ class Replica:
     def tick(self, now: float) -> bool:
         if now - self.heard <= self.heartbeat_secs:
             return False
-        if self.source == "replay":  # the next replay may begin at an earlier time
+        if self.source == REPLAY:  # the next replay may begin at an earlier time
             self._newest_epoch = self.epoch = 0
         return self.lose()
 
@@ -89,8 +90,13 @@ class Replica:
     def _admit(self, message: BookMessage, now: float) -> bool:
         if message.epoch < self._newest_epoch:
             return False
-        self._newest_epoch, self.heard = message.epoch, now
-        self.source, self.market = message.source, message.market
+        if message.source != self.source:
+            if self.source and message.source == REPLAY:  # a bot that trades must never be handed the past as live
+                return False
+            self.lose()
+        if message.epoch != self.epoch or message.seq >= self.seq:  # an older state does not vouch for ours
+            self.heard = now
+        self._newest_epoch, self.source, self.market = message.epoch, message.source, message.market
         return True
 
     def _take_snapshot(self, snapshot: Snapshot, now: float, reply_us: int = 0) -> None:
