@@ -165,6 +165,39 @@ async def test_survives_a_restart_of_nats_and_says_that_trades_may_be_missing():
             assert (await next_where(trades)).price == Decimal("0.07")
 
 
+async def test_a_subject_that_is_not_text_costs_one_connection_and_no_silence(nats_url):
+    source = Source()
+    # With pings this rare, the library would not notice by itself that it has stopped reading.
+    async with publishing(nats_url, source) as cluster, connect(nats_url, ping_interval=600) as client:
+        feed = await client.subscribe()
+        states, trades = feed.books(every=True), feed.trades()
+        await next_where(states, exact(source))
+        _, socket = await asyncio.open_connection("127.0.0.1", nats_url.rpartition(":")[2])
+        socket.write(b'CONNECT {"verbose":false}\r\nPUB pm.v1.trade.g.\xff 0\r\n\r\n')
+        assert await next_where(trades) == Gap("disconnected")
+        socket.close()
+        await next_where(states, lambda book: book.status == "stale")
+        await next_where(states, exact(source))
+        await cluster.send(source, source.trade(1))
+        assert (await next_where(trades)).id == "1"
+
+
+async def test_listens_to_any_subject_until_the_stream_is_let_go(nc, nats_url):
+    async with connect(nats_url) as client:
+        for subject in ("", "mine.a b", "mine..a", "mine.", "mine.>.a", "mine.a*", "mine.a\r\n"):
+            with pytest.raises(ValueError, match="not a subject"):
+                client.listen(subject, int)
+        before, stream = len(client._link._subscriptions), client.listen("mine.*.>", int)
+        await until(lambda: client._link.idle)
+        await client._link._client.flush()
+        for body in (b"no number", b"7"):
+            await nc.publish("mine.a.b", body)
+        assert await next_where(stream) == 7
+        del stream
+        await nc.publish("mine.a.b", b"8")
+        await until(lambda: len(client._link._subscriptions) == before)
+
+
 async def test_a_subscriber_that_stops_reading_harms_nobody_and_joins_again(tmp_path):
     (config := tmp_path / "nats.conf").write_text("write_deadline: '1s'")
     source, log = Source(), tmp_path / "nats.log"

@@ -6,10 +6,10 @@ import logging
 import os
 import secrets
 import time
+import weakref
 from collections.abc import AsyncIterator, Generator, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar
-from weakref import WeakSet
 
 import msgspec
 from nats.aio.msg import Msg
@@ -64,7 +64,7 @@ class Client:
     def __init__(self, link: Link, heartbeat_secs: float, timeout: float) -> None:
         self._link, self._heartbeat_secs, self._timeout = link, heartbeat_secs, timeout
         self._feeds: set[Feed] = set()
-        self._streams: WeakSet[Messages[Any]] = WeakSet()
+        self._streams: weakref.WeakSet[Messages[Any]] = weakref.WeakSet()
         self._pacer = Pacer(link, self._all_streams, lambda: all(feed.joined for feed in self._feeds))
 
     @property
@@ -142,12 +142,19 @@ class Client:
     def listen(self, subject: str, shape: type[T], *, limit: int = MAX_QUEUED) -> AsyncIterator[T | Gap]:
         """The messages of any subject that fit `shape`, and a `Gap` wherever some may be missing."""
         stream, decode = Messages[T](limit), msgspec.json.Decoder(shape).decode
+        kept = weakref.ref(stream)  # a lossless replay would wait for ever for a stream that only we hold
+
+        def put(item: T | Gap) -> None:
+            if reader := kept():
+                reader.put(item)
+            else:
+                self._link.remove(listener)
 
         def receive(message: Msg) -> None:
             with contextlib.suppress(ValueError, RecursionError):
-                stream.put(decode(message.data))
+                put(decode(message.data))
 
-        self._link.add(Listener(subject, receive, lambda reason: stream.put(Gap(reason))))
+        self._link.add(listener := Listener(subject, receive, lambda reason: put(Gap(reason))))
         self._streams.add(stream)
         return stream
 

@@ -20,6 +20,9 @@ from polybus.wire.errors import BAD_REQUEST, RequestError
 RETRY_SECS = 0.25
 DIAL_SECS = 3.0
 
+_PART = r"(?:[^\s.*>]+|\*)"
+_SUBJECT = re.compile(rf"(?:{_PART}\.)*(?:{_PART}|>)")
+
 log = logging.getLogger("polybus.client")
 
 
@@ -33,6 +36,10 @@ class Listener:
     on_message: Callable[[Msg], None]
     on_loss: Callable[[str], None]
     """Told why messages may have been missed."""
+
+    def __post_init__(self) -> None:
+        if not _SUBJECT.fullmatch(self.subject):  # it would end every connection that we make
+            raise ValueError(f"{self.subject!r} is not a subject")
 
     async def deliver(self, message: Msg) -> None:
         self.on_message(message)
@@ -130,10 +137,12 @@ class Link:
 
     async def _run(self, client: Client) -> None:
         while True:
+            began = time.monotonic()
             await self._serve(client)
             log.warning("lost the connection to NATS; reconnecting")
             for listener in list(self._listeners):
                 listener.on_loss("disconnected")
+            await asyncio.sleep(began + RETRY_SECS - time.monotonic())  # the server may end each connection at once
             client = await self._redial()
 
     async def _redial(self) -> Client:
@@ -145,9 +154,13 @@ class Link:
     async def _serve(self, client: Client) -> None:
         self._client, self._confirmed = client, time.monotonic()
         probe = asyncio.create_task(self._probe(client))
+        # The library stops reading, and tells nobody, at a message that it cannot parse: a subject that is not UTF-8.
+        reading = client._reading_task
+        assert reading
+        reading.add_done_callback(lambda _: self._changed.set())
         try:
             with contextlib.suppress(OSError, nats.errors.Error):
-                while client.is_connected:
+                while client.is_connected and not reading.done():
                     self._changed.clear()
                     await self._subscribe(client)
                     if not self._changed.is_set():
@@ -171,7 +184,8 @@ class Link:
             sent = time.monotonic()
             with contextlib.suppress(OSError, nats.errors.Error):
                 await client.flush(60)
-                self._confirmed = sent
+                if client is self._client:
+                    self._confirmed = sent
             await asyncio.sleep(self._max_delay_secs / 10 if self.current else 0.01)
         self._changed.set()  # the library does not call back if it fails while closing
 
