@@ -61,6 +61,24 @@ def test_any_later_message_reveals_a_missed_update(studio, tell):
     assert [gap.reason for gap in studio.messages(Gap)] == ["the recorder missed a message"]
 
 
+@pytest.mark.parametrize("timer_first", [True, False])
+def test_a_stall_of_the_recorder_is_a_gap_even_if_its_backlog_is_whole(studio, timer_first):
+    worker = studio.add(make_market())
+    studio.clock.advance(1)
+    backlog = worker.update(bids=[("0.5", "1")])
+    studio.clock.advance(60)
+    if timer_first:
+        studio.scribe.tick()
+    studio.hear(backlog)
+    studio.answer()
+    studio.hear(worker.update(bids=[("0.3", "1")]))
+    studio.stop()
+    [gap] = studio.messages(Gap)
+    assert gap.from_us <= backlog.sent_us <= gap.to_us
+    statuses = [studio.read().book_at("market-1", at).status for at in ("+2s", "+60s", gap.to_us)]
+    assert statuses == ["stale", "stale", "live"]
+
+
 def test_a_failover_is_the_feeds_gap_and_not_the_recorders(studio):
     worker = studio.add(make_market())
     old = worker.status()

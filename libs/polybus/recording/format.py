@@ -19,6 +19,9 @@ MAX_LINE_BYTES: Final = 8 * 2**20
 FRAME_BYTES: Final = 16 * 2**20
 """A frame, and with it a checksum, ends after about this much text."""
 
+ALIVE_US: Final = 500_000
+"""A recorder with nothing to write writes an empty line this often."""
+
 ENDINGS: Final = ("dropped", "closed", "resolved")
 """Lifecycle messages after which nothing more of a market is expected."""
 

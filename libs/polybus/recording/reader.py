@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from polybus.recording.file import FileReader, shown
-from polybus.recording.format import SUFFIX, Header, Line, Loss, RecordingError
+from polybus.recording.format import ALIVE_US, SUFFIX, Header, Line, Loss, RecordingError
 from polybus.recording.market import names_of
 from polybus.recording.playback import Message, Playback
 from polybus.recording.times import Instant, spell_time, to_micros
@@ -78,8 +78,8 @@ class Recording:
             raise RecordingError(f"the recording has no book of {market!a} at {spell_time(at_us)}")
         snapshot = found.as_snapshot()
         # A loss is noticed only after it has begun: at the latest when a heartbeat fails to come.
-        horizon_us = at_us + 2e6 * max(part.header.heartbeat_secs for part in self.parts)
-        for line in takewhile(lambda line: line.at_us <= horizon_us, lines):
+        horizon_us = 2e6 * max(part.header.heartbeat_secs for part in self.parts)
+        for line in _while_listening(lines, at_us, horizon_us):
             if line.book and line.book.market == snapshot.market:
                 break
             lost = line.loss and line.loss.market in (None, snapshot.market) and line.loss.since_us < at_us
@@ -185,6 +185,16 @@ def _files(path: Path) -> Iterable[Path]:
     if not path.is_file():
         raise RecordingError(f"{shown(path)} is not a file or a directory")
     return [path]
+
+
+def _while_listening(lines: Iterable[Line], from_us: int, length_us: float) -> Iterator[Line]:
+    """A recorder that runs writes twice a second. A longer pause does not count, for it could notice nothing then."""
+    for line in lines:
+        step_us, from_us = line.at_us - from_us, line.at_us
+        length_us -= step_us if step_us <= 2 * ALIVE_US else 0
+        if length_us < 0:
+            return
+        yield line
 
 
 def _may_open_a_file(line: Line) -> bool:

@@ -6,7 +6,7 @@ import msgspec
 
 from polybus.recorder.page import Page
 from polybus.recorder.track import Track
-from polybus.recording.format import ENDINGS, Header, Line, Loss, VenueEvent, check
+from polybus.recording.format import ALIVE_US, ENDINGS, Header, Line, Loss, VenueEvent, check
 from polybus.runtime import feed
 from polybus.runtime.log import Log
 from polybus.runtime.ports import Clock
@@ -15,7 +15,6 @@ from polybus.wire.health import Health
 from polybus.wire.market import Lifecycle, Market
 
 CAUSES = ("sequence", "silence", "bus", "overflow", "disk", "unreadable", "venue_events")
-ALIVE_US = 500_000
 MAX_RETRY_SECS = 8.0
 FORGET_FEED_US = 600_000_000
 
@@ -39,14 +38,16 @@ class Scribe:
         self._heard_us = page.now_us()
 
     def on_book(self, subject: str, payload: bytes, reply: str = "") -> None:
+        now = self._clock.now()
         try:
             message = _decode_book(payload)
             check(Line(0, message))
+            self._drop_if_silent(message.market, now)  # after a stall of ours, a backlog can come before the tick
             track = self.tracks.get(message.market) or self._begin(_unnamed(subject, message.market, message.source))
         except _UNREADABLE as error:  # if it was real, the next `seq` shows the loss
             log.sparingly("cannot read a book message", subject=subject, cause=str(error))
         else:
-            track.receive(message, self._clock.now())
+            track.receive(message, now)
             self._heard_us = self._page.written_us
 
     def on_trade(self, subject: str, payload: bytes, reply: str = "") -> None:
@@ -135,8 +136,8 @@ class Scribe:
 
     def tick(self) -> None:
         now, at_us = self._clock.now(), self._page.now_us()
-        for market in [market for market, track in self.tracks.items() if now - track.heard > self._heartbeat_secs]:
-            self.tracks.pop(market).fall_silent()
+        for market in list(self.tracks):
+            self._drop_if_silent(market, now)
         self._feeds = {key: last for key, last in self._feeds.items() if at_us - last[1] < FORGET_FEED_US}
         if at_us - self._page.written_us >= ALIVE_US:
             self._page.write(Line(at_us))
@@ -154,6 +155,10 @@ class Scribe:
         track = Track(record, self._page, self.losses, self._clock.now())
         self.tracks[record.market] = track
         return track
+
+    def _drop_if_silent(self, market: str, now: float) -> None:
+        if (track := self.tracks.get(market)) and now - track.heard > self._heartbeat_secs:
+            self.tracks.pop(market).fall_silent()
 
     def _write_event(self, at_us: int, item: feed.Change | feed.Books, kind: str, raw: bytes) -> None:
         event = VenueEvent(item.market, kind, item.recv_us, raw.decode(errors="replace"))
