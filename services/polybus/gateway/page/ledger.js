@@ -50,7 +50,8 @@ function orders(list) {
 }
 
 function positions({ positions: list, next_positions_from }) {
-  const line = (held) => [marketLink(held.slug), h("span.outside", held.outcome), size(held.size), dollars(held.cost)];
+  const outcome = (held) => h("span.outside", held.ended ? `${held.outcome} (ended, no winner)` : held.outcome);
+  const line = (held) => [marketLink(held.slug), outcome(held), size(held.size), dollars(held.cost)];
   const lines = list.slice(0, MAX_POSITIONS).map(line);
   const more = list.length > MAX_POSITIONS || next_positions_from != null;
   return card("positions", "Positions", more ? "the first ones; polybus ledger has all" : count(list.length),
