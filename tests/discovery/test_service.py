@@ -68,6 +68,14 @@ async def test_a_name_that_matches_nothing_gets_near_matches(cluster):
 
 
 @shared
+async def test_near_matches_are_of_the_kind_asked_for(cluster):
+    as_event = await cluster.ask("get.market", {"event": SERIES})
+    assert as_event["code"] == "unknown_market" and repr(SERIES) not in as_event["error"].partition("did you mean")[2]
+    as_series = await cluster.ask("get.market", {"series": "btc-updwn-5m"})
+    assert as_series["error"].endswith(f"did you mean {SERIES!r}?")
+
+
+@shared
 @pytest.mark.parametrize(
     ("subject", "body"),
     [

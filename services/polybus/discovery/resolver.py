@@ -54,7 +54,7 @@ class Resolver:
         finally:
             self._look_ups -= 1
         is_spelled = bool(names) and names[0].kind not in ("id", "token")
-        near = await self._search.near_matches(names[0].value) if suggest and is_spelled else []
+        near = await self._search.near_matches(names[0].value, kind) if suggest and is_spelled else []
         what = "market, event or series" if kind == "market" else kind
         hint = f"; did you mean {', '.join(map(repr, near))}?" if near else ""
         raise RequestError(UNKNOWN_MARKET, f"no {what} is called {text[:200]!r}{hint}")

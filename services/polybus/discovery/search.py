@@ -15,7 +15,7 @@ import msgspec
 from polybus.discovery.inventory import Inventory
 from polybus.discovery.shortlist import Shortlist
 from polybus.exchange.catalogue import Catalogue, Listing
-from polybus.wire.catalogue import PENDING, SUBSCRIBED, MarketPage, MarketRow, SearchRequest
+from polybus.wire.catalogue import PENDING, SUBSCRIBED, Kind, MarketPage, MarketRow, SearchRequest
 from polybus.wire.errors import OVER_LIMIT, RequestError
 
 SLICE = 2000
@@ -57,22 +57,25 @@ class Search:
         end = request.offset + taken
         return MarketPage(rows, len(found), end if end < len(found) else None, not self._inventory.scanned)
 
-    async def near_matches(self, text: str) -> list[str]:
-        """Slugs, events and series that are spelled much like `text`."""
+    async def near_matches(self, text: str, kind: Kind) -> list[str]:
+        """Names of that kind that are spelled much like `text`. A `market` may be an event or a series too."""
         text, index = text.lower()[:200], self._inventory.index
         fragments = {text[start : start + _FRAGMENT] for start in range(0, max(1, len(text) - _FRAGMENT + 1), 2)}
         shared = re.compile("|".join(map(re.escape, sorted(fragments)))).findall
         likeliest: list[tuple[int, int, str]] = []
         deadline = time.monotonic() + NEAR_SECS
-        async with contextlib.aclosing(self._slices(index.listings)) as slices:
+        async with contextlib.aclosing(self._slices(() if kind == "series" else index.listings)) as slices:
             async for listings in slices:
-                names = {name for each in listings for name in (each.record.slug, each.record.event) if name}
+                names = {each.record.event for each in listings if each.record.event}
+                if kind == "market":
+                    names.update(each.record.slug for each in listings)
                 alike = (name for name in names if len(text) <= 2 * len(name) <= 6 * len(text))
                 scored = ((len(shared(name)), -abs(len(name) - len(text)), name) for name in alike)
                 likeliest = heapq.nlargest(_LIKELIEST, {*likeliest, *scored})
                 if time.monotonic() > deadline:
                     break
-        return get_close_matches(text, {*(name for *_, name in likeliest), *index.series}, NEAR_MATCHES, 0.5)
+        series = () if kind == "event" else index.series
+        return get_close_matches(text, {*(name for *_, name in likeliest), *series}, NEAR_MATCHES, 0.5)
 
     async def _shared(self, request: SearchRequest) -> list[str]:
         """A search outlives a requester who gives up, so that asking again gets its result and adds no work."""
