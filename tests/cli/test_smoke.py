@@ -33,7 +33,7 @@ def troubles(state="live", verified_ms=1, **noted):
     health = Health(source="sim", sent_us=0, level=0, coverage=Coverage(subscribed=1, live=1), venue_lag_ms=5)
     governor = GovernorStatus(enabled=False, budget_tokens=2, limit_tokens=2)
     status = ClusterStatus(health=health, members=[], shards=[], governor=governor, plan_version=1)
-    seen = Seen(**{"delays_ms": Counter({1: 99, 900: 1}), "statuses": [status], **noted})
+    seen = Seen(**{"delays_ms": Counter({1: 99, 900: 1}), "latest": status, **noted})
     verdicts = judge_run(seen, [MarketBook("m", replica, lambda: True, None)], max_p99_ms=200)
     return {verdict.check: verdict.result for verdict in verdicts if verdict.result != "ok"}
 

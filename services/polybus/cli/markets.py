@@ -115,6 +115,8 @@ def unfollow(
 def _named(name: str, event: bool, series: bool, owner: str) -> dict[str, str]:
     if event and series:
         raise CommandError("give --event or --series, not both")
+    if not name.strip() or not owner:
+        raise CommandError("neither NAME nor --owner may be empty")
     _check_text(name + owner)
     return {"event" if event else "series" if series else "market": name, "owner": owner}
 

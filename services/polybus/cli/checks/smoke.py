@@ -39,13 +39,12 @@ class Seen:
     """Announced by the cluster."""
     losses: int = 0
     """On the way to this subscriber."""
-    statuses: list[ClusterStatus] = field(default_factory=list)
-    """The first and the latest."""
+    latest: ClusterStatus | None = None
     parse_errors: dict[tuple[str | None, int, int], int] = field(default_factory=dict)
     members: set[str] = field(default_factory=set)
 
     def note(self, status: ClusterStatus) -> None:
-        self.statuses[1:] = [status]
+        self.latest = status
         self.members |= {member.member for member in status.members}
         for shard in status.shards:
             self.parse_errors |= {(shard.owner, shard.shard, leg.leg): leg.parse_errors for leg in shard.legs}
@@ -105,8 +104,6 @@ async def observe(settings: Settings, secs: float) -> list[Verdict]:
             with contextlib.suppress(Unavailable, RequestError):
                 seen.note(await client.status())
             await asyncio.sleep(min(1, secs / 4))
-        if not seen.statuses:
-            return [Verdict("start", "fail", "the governor stopped answering", _MORE)]
         return judge_run(seen, list(feed.held().values()), settings.governor.latency.max_p99_ms)
 
 
@@ -141,7 +138,9 @@ async def _count_trades(feed: Feed, seen: Seen) -> None:
 
 
 def judge_run(seen: Seen, held: list[MarketBook], max_p99_ms: float) -> list[Verdict]:
-    last, books = seen.statuses[-1], [book for book in held if book.status != CLOSED]
+    if (last := seen.latest) is None:
+        return [Verdict("start", "fail", "the governor stopped answering", _MORE)]
+    books = [book for book in held if book.status != CLOSED]
     updates, p99, lag = seen.delays_ms.total(), seen.delay_ms(0.99), last.health.venue_lag_ms
     live, expected = sum(book.live for book in books), max(last.health.coverage.subscribed, 1)
     verified = sum(book.verified_ms is not None and book.status != SUSPECT for book in books)

@@ -78,7 +78,7 @@ async def _catalogue(
         async with asyncio.timeout(3 * ANSWER_SECS):
             page = await anext(exchange.catalogue(settings, http).scan(most_traded=True), None) or []
     except (CatalogueError, TimeoutError) as error:
-        return Verdict("Gamma", "fail", f"{url}: {str(error) or 'no answer'}", fix), []
+        return Verdict("Gamma", "fail", str(error) or f"{url}: no answer", fix), []
     markets = [listing.record for listing in page if not listing.ended and not listing.obstacle]
     simulated = ", SIMULATED" if any(market.source == "sim" for market in markets) else ""
     detail = f"{url}: {len(markets)} open markets on the first page{simulated}"
