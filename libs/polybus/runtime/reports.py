@@ -9,8 +9,6 @@ INTERVAL_SECS = 1.0
 NOTICES = "polybus.notice"
 """Carries `polybus.exchange.stream.Notice`, as JSON, to discovery."""
 
-LegReport = LegStatus
-
 
 class Close(Struct):
     code: int

@@ -4,7 +4,8 @@ from collections import Counter
 
 from polybus.ingestor.node import Ingestor
 from polybus.runtime.metrics import Metrics
-from polybus.runtime.reports import IngestorLoad, LegReport, Report
+from polybus.runtime.reports import IngestorLoad, Report
+from polybus.wire.health import LegStatus
 
 RATES_EVERY = 5
 
@@ -77,7 +78,7 @@ class Telemetry:
                 rates[stream.id], stream.events = round(stream.events / secs, 2), 0
         return rates
 
-    def _legs(self) -> list[LegReport]:
+    def _legs(self) -> list[LegStatus]:
         return [leg for shard in self.load.shards for leg in shard.legs]
 
     def _recycles(self) -> dict[str, int]:
