@@ -26,6 +26,8 @@ from polybus.runtime.reports import Report
 
 STOP_SECS = 4.0  # with the last flush and the exit, that makes under 5
 STUCK_SECS = 30.0
+COLLECT_SECS = 300.0
+"""A steady feed frees as much as it allocates, so the collector alone can leave cycles lying for hours."""
 
 log = Log(__name__)
 
@@ -84,6 +86,7 @@ class Service:
             self._export_bus()
             self.spawn(self.bus.run())
             self.every(reports.INTERVAL_SECS, self.report)
+        self.spawn(_collect_cycles())
         log.info("started", member=self.member, http=self.http_url)
         main = self.spawn(body(self))
         main.add_done_callback(lambda _: self.stopping.set())
@@ -186,6 +189,12 @@ class Service:
             raise ConfigError(f"http.host, http.port: cannot listen on {http.host}:{http.port}: {error}") from None
         self.http_url = f"http://{http.host}:{runner.addresses[0][1]}"
         return runner
+
+
+async def _collect_cycles() -> None:
+    while True:
+        await asyncio.sleep(COLLECT_SECS)
+        gc.collect()
 
 
 def run_service(
