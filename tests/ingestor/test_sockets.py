@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -22,11 +23,17 @@ codec = EXCHANGE.codec()
 
 class Leg:
     def __init__(self, library, urls, tokens=(), max_frame_bytes=EXCHANGE.limits.max_frame_bytes):
-        self.heard, self.close, self.tokens = [], None, tokens
+        self.heard, self.close, self.tokens, self.errors = [], None, tokens, []
         self.settings = make_settings({"connection_pool.library": library, **urls})
-        self.sockets = WebSockets(self.settings, max_frame_bytes, asyncio.create_task, lambda work: work())
+        self.sockets = WebSockets(self.settings, max_frame_bytes, self, lambda work: work())
         self.sockets.listener = self
         self.sockets.dial(1)
+
+    def spawn(self, work):
+        return asyncio.create_task(work)
+
+    def fail(self):
+        self.errors.append(sys.exception())
 
     def opened(self, number):
         self.sockets.send(1, codec.subscribe(self.tokens, first=True))
@@ -115,11 +122,15 @@ async def test_rest_gives_the_time_of_each_book_that_exists(sim, library):
     assert times == dict.fromkeys(market.tokens, sim.venue.truth(market.id).ms)
 
 
-async def test_an_error_in_handling_frames_ends_a_task_of_the_service(sim, library):
-    tasks, leg = [], Leg(library, sim.settings_urls, sim.tokens)
+async def test_an_error_in_handling_frames_fails_the_service_and_closes_the_leg(sim, library):
+    leg = Leg(library, sim.settings_urls, sim.tokens)
     leg.frames = lambda number, frames: 1 / 0
-    leg.sockets._spawn = lambda work: tasks.append(asyncio.create_task(work))
-    await until(lambda: tasks)
-    with pytest.raises(ZeroDivisionError):
-        await tasks[0]
+    assert await until(lambda: leg.close) == (1006, "its frames could not be handled")
+    assert [type(error) for error in leg.errors] == [ZeroDivisionError]
+
+
+async def test_an_error_in_publishing_fails_the_service(sim, library):
+    leg = Leg(library, sim.settings_urls, sim.tokens)
+    leg.flush = lambda: 1 / 0
+    assert isinstance((await until(lambda: leg.errors))[0], ZeroDivisionError)
     leg.sockets.close(1)

@@ -58,11 +58,17 @@ class Service:
         self._limits = resources.cpu_limit(), resources.memory_limit()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Run `work` until the service ends. If it raises, the service stops and exits with an error."""
+        """Run `work` until the service ends. If it raises, the service fails."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._finished)
         return task
+
+    def fail(self) -> None:
+        """Log the exception that is being handled, stop, and exit with an error."""
+        log.exception("stopping after an unexpected error")
+        self._failed = True
+        self.stopping.set()
 
     def every(self, secs: float, step: Callable[[], Awaitable[None] | None], stuck_secs: float = STUCK_SECS) -> None:
         """Run `step` now and `secs` after each time it ends. One that takes `stuck_secs` fails `/healthz`."""
@@ -109,12 +115,10 @@ class Service:
             task.result()
         except ConfigError as error:
             log.error("cannot start", cause=str(error))
+            self._failed = True
+            self.stopping.set()
         except Exception:
-            log.exception("stopping after an unexpected error")
-        else:
-            return
-        self._failed = True
-        self.stopping.set()
+            self.fail()
 
     def _export_bus(self) -> None:
         bus, metrics = self.bus, self.metrics

@@ -26,7 +26,7 @@ log = Log(__name__)
 async def run(service: Service) -> None:
     settings = service.settings
     exchange = load_exchange(settings.exchange)
-    sockets = WebSockets(settings, exchange.limits.max_frame_bytes, service.spawn, service.bus.at_once)
+    sockets = WebSockets(settings, exchange.limits.max_frame_bytes, service, service.bus.at_once)
     ingestor = Ingestor(service.member, settings, exchange, service.bus, service.clock, sockets, Random())
     sockets.listener = ingestor
     telemetry = Telemetry(ingestor)

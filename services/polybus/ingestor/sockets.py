@@ -20,8 +20,14 @@ TURN_FRAMES = 96
 """The most of one leg in a turn of the loop. Legs with a backlog thus keep step, and a frame is parsed only once."""
 
 _LIBRARIES = {"picows": "picows.websockets", "websockets": "websockets"}
-Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 AtOnce = Callable[[Callable[[], None]], None]
+
+
+class Host(Protocol):
+    """The part of a `Service` that sockets need."""
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]: ...
+    def fail(self) -> None: ...
 
 
 class Listener(Protocol):
@@ -36,18 +42,18 @@ class WebSockets:
 
     listener: Listener
 
-    def __init__(self, settings: Settings, max_frame_bytes: int, spawn: Spawn, at_once: AtOnce) -> None:
+    def __init__(self, settings: Settings, max_frame_bytes: int, host: Host, at_once: AtOnce) -> None:
         """The listener hears of a turn's frames inside `at_once`."""
         self._library = import_module(_LIBRARIES[settings.connection_pool.library])
         self._url = settings.exchange_config.connections.ws_url
-        self._max_frame_bytes, self._spawn, self._at_once = max_frame_bytes, spawn, at_once
+        self._max_frame_bytes, self._host, self._at_once = max_frame_bytes, host, at_once
         self._sockets: dict[int, tuple[asyncio.Task[None], asyncio.Queue[str]]] = {}
         self._loop = asyncio.get_running_loop()
         self._arrived: defaultdict[int, list[bytes]] = defaultdict(list)
 
     def dial(self, leg: int) -> None:
         commands: asyncio.Queue[str] = asyncio.Queue()  # bounded by the PING time-out, which closes a stuck socket
-        self._sockets[leg] = self._spawn(self._run(leg, commands)), commands
+        self._sockets[leg] = self._host.spawn(self._run(leg, commands)), commands
 
     def send(self, leg: int, text: str) -> None:
         self._sockets[leg][1].put_nowait(text)
@@ -106,11 +112,14 @@ class WebSockets:
     def _deliver(self) -> None:
         try:
             for leg in list(self._arrived):
-                self.listener.frames(leg, self._arrived.pop(leg))
+                self._deliver_leg(leg)
             self.listener.flush()
-        except Exception as error:  # the loop would only log it, and the books would go on without those frames
-            self._spawn(_fail(error))
+        except Exception:  # the loop would only log it
+            self._host.fail()
 
-
-async def _fail(error: Exception) -> None:
-    raise error
+    def _deliver_leg(self, leg: int) -> None:
+        try:
+            self.listener.frames(leg, self._arrived.pop(leg))
+        except Exception:  # its copy now has a hole, and must not be trusted while the service hands over
+            self._host.fail()
+            self.listener.closed(leg, ABNORMAL, "its frames could not be handled")
