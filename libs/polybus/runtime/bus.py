@@ -243,7 +243,9 @@ class Bus:
             self._queue.clear()
 
     def _deliver(self, messages: list[Message]) -> None:
-        self._send_due = True
+        self.at_once(lambda: self._handle(messages))
+
+    def _handle(self, messages: list[Message]) -> None:
         for key, raw_subject, reply, headers, part in messages:
             if (handler := self._handlers.get(key)) is None or not self.connection:
                 continue
@@ -258,7 +260,6 @@ class Bus:
             if len(self._queue) >= MAX_UNSENT:
                 self._send()
                 self._send_due = True
-        self._send()
 
 
 def _socket_of(client: Client) -> asyncio.Transport | None:

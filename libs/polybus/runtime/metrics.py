@@ -18,7 +18,6 @@ EXPORTED_BOUNDS_MS = (
 )
 """Prometheus keeps a series for each bucket, so it gets only these."""
 _BOUNDS_US = [round(bound * 1000) for bound in LATENCY_BOUNDS_MS]
-_BUCKET_OF_TENTHS = [bisect_left(_BOUNDS_US, 100 * tenths) for tenths in range(10_001)]
 
 Reading = float | Mapping[Any, float]
 """One number, or a number for each label value (a tuple of them, with several labels)."""
@@ -39,12 +38,9 @@ class Latency:
         self.total_us = 0
 
     def add(self, micros: int) -> None:
-        if micros <= 0:  # the clocks of two machines differ
-            self.counts[0] += 1
-            return
-        bucket = _BUCKET_OF_TENTHS[(micros + 99) // 100] if micros <= 1_000_000 else bisect_left(_BOUNDS_US, micros)
-        self.counts[bucket] += 1
-        self.total_us += micros
+        self.counts[bisect_left(_BOUNDS_US, micros)] += 1
+        if micros > 0:  # the clocks of two machines differ
+            self.total_us += micros
 
 
 def quantile_ms(counts: Sequence[int], share: float) -> float | None:

@@ -52,12 +52,14 @@ class TokenBook(Book):
     def prune_bids(self, best: str) -> None:
         while self.best_bid > best:
             self.changed_bids[self.best_bid] = "0"
-            self.top_changed = self.set_bid(self.best_bid, "0")
+            self.set_bid(self.best_bid, "0")
+            self.top_changed = True
 
     def prune_asks(self, best: str) -> None:
         while self.best_ask < best:
             self.changed_asks[self.best_ask] = "0"
-            self.top_changed = self.set_ask(self.best_ask, "0")
+            self.set_ask(self.best_ask, "0")
+            self.top_changed = True
 
     def show_top(self) -> bool:
         """Returns whether it differs from the last one shown."""
@@ -91,7 +93,8 @@ def apply(books: dict[str, TokenBook], event: BookEvent) -> None:
                 if book.bids.get(price, "0") != size:
                     book.changed_bids[price] = size
                     if price >= book.best_bid:
-                        book.top_changed = book.set_bid(price, size)
+                        book.set_bid(price, size)
+                        book.top_changed = True
                     elif size == "0":
                         del book.bids[price]
                     else:
@@ -101,7 +104,8 @@ def apply(books: dict[str, TokenBook], event: BookEvent) -> None:
             elif book.asks.get(price, "0") != size:
                 book.changed_asks[price] = size
                 if price <= book.best_ask:
-                    book.top_changed = book.set_ask(price, size)
+                    book.set_ask(price, size)
+                    book.top_changed = True
                 elif size == "0":
                     del book.asks[price]
                 else:
