@@ -1,3 +1,5 @@
+import signal
+
 import nats
 import pytest
 from hypothesis import HealthCheck, settings
@@ -6,6 +8,8 @@ from tests.support.servers import nats_server, redis_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+# A shell's background job ignores SIGINT, and so would every command that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

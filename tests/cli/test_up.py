@@ -146,11 +146,12 @@ async def test_watch_prints_json_in_a_pipe_and_a_ladder_on_a_terminal(demo, slug
         try:
             while not all(word in screen for word in (b"SIMULATED", b"live", b"Down", b"mid 0.")):
                 screen += await asyncio.to_thread(os.read, ours, 65536)
-        finally:
             watch.send_signal(signal.SIGINT)
-        with contextlib.suppress(OSError):
-            while more := os.read(ours, 65536):
-                screen += more
+            with contextlib.suppress(OSError):
+                while more := os.read(ours, 65536):
+                    screen += more
+        finally:
+            watch.kill()
     os.close(ours)
     assert b"Traceback" not in screen
 
