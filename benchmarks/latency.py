@@ -15,10 +15,8 @@ import time
 from collections import defaultdict
 from itertools import pairwise
 
-import aiohttp
 import psutil
 import uvloop
-from prometheus_client.parser import text_string_to_metric_families
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import Frame, Opcode
@@ -82,15 +80,9 @@ class Player:
             await asyncio.sleep(0.001)
 
 
-async def get(cluster: Cluster, name: str, route: str) -> str:
-    async with aiohttp.request("GET", cluster.http_url(cluster.running[name][0]) + route) as response:
-        return await response.text()
-
-
 async def stage_bound_ms(cluster: Cluster, name: str) -> float:
     """The bucket of the service's own histogram that holds its p99."""
-    families = text_string_to_metric_families(await get(cluster, name, "/metrics"))
-    samples = next(family.samples for family in families if family.name == "polybus_latency_seconds")
+    samples = await cluster.samples(cluster.running[name][0], "latency_seconds")
     buckets = [each for each in samples if each.labels["stage"] == SERVICES[name] and "le" in each.labels]
     return next(1000 * float(each.labels["le"]) for each in buckets if each.value >= 0.99 * buckets[-1].value)
 
@@ -114,7 +106,7 @@ async def measure(cluster: Cluster, sample: traffic.Traffic, rate: float) -> Non
         return all(key in live and len(player.sockets[key]) == 2 for key in plan)
 
     async def stats() -> dict:
-        return json.loads(await get(cluster, "worker", "/stats"))["stats"]
+        return await cluster.stats(cluster.running["worker"][0])
 
     async with serve(player.answer, "127.0.0.1", cluster.values["sim.port"], compression=None, close_timeout=0):
         processes = [psutil.Process(cluster.start(name).pid) for name in SERVICES]

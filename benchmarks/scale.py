@@ -10,7 +10,6 @@ import asyncio
 import tempfile
 import time
 
-import aiohttp
 import psutil
 
 from tests.support.cluster import FEED, Cluster
@@ -19,25 +18,19 @@ from tests.support.waiting import until
 SERVICES = FEED[1:]
 
 
-async def stats(cluster: Cluster, name: str) -> dict:
-    url = await until(lambda: cluster.http_url(cluster.running[name][0]))
-    async with aiohttp.request("GET", f"{url}/stats") as response:
-        return (await response.json())["stats"]
-
-
 async def measure(cluster: Cluster, markets: int, secs: float) -> None:
     async def all_live() -> bool:
         await asyncio.sleep(0.5)
-        return (await stats(cluster, "worker")).get("books", {}).get("live") == markets
+        return (await cluster.stats(worker)).get("books", {}).get("live") == markets
 
     async def reading() -> tuple[int, list[float]]:
-        return (await stats(cluster, "worker"))["events"], [sum(each.cpu_times()[:2]) for each in processes]
+        return (await cluster.stats(worker))["events"], [sum(each.cpu_times()[:2]) for each in processes]
 
-    cluster.start("sim")
-    await stats(cluster, "sim")
-    await until(lambda: any("serving" in line["message"] for line in cluster.logs(cluster.running["sim"][0])))
+    sim = cluster.start("sim")
+    await until(lambda: any("serving" in line["message"] for line in cluster.logs(sim)))
     started = time.monotonic()
     processes = [psutil.Process(cluster.start(name).pid) for name in SERVICES]
+    (worker,) = cluster.running["worker"]
     await until(all_live, 180)
     live_secs = time.monotonic() - started
     await asyncio.sleep(10)
@@ -49,7 +42,7 @@ async def measure(cluster: Cluster, markets: int, secs: float) -> None:
     print(f"\n{markets} markets: all live after {live_secs:.1f} s; then {events / secs:.0f} book events a second")
     for name, cost, process in zip(SERVICES, costs, processes, strict=True):
         print(f"  {name:10} {cost:6.1f} µs an event {process.memory_info().rss / 2**20:6.0f} MB")
-    still = (await stats(cluster, "worker"))["books"]["live"]
+    still = (await cluster.stats(worker))["books"]["live"]
     print(f"  {'together':10} {sum(costs):6.1f} µs an event; {still} live at the end", flush=True)
 
 

@@ -12,9 +12,7 @@ from collections import Counter, defaultdict
 from random import Random
 from statistics import median
 
-import aiohttp
 import psutil
-from prometheus_client.parser import text_string_to_metric_families
 from redis.asyncio import Redis
 
 from tests.support.cluster import FEED, Cluster
@@ -45,7 +43,7 @@ VALUES = {
 ALLOWED = {"memory_mb": (0.05, 3), "tasks": (0.1, 4), "sockets": (0.1, 4), "keys": (0.1, 10)}
 
 
-async def sample(cluster, http, redis):
+async def sample(cluster, redis):
     readings = {("redis", "keys"): await redis.dbsize()}
     for name in SERVICES:
         process = cluster.running[name][0]
@@ -53,9 +51,7 @@ async def sample(cluster, http, redis):
         handle = psutil.Process(process.pid)
         readings[name, "memory_mb"] = handle.memory_info().rss / 2**20
         readings[name, "sockets"] = len(handle.net_connections())
-        async with http.get(f"{cluster.http_url(process)}/metrics") as response:
-            families = text_string_to_metric_families(await response.text())
-        readings[name, "tasks"] = next(each.samples[0].value for each in families if each.name == "polybus_tasks")
+        readings[name, "tasks"] = (await cluster.samples(process, "tasks"))[0].value
     return readings
 
 
@@ -85,14 +81,14 @@ async def soak(cluster, minutes, seed):
     history, done = defaultdict(list), Counter()
     cluster.start("sim", *SERVICES)
     redis = Redis.from_url(cluster.redis.url)
-    async with watching(cluster, 1) as (feed, trades), aiohttp.ClientSession() as http:
+    async with watching(cluster, 1) as (feed, trades):
         await until(lambda: all(cluster.http_url(cluster.running[name][0]) for name in SERVICES))
         disturber = asyncio.create_task(disturb(cluster, Random(seed), done))
         end = time.monotonic() + 60 * minutes
         while time.monotonic() < end:
             if cluster.redis.process.poll() is None:
                 await redis.connection_pool.disconnect()
-                for key, value in (await sample(cluster, http, redis)).items():
+                for key, value in (await sample(cluster, redis)).items():
                     history[key].append(value)
             await asyncio.sleep(SAMPLE_SECS)
         disturber.cancel()

@@ -3,7 +3,6 @@
 import json
 import signal
 
-import aiohttp
 import nats
 import pytest
 
@@ -17,15 +16,9 @@ VALUES = {"sim.markets": MARKETS, "sim.rate": 150, "sim.series": [], "connection
 pytestmark = pytest.mark.timeout(400)
 
 
-async def get(cluster, process, route):
-    url = await until(lambda: cluster.http_url(process))
-    async with aiohttp.request("GET", url + route) as response:
-        return response.status, await response.text()
-
-
 async def until_ready(cluster, process):
     async def ready():
-        return (await get(cluster, process, "/readyz"))[0] == 200
+        return (await cluster.get(process, "/readyz"))[0] == 200
 
     await until(ready)
 
@@ -45,8 +38,8 @@ async def test_services_start_before_their_servers_serve_true_books_and_stop_cle
         for server, message in ((cluster.nats, "waiting for NATS"), (cluster.redis, "waiting for Redis")):
             for process in services:
                 await until(lambda p=process, m=message: any(line["message"] == m for line in cluster.logs(p)))
-                assert (await get(cluster, process, "/readyz"))[0] == 503
-                assert (await get(cluster, process, "/healthz"))[0] == 200
+                assert (await cluster.get(process, "/readyz"))[0] == 503
+                assert (await cluster.get(process, "/healthz"))[0] == 200
             server.start()
 
         async with watching(cluster, MARKETS) as (feed, trades):
@@ -74,8 +67,8 @@ async def test_services_start_before_their_servers_serve_true_books_and_stop_cle
 
         for process in services:
             await until_ready(cluster, process)
-            assert "process_resident_memory_bytes" in (await get(cluster, process, "/metrics"))[1]
-            assert json.loads((await get(cluster, process, "/stats"))[1])["stats"]
+            assert "process_resident_memory_bytes" in (await cluster.get(process, "/metrics"))[1]
+            assert await cluster.stats(process)
         for process, number in zip(services, [signal.SIGINT, signal.SIGTERM] * 2, strict=True):
             assert await stop(process, number) == 0
             assert not [line for line in cluster.logs(process) if line["level"] == "error"]

@@ -8,9 +8,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
+
 from polybus.runtime.service import Service
 from tests.support.servers import free_port, nats_server, redis_server
 from tests.support.settings import environment, make_settings, venue_urls
+from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
 FEED = ("sim", "discovery", "governor", "worker", "ingestor")
@@ -78,6 +82,20 @@ class Cluster:
     def http_url(self, process):
         """None until the service has started."""
         return next((line["http"] for line in self.logs(process) if line["message"] == "started"), None)
+
+    async def get(self, process, route):
+        """The status and the text of one of a service's own routes, once it has started."""
+        url = await until(lambda: self.http_url(process))
+        async with aiohttp.request("GET", url + route) as response:
+            return response.status, await response.text()
+
+    async def stats(self, process):
+        return json.loads((await self.get(process, "/stats"))[1])["stats"]
+
+    async def samples(self, process, name):
+        """Those of the metric `polybus_NAME`."""
+        families = text_string_to_metric_families((await self.get(process, "/metrics"))[1])
+        return next((family.samples for family in families if family.name == f"polybus_{name}"), [])
 
     async def command(self, *args):
         """Run `polybus ...` to its end, and return the `CompletedProcess`."""
