@@ -26,6 +26,7 @@ SETTINGS = {
     "sim.depth": 5,
     "sim.series": [],
     "connection_pool.num_shards": 1,
+    "discovery.top_interval_secs": 2,  # the cut loses the news of the new market
     "recorder.rotate_secs": 2,
     "recorder.min_free_mb": 1,
 }
