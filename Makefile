@@ -27,7 +27,7 @@ lint: $(VENV)/.dev ## Check style, types and layering
 	$(BIN)/lint-imports
 
 test-docker: $(VENV)/.dev ## Test the compose stack on a real Docker engine
-	@$(SYSTEM) nats-server redis-server debootstrap
+	@$(SYSTEM) nats-server redis-server mmdebstrap
 	$(BIN)/pytest -m docker tests/docker $(ARGS)
 
 bench: $(VENV)/.dev servers ## Measure speed and memory

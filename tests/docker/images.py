@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.support.cluster import ROOT
@@ -41,9 +42,12 @@ def run(*argv, **options):
 
 def stand_ins():
     """The compose variables that name the images. Those that the engine lacks are built."""
-    base = _ensure("debian", [SUITE, PACKAGES, UNUSED, FINISH, ENVIRONMENT], _bootstrap)
-    monitor = _derive("monitor", base, ["USER nobody", 'ENTRYPOINT ["/bin/prometheus"]'])
-    python = _derive("python", base, ["COPY . /wheels"], [_requirements(), CONSTRAINTS.read_text()], _fetch_wheels)
+    with ThreadPoolExecutor() as pool:
+        pins = [_requirements(), CONSTRAINTS.read_text()]
+        wheels = pool.submit(_derive, "wheels", "scratch", ["COPY . /wheels"], pins, _fetch_wheels)
+        base = _ensure("debian", [SUITE, PACKAGES, UNUSED, FINISH, ENVIRONMENT], _bootstrap)
+        monitor = _derive("monitor", base, ["USER nobody", 'ENTRYPOINT ["/bin/prometheus"]'])
+    python = _derive("python", base, [f"COPY --from={wheels.result()} /wheels /wheels"])
     images = {"NATS": base, "REDIS": base, "PROMETHEUS": monitor, "ALERTMANAGER": monitor, "PYTHON": python}
     return {f"{name}_IMAGE": tag for name, tag in images.items()}
 
@@ -52,14 +56,14 @@ def _ensure(name, recipe, build):
     """The tag holds a digest of the recipe, so an image is reused exactly as long as that stays the same."""
     tag = f"{REPOSITORY}:{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
     if not run("docker", "images", "--quiet", tag):
-        # /tmp is often mounted without devices, which debootstrap refuses.
+        # /tmp is often mounted without devices, which the new system needs.
         with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
             build(tag, Path(folder))
     return tag
 
 
 def _bootstrap(tag, folder):
-    run(program("debootstrap"), "--variant=minbase", f"--include={PACKAGES}", SUITE, folder / "root")
+    run(program("mmdebstrap"), "--variant=apt", f"--include={PACKAGES}", SUITE, folder / "root")
     run(program("chroot"), folder / "root", "sh", "-ec", FINISH)
     run("tar", *(f"--exclude={path}" for path in UNUSED), "-C", folder / "root", "-cf", folder / "root.tar", ".")
     run("docker", "import", "--change", ENVIRONMENT, folder / "root.tar", tag)
