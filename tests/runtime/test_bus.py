@@ -161,3 +161,9 @@ async def test_reconnecting_discards_the_rest_of_what_was_read(nats_url):
         bus.publish("ticks", b"new")
         await until(lambda: b"new" in heard)
     assert heard == [b"first", "lost", b"new"]
+
+
+@pytest.mark.parametrize("subject", ["", "a b", "a\tb", "a\rb", "a\nPUB b 0", "a\udc80"])
+def test_text_that_would_break_out_of_its_command_is_no_subject(subject):
+    with pytest.raises(ValueError, match=r"not a subject|surrogates"):
+        Bus(make_settings(), "test").subscribe(subject, print)

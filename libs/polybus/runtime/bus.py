@@ -6,7 +6,6 @@ import random
 import ssl
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -43,9 +42,8 @@ def connect_options(settings: Settings) -> dict[str, Any]:
     return options
 
 
-@lru_cache(maxsize=4096)
 def _word(subject: str) -> bytes:
-    if " " in subject or not subject.isprintable() or not subject:
+    if not subject or " " in subject or "\t" in subject or "\r" in subject or "\n" in subject:  # NATS splits at these
         raise ValueError(f"{subject!r} is not a subject")
     return subject.encode()
 

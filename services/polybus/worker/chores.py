@@ -1,7 +1,6 @@
 """A worker's timed duties for its markets: heartbeats, and asking for fresh books."""
 
-import heapq
-from itertools import count
+from collections import defaultdict, deque
 
 from polybus.runtime.membership import TICK_SECS
 from polybus.wire.books import SUSPECT
@@ -16,24 +15,28 @@ CALM_SECS = 10.0
 
 
 class Heartbeats:
+    """Markets are filed under the tick in which they fall due, which costs the same however many there are."""
+
     def __init__(self, heartbeat_secs: float) -> None:
         self._quiet_secs = heartbeat_secs / 2 - TICK_SECS
-        self._due: list[tuple[float, int, MarketState]] = []
-        self._order = count()
+        self._by_tick: defaultdict[int, list[MarketState]] = defaultdict(list)
+        self._due: deque[MarketState] = deque()
 
     def watch(self, market: MarketState) -> None:
         due = min(market.book_said_at, market.top_said_at) + self._quiet_secs
-        heapq.heappush(self._due, (due, next(self._order), market))
+        self._by_tick[int(due / TICK_SECS)].append(market)
 
     def send(self, now: float) -> None:
         """Markets that arrived together would fall due together for ever, so a tick takes only a share of them."""
-        due = self._due
-        for _ in range(100 + int(3 * len(due) * TICK_SECS / self._quiet_secs)):
-            if not due or due[0][0] > now:
-                return
-            market = heapq.heappop(due)[2]
-            if not market.removed:
-                market.repeat(now - self._quiet_secs + 1e-6)
+        due, by_tick = self._due, self._by_tick
+        for tick in sorted(tick for tick in by_tick if tick * TICK_SECS <= now):
+            due += by_tick.pop(tick)
+        watched = len(due) + sum(map(len, by_tick.values()))
+        share = 100 + int(3 * watched * TICK_SECS / self._quiet_secs)
+        said_before = now - self._quiet_secs + TICK_SECS
+        for _ in range(min(len(due), share)):
+            if not (market := due.popleft()).removed:
+                market.repeat(said_before)
                 self.watch(market)
 
 
