@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import inspect
 import secrets
 import signal
@@ -16,7 +15,7 @@ import psutil
 import uvloop
 from aiohttp import web
 
-from polybus.runtime import reports, resources
+from polybus.runtime import collector, reports, resources
 from polybus.runtime.bus import Bus
 from polybus.runtime.config import ConfigError, Settings
 from polybus.runtime.log import Log, configure
@@ -26,8 +25,6 @@ from polybus.runtime.reports import Report
 
 STOP_SECS = 4.0  # with the last flush and the exit, that makes under 5
 STUCK_SECS = 30.0
-COLLECT_SECS = 300.0
-"""A steady feed frees as much as it allocates, so the collector alone can leave cycles lying for hours."""
 
 log = Log(__name__)
 
@@ -92,7 +89,7 @@ class Service:
             self._export_bus()
             self.spawn(self.bus.run())
             self.every(reports.INTERVAL_SECS, self.report)
-        self.spawn(_collect_cycles())
+        self.spawn(collector.collect_rarely())
         log.info("started", member=self.member, http=self.http_url)
         main = self.spawn(body(self))
         main.add_done_callback(lambda _: self.stopping.set())
@@ -195,12 +192,6 @@ class Service:
         return runner
 
 
-async def _collect_cycles() -> None:
-    while True:
-        await asyncio.sleep(COLLECT_SECS)
-        gc.collect()
-
-
 def run_service(
     name: str, settings: Settings, body: Callable[[Service], Coroutine[Any, Any, None]], *, bus: bool = True
 ) -> int:
@@ -213,9 +204,7 @@ def run_service(
         return await service.run(body, bus=bus)
 
     configure(name, settings.log)
-    # Full collections would otherwise walk every imported module, and show up as latency.
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+    collector.tune()
     with contextlib.suppress(KeyboardInterrupt):
         return uvloop.run(main())
     return 0
