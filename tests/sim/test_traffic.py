@@ -154,6 +154,12 @@ def test_rates_and_pausing():
     assert changes_in(1000)[first] > 0
 
 
+def test_a_vanishing_rate_is_as_good_as_none():
+    venue = make_venue(rate=5e-324)
+    run(venue, 1000)
+    assert venue.events == 0
+
+
 def test_a_caller_that_fell_behind_can_skip_the_traffic_it_missed():
     venue = make_venue(rate=1000)
     venue.advance(venue.now_ms + 3_600_000, skip_to_ms=venue.now_ms + 3_599_000)

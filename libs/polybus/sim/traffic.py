@@ -10,6 +10,9 @@ from polybus.sim.timeline import Timeline
 
 ECHO_CHANCE = 0.05
 
+LEAST_RATE = 1e-9
+"""One event in thirty years. Below it, the wait for the next cannot always be computed."""
+
 
 class Flow:
     """A Poisson stream of events over some markets. Those early in the list get more of it."""
@@ -23,7 +26,7 @@ class Flow:
     def set_rate(self, rate: float) -> None:
         self.rate = rate
         self._generation += 1
-        if rate:
+        if rate >= LEAST_RATE:
             self._schedule(1)
 
     def _schedule(self, events: int) -> None:
