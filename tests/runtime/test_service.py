@@ -10,7 +10,7 @@ import pytest
 from polybus.runtime import resources
 from polybus.runtime.config.settings import LogSettings
 from polybus.runtime.log import Log, configure
-from polybus.runtime.metrics import Latency, Metrics, quantile_ms
+from polybus.runtime.metrics import LATENCY_BOUNDS_MS, Latency, Metrics, quantile_ms
 from polybus.runtime.service import Service
 from tests.support.cluster import running
 from tests.support.servers import nats_server
@@ -82,6 +82,14 @@ def test_quantiles_are_right_to_a_millisecond_up_to_a_second(median_ms):
     found = [quantile_ms(latency.counts, share) for share in (0.5, 0.95, 0.99)]
     assert found == pytest.approx([samples[rank - 1] / 1000 for rank in (500, 950, 990)], abs=1)
     assert quantile_ms(Latency().counts, 0.5) is None
+
+
+def test_a_bucket_ends_with_its_bound():
+    latency = Latency()
+    for bound in LATENCY_BOUNDS_MS:
+        latency.add(round(1000 * bound))
+        latency.add(round(1000 * bound) + 1)
+    assert latency.counts == [1, *[2] * (len(LATENCY_BOUNDS_MS) - 1), 1]
 
 
 def test_prometheus_gets_fewer_buckets_with_exact_counts():

@@ -38,9 +38,10 @@ class Latency:
         self.total_us = 0
 
     def add(self, micros: int) -> None:
-        self.counts[bisect_left(_BOUNDS_US, micros)] += 1
-        if micros > 0:  # the clocks of two machines differ
-            self.total_us += micros
+        if micros < 1:  # the clocks of two machines differ
+            micros = 1
+        self.counts[(micros - 1) // 100 if micros <= 2000 else bisect_left(_BOUNDS_US, micros)] += 1
+        self.total_us += micros
 
 
 def quantile_ms(counts: Sequence[int], share: float) -> float | None:
