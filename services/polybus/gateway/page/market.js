@@ -13,7 +13,7 @@ import { tradeList } from "./trades.js";
 
 const EMPTY = { levels: [], count: 0 };
 const MEANINGS = {
-  suspect: "The venue's hash disagrees with this book, and a repair is under way.",
+  suspect: "This book may be wrong, and a repair is under way.",
   stale: "Changes may be missing. These are the last known prices.",
   closed: "The market has ended.",
 };
