@@ -163,7 +163,7 @@ async def test_reconnecting_discards_the_rest_of_what_was_read(nats_url):
     assert heard == [b"first", "lost", b"new"]
 
 
-@pytest.mark.parametrize("subject", ["", "a b", "a\tb", "a\rb", "a\nPUB b 0", "a\udc80"])
-def test_text_that_would_break_out_of_its_command_is_no_subject(subject):
-    with pytest.raises(ValueError, match=r"not a subject|surrogates"):
+@pytest.mark.parametrize("subject", ["", "a b", "a\tb", "a\rb", "a\nPUB b 0", "a\udc80", "a\x00", "a\x1b[2J"])
+def test_text_with_a_space_or_anything_unprintable_is_no_subject(subject):
+    with pytest.raises(ValueError, match="not a subject"):
         Bus(make_settings(), "test").subscribe(subject, print)

@@ -43,7 +43,7 @@ def connect_options(settings: Settings) -> dict[str, Any]:
 
 
 def _word(subject: str) -> bytes:
-    if not subject or " " in subject or "\t" in subject or "\r" in subject or "\n" in subject:  # NATS splits at these
+    if " " in subject or not subject.isprintable() or not subject:
         raise ValueError(f"{subject!r} is not a subject")
     return subject.encode()
 
