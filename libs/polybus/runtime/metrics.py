@@ -38,8 +38,10 @@ class Latency:
         self.total_us = 0
 
     def add(self, micros: int) -> None:
-        if micros < 1:  # the clocks of two machines differ
-            micros = 1
+        if micros <= 0:  # the clocks of two machines differ
+            self.counts[0] += 1
+            return
+        # Up to 2 ms, where nearly all fall, the buckets are 100 µs wide and need no search.
         self.counts[(micros - 1) // 100 if micros <= 2000 else bisect_left(_BOUNDS_US, micros)] += 1
         self.total_us += micros
 
