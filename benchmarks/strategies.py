@@ -28,18 +28,15 @@ LIMIT = 0.15
 class Side:
     """One cluster's worker."""
 
-    def __init__(self, cluster: Cluster, http: aiohttp.ClientSession) -> None:
-        self._cluster, self._http = cluster, http
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
         (self._process,) = cluster.running["worker"]
 
     def cpu_secs(self) -> float:
         return sum(psutil.Process(self._process.pid).cpu_times()[:2])
 
     async def metric(self, prefix: str) -> float:
-        if not (url := self._cluster.http_url(self._process)):
-            return 0
-        async with self._http.get(f"{url}/metrics") as reply:
-            lines = (await reply.text()).splitlines()
+        lines = (await self._cluster.get(self._process, "/metrics"))[1].splitlines()
         return sum(float(line.split()[-1]) for line in lines if line.startswith(f"polybus_{prefix}"))
 
 
@@ -73,7 +70,7 @@ async def run(folder: Path, markets: int, rate: float, secs: float) -> float:
             first.start(*FEED)
             second.start(*(name for name in FEED if name != "sim"))
             async with aiohttp.ClientSession() as http:
-                sides = Side(first, http), Side(second, http)
+                sides = Side(first), Side(second)
 
                 async def all_live() -> bool:
                     return all([await side.metric('worker_books{status="live"}') == markets for side in sides])

@@ -105,8 +105,9 @@ async def test_the_page_on_a_cluster_and_on_its_replay(browser, tmp_path):
                     return await reply.json()
 
             async def records_all():
-                async with http.get(f"{await until(lambda: cluster.http_url(recorder))}/metrics") as reply:
-                    return 'recorder_markets{state="recording"} 10' in await reply.text()
+                status, text = await cluster.get(recorder, "/metrics")
+                assert status == 200
+                return 'recorder_markets{state="recording"} 10' in text
 
             await expect(page.locator("#filters b")).to_have_text(["10", "10", "0"])
             await expect(page.locator(".source")).to_have_text("Simulated")
