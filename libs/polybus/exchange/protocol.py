@@ -10,11 +10,9 @@ if TYPE_CHECKING:
 
     from aiohttp import ClientSession
 
-    from polybus.book import Book
     from polybus.exchange.catalogue import Catalogue, Scorer
     from polybus.exchange.stream import Codec
     from polybus.runtime.config import Settings
-    from polybus.wire.market import Market
 
 
 @dataclass(frozen=True)
@@ -24,16 +22,6 @@ class Limits:
     max_frame_bytes: int
     ping_secs: float
     pong_timeout_secs: float
-
-
-class BookHash(Protocol):
-    """Checks one market's books against the venue's hash, remembering whatever else goes into it."""
-
-    def learn(self, tick_size: str | None, last_trade_price: str | None) -> None:
-        """Take in values that the venue has stated."""
-
-    def matches(self, token: str, book: Book, ms: int, expected: str, effort: int) -> bool:
-        """`effort` 0 tries what is known, 1 also searches for what is often unannounced, 2 tries everything."""
 
 
 class Exchange(Protocol):
@@ -46,8 +34,7 @@ class Exchange(Protocol):
         """Settings, shaped like the configuration file, that lie between the profile's and the user's."""
 
     def codec(self) -> Codec: ...
-    def book_hash(self, market: Market) -> BookHash: ...
     def catalogue(self, settings: Settings, http: ClientSession) -> Catalogue: ...
     def scorer(self, settings: Settings) -> Scorer: ...
-    async def book_times(self, settings: Settings, http: ClientSession, tokens: Sequence[str]) -> dict[str, int]:
-        """The venue time of each token's last change, asked outside the stream. Bookless tokens are left out."""
+    async def books(self, settings: Settings, http: ClientSession, tokens: Sequence[str]) -> dict[str, bytes]:
+        """Each token's book, asked for outside the stream, as `Codec.book_event` reads it. Bookless ones are left out."""

@@ -8,9 +8,9 @@ from msgspec import Struct
 # What a piece of a frame is. Plain integers, because every frame is dispatched on one.
 DELTA: Final = 0
 BOOK: Final = 1
-"""A whole book that nobody asked for."""
+"""A whole book, asked for or not."""
 OPENING: Final = 2
-"""A whole book sent in answer to a subscription."""
+"""A whole book that is marked as the answer to a subscription."""
 TRADE: Final = 3
 TICK: Final = 4
 RESOLVED: Final = 5
@@ -28,6 +28,17 @@ class BadEvent(ValueError):
     """An event that cannot be read."""
 
 
+class Numbered(Protocol):
+    """The venue's numbers on a book, or on one entry of a delta. Without both, it is unsequenced."""
+
+    @property
+    def token(self) -> str: ...
+    @property
+    def epoch(self) -> str | None: ...
+    @property
+    def seq(self) -> int | None: ...
+
+
 class Event(Struct, gc=False):
     """As much of a venue event as merging needs."""
 
@@ -36,8 +47,9 @@ class Event(Struct, gc=False):
     market: str = ""
     ms: int = 0
     identity: int = 0
-    """Equal for copies of one event, within one process."""
+    """Equal for copies of one event, within one process. Two sockets may number them differently."""
     token: str = ""
+    numbers: Sequence[Numbered] = ()
 
 
 class Change(Protocol):
@@ -54,8 +66,6 @@ class Change(Protocol):
         """BUY or SELL."""
 
     @property
-    def hash(self) -> str | None: ...
-    @property
     def best_bid(self) -> str | None: ...
     @property
     def best_ask(self) -> str | None: ...
@@ -71,9 +81,7 @@ class BookEvent(Protocol):
 
     ms: int
     token: str
-    hash: str | None
     tick_size: str | None
-    last_trade_price: str | None
 
     @property
     def changes(self) -> Sequence[Change] | None: ...
@@ -91,6 +99,7 @@ class VenueTrade(Struct):
     size: str | None
     side: str
     tx: str | None
+    """Without one, two trades can be alike in every field."""
 
 
 class Notice(Struct):

@@ -7,18 +7,20 @@ from itertools import islice
 
 import msgspec
 from msgspec import Raw
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 
 from polybus.book import BadNumber, exact_price, exact_size
 from polybus.exchange import stream
 from polybus.exchange.stream import BadEvent, Event, Notice, VenueTrade
 from polybus.polymarket.messages import (
     BookEvent,
+    Entry,
     Head,
     LastTradePrice,
     MarketResolved,
     NewMarket,
     TickSizeChange,
+    UnnumberedHead,
     Usual,
 )
 
@@ -30,9 +32,10 @@ MAX_EVENTS = 10_000
 MAX_COMMAS = 2_000_000
 """Bounds what splitting an array can allocate. The largest frame of real levels has fewer."""
 
-# `strict=False` reads the timestamp, which is a number in a string. Strings stay strict, so no price is a float.
+# `strict=False` reads a timestamp or a `seq` that is in a string. Strings stay strict, so no price is a float.
 _head = msgspec.json.Decoder(Head[Usual], strict=False).decode
 _any_head = msgspec.json.Decoder(Head[str], strict=False).decode
+_unnumbered_head = msgspec.json.Decoder(UnnumberedHead, strict=False).decode
 _book_event = msgspec.json.Decoder(BookEvent[Usual], strict=False).decode
 _any_book_event = msgspec.json.Decoder(BookEvent[str], strict=False).decode
 _trade = msgspec.json.Decoder(LastTradePrice, strict=False).decode
@@ -84,14 +87,11 @@ class PolymarketCodec:
     def book_event(self, raw: bytes) -> BookEvent[str]:
         try:
             try:
-                event = _book_event(raw)
+                return _book_event(raw)
             except msgspec.ValidationError:
-                event = _any_book_event(raw)
+                return _any_book_event(raw)
         except _UNREADABLE as error:
             raise BadEvent(str(error)) from None
-        if event.changes is None and event.older_changes is not None:
-            event.changes = [replace(change, token=event.token, hash=event.hash) for change in event.older_changes]
-        return event
 
     def trade(self, raw: bytes) -> VenueTrade:
         try:
@@ -121,24 +121,37 @@ def _read(raw: bytes) -> list[Event]:
         try:
             head = _head(raw)
         except msgspec.ValidationError:
-            head = _any_head(raw)
+            head = _unusual_head(raw)
     except _UNREADABLE:
         return _salvage(raw)
     kind, ms = head.event_type, head.timestamp
     if ms is None or not 0 <= ms < MAX_MS:
         return _salvage(raw)
     if kind == "price_change":
-        # A set of entries, because a copy may list them in another order.
-        entries = head.changes if head.price_changes is None else head.price_changes
+        entries = head.price_changes
         if entries is None:
             return _salvage(raw)
-        return [Event(stream.DELTA, raw, head.market, ms, hash((ms, entries, head.asset_id, head.hash)))]
+        identity = ms
+        for each in entries:  # a sum, because a copy may list them in another order
+            identity += hash((ms, each.token, each.price, each.size, each.side, each.best_bid, each.best_ask))
+        return [Event(stream.DELTA, raw, head.market, ms, identity, "", entries)]
     if kind == "book":
-        if not head.asset_id:
+        if not head.token:
             return _salvage(raw)
         book = stream.BOOK if head.tick_size is None else stream.OPENING
-        return [Event(book, raw, head.market, ms, hash(raw), head.asset_id)]
+        identity = hash((ms, head.token, bytes(head.bids), bytes(head.asks)))
+        return [Event(book, raw, head.market, ms, identity, head.token, (head,))]
     return [Event(_KINDS.get(kind, stream.JUNK), raw, head.market, ms)]
+
+
+def _unusual_head(raw: bytes) -> Head[str]:
+    """An event with a price of four decimals, or with malformed sequence numbers, which only make it unsequenced."""
+    try:
+        return _any_head(raw)
+    except msgspec.ValidationError:
+        head = _unnumbered_head(raw)
+    entries = None if head.price_changes is None else [Entry(*astuple(each)) for each in head.price_changes]
+    return Head(head.event_type, head.market, head.timestamp, head.token, head.tick_size, entries, head.bids, head.asks)
 
 
 def _salvage(raw: bytes) -> list[Event]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from polybus.exchange.protocol import BookHash, Limits
+from polybus.exchange.protocol import Limits
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from polybus.exchange.catalogue import Catalogue, Scorer
     from polybus.exchange.stream import Codec
     from polybus.runtime.config import Settings
-    from polybus.wire.market import Market
 
 
 class Polymarket:
@@ -43,11 +42,6 @@ class Polymarket:
 
         return PolymarketCodec()
 
-    def book_hash(self, market: Market) -> BookHash:
-        from polybus.polymarket.hash import PolymarketHash
-
-        return PolymarketHash(market)
-
     def catalogue(self, settings: Settings, http: ClientSession) -> Catalogue:
         from polybus.polymarket.gamma import Gamma
 
@@ -58,7 +52,7 @@ class Polymarket:
 
         return PolymarketScorer(settings)
 
-    async def book_times(self, settings: Settings, http: ClientSession, tokens: Sequence[str]) -> dict[str, int]:
-        from polybus.polymarket.rest import book_times
+    async def books(self, settings: Settings, http: ClientSession, tokens: Sequence[str]) -> dict[str, bytes]:
+        from polybus.polymarket.rest import fetch_books
 
-        return await book_times(http, settings.exchange_config.connections.api_url, tokens)
+        return await fetch_books(http, settings.exchange_config.connections.api_url, tokens)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 from polybus.book.numbers import USUAL_PRICES
 
@@ -14,15 +14,26 @@ else:
     Usual = Literal[(*USUAL_PRICES, "BUY", "SELL", "")]
 
 
-class Change(Struct, Generic[Word], frozen=True, gc=False, kw_only=True):
-    token: str = field(name="asset_id", default="")
-    """Absent in the older shape of `price_change`, where the event names the token."""
+class Change(Struct, Generic[Word], gc=False):
+    token: str = field(name="asset_id")
     price: Word
     size: str
     side: Word
-    hash: str | None = None
     best_bid: Word | None = None
     best_ask: Word | None = None
+
+
+class Entry(Struct, Generic[Word], gc=False, eq=False):
+    """A `Change` with its sequence numbers."""
+
+    token: str = field(name="asset_id")
+    price: Word
+    size: str
+    side: Word
+    best_bid: Word | None = None
+    best_ask: Word | None = None
+    epoch: str | None = None
+    seq: int | None = None
 
 
 class Level(Struct, Generic[Word], gc=False):
@@ -30,31 +41,43 @@ class Level(Struct, Generic[Word], gc=False):
     size: str
 
 
-class Head(Struct, Generic[Word], gc=False):
+class Head(Struct, Generic[Word], gc=False, eq=False):
     """What tells any event apart, in one flat shape: that decodes faster than a tagged union."""
 
     event_type: str = ""
     market: str = ""
     timestamp: int | None = None
-    asset_id: str | None = None
-    hash: str | None = None
+    token: str = field(name="asset_id", default="")
     tick_size: str | None = None
-    price_changes: frozenset[Change[Word]] | None = None
-    changes: frozenset[Change[Word]] | None = None
+    price_changes: list[Entry[Word]] | None = None
+    bids: Raw = Raw()
+    asks: Raw = Raw()
+    epoch: str | None = None
+    seq: int | None = None
+
+
+class UnnumberedHead(Struct, gc=False):
+    """A `Head` whose numbers cannot be read."""
+
+    event_type: str = ""
+    market: str = ""
+    timestamp: int | None = None
+    token: str = field(name="asset_id", default="")
+    tick_size: str | None = None
+    price_changes: list[Change[str]] | None = None
+    bids: Raw = Raw()
+    asks: Raw = Raw()
 
 
 class BookEvent(Struct, Generic[Word], gc=False):
-    """`book` or `price_change`."""
+    """`book`, `price_change`, or a book from REST."""
 
     ms: int = field(name="timestamp")
     changes: list[Change[Word]] | None = field(name="price_changes", default=None)
     token: str = field(name="asset_id", default="")
-    hash: str | None = None
     bids: tuple[Level[Word], ...] = ()
     asks: tuple[Level[Word], ...] = ()
     tick_size: str | None = None
-    last_trade_price: str | None = None
-    older_changes: list[Change[Word]] | None = field(name="changes", default=None)
 
 
 class LastTradePrice(Struct):

@@ -8,17 +8,23 @@ from aiohttp import ClientSession
 from polybus.exchange.stream import BadEvent
 
 
-class _Summary(msgspec.Struct):
+class _Book(msgspec.Struct):
     asset_id: str
-    timestamp: int
 
 
-async def book_times(http: ClientSession, api_url: str, tokens: Sequence[str]) -> dict[str, int]:
+_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_book = msgspec.json.Decoder(_Book).decode
+
+
+async def fetch_books(http: ClientSession, api_url: str, tokens: Sequence[str]) -> dict[str, bytes]:
     async with http.post(f"{api_url}/books", json=[{"token_id": token} for token in tokens]) as response:
         response.raise_for_status()
-        body = await response.read()
+        return split_books(await response.read())
+
+
+def split_books(body: bytes) -> dict[str, bytes]:
+    """The levels stay unread, so that the caller can read them a few books at a time."""
     try:
-        summaries = msgspec.json.decode(body, type=list[_Summary], strict=False)
+        return {_book(raw).asset_id: bytes(raw) for raw in _array(body)}
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise BadEvent(f"cannot read the answer to POST /books: {error}") from None
-    return {summary.asset_id: summary.timestamp for summary in summaries}
