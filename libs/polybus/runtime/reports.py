@@ -45,6 +45,12 @@ class IngestorLoad(Struct):
     bookless: list[str]
     rates: dict[str, float] | None = None
     """Events a second of each market that had any; present in every fifth report."""
+    sequence: str = "absent"
+    """The state of the check of the venue's numbers: `absent`, `observing`, `trusted` or `stood_down`."""
+    holes: int = 0
+    """Times that one socket's numbers skipped, went back or changed epoch, since the start."""
+    twin_repairs: int = 0
+    """Holes that cost nothing because the other socket had the events, since the start."""
 
 
 class WorkerLoad(Struct):
@@ -53,11 +59,17 @@ class WorkerLoad(Struct):
     """By status."""
     followed_live: list[str]
     unverifiable: int
-    """Markets whose fresh snapshot failed its own hash."""
+    """Live books that have had unverified changes for over 60 s."""
     lagging: bool
     events: int
     latency: list[int]
     """From our receipt to our publish, since the start, in the buckets of `metrics.Latency`."""
+    audits: dict[str, int] = {}
+    """REST audits since the start, by result: `level`, `behind`, `rest_wrong` or `failed`."""
+    audit_failing: bool = False
+    """The last three REST requests failed."""
+    mismatches: dict[str, int] = {}
+    """Books found wrong since the start, by check: `best_prices`, `book` or `fresh_books`."""
 
 
 class Report(Struct, kw_only=True):
