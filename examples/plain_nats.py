@@ -36,7 +36,11 @@ def apply(books, message):
 
 
 async def states(nc, subscription, market):
-    """Yields each message with the books after it, and ends at a gap. Silence raises TimeoutError."""
+    """Yields each message with the books after it, and ends at a gap. Silence raises TimeoutError.
+
+    Messages of a smaller epoch count as silence. The next call then accepts that epoch, which a cluster has after it
+    restarts with an earlier clock.
+    """
     books, last = {}, await ask(nc, f"pm.v1.get.book.{market}")
     apply(books, last)
     deadline = time.monotonic() + HEARTBEAT_SECS
@@ -49,7 +53,7 @@ async def states(nc, subscription, market):
             sys.exit(f"stale: the source is now {message['source']}")
         position, held = (message["epoch"], message["seq"]), (last["epoch"], last["seq"])
         if position < held or (position == held and message["type"] != "status"):
-            continue  # the snapshot already has it
+            continue  # the snapshot already has it, or it is of a smaller epoch
         expected = (last["epoch"], last["seq"] + (message["type"] == "update"))
         if message["type"] != "snapshot" and position != expected:
             return

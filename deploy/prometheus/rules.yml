@@ -47,7 +47,7 @@ groups:
         for: 10m
         labels: {severity: warning, scope: feed}
         annotations:
-          summary: Legs have been lost or markets shed for 10 minutes
+          summary: Legs have been lost, markets shed or books unverified for 10 minutes
           runbook: docs/runbook.md#feeddegraded
 
       - alert: HealthUnknown
@@ -71,8 +71,41 @@ groups:
         for: 5m
         labels: {severity: warning, scope: feed}
         annotations:
-          summary: "Markets whose fresh books fail the venue's own hash: {{ $value }}"
+          summary: "Live books with changes that have not been verified for a minute: {{ $value }}"
           runbook: docs/runbook.md#booksunverifiable
+
+      - alert: SequenceCheckStoodDown
+        expr: max(polybus_ingestor_sequence_check{state="stood_down"}) == 1
+        for: 1m
+        labels: {severity: warning, scope: feed}
+        annotations:
+          summary: The venue's sequence numbers are no longer trusted, and books are checked by content alone
+          runbook: docs/runbook.md#sequencecheckstooddown
+
+      - alert: FrequentSequenceHoles
+        expr: sum(rate(polybus_ingestor_sequence_holes_total{kind!="epoch"}[1m])) > 0
+        for: 10m
+        labels: {severity: warning, scope: feed}
+        annotations:
+          summary: Sockets have skipped sequence numbers in each of the last 10 minutes
+          runbook: docs/runbook.md#frequentsequenceholes
+
+      - alert: AuditsFailing
+        expr: |
+          sum(rate(polybus_ingestor_audits_total{result="failed"}[2m]))
+          > sum(rate(polybus_ingestor_audits_total{result!="failed"}[2m]))
+        for: 5m
+        labels: {severity: warning, scope: feed}
+        annotations:
+          summary: Most REST audits have failed for 5 minutes
+          runbook: docs/runbook.md#auditsfailing
+
+      - alert: BooksFoundWrong
+        expr: sum(increase(polybus_worker_mismatches_total[10m])) > 20
+        labels: {severity: warning, scope: feed}
+        annotations:
+          summary: Checks of content have found over 20 wrong books in 10 minutes
+          runbook: docs/runbook.md#booksfoundwrong
 
       - alert: FrequentGaps
         expr: sum(rate(polybus_worker_gaps_total[1m])) > 0

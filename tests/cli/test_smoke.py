@@ -6,7 +6,7 @@ import pytest
 
 from polybus.cli.checks.smoke import Seen, judge_run
 from polybus.client import MarketBook, Replica
-from polybus.wire.health import ClusterStatus, Coverage, GovernorStatus, Health
+from polybus.wire.health import Checks, ClusterStatus, Coverage, GovernorStatus, Health
 from tests.client.publisher import Source
 from tests.support.cluster import Cluster
 from tests.support.waiting import until
@@ -22,15 +22,17 @@ async def test_starts_a_cluster_of_its_own_and_passes_on_the_simulator(tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     checks = {check["check"]: check for check in json.loads(done.stdout)["checks"]}
     assert checks["books"]["detail"] == "4 of 4 live at the end" and "source SIM" in checks["messages"]["detail"]
-    assert checks["hashes"]["detail"] == "4 of 4 books verify" and "Stopped." in done.stderr
+    assert checks["verification"]["detail"].startswith("4 of 4 books verify; checks in force: ")
+    assert "Stopped." in done.stderr
 
 
-def troubles(state="live", verified_ms=1, **noted):
+def troubles(state="live", verified_ms=1, sequence="trusted", audit="working", unverifiable=0, **noted):
     source, replica = Source(), Replica(1000)
     source.state = state
     replica.reply(source.snapshot(), time.monotonic())
     replica.verified_ms = verified_ms
     health = Health(source="sim", sent_us=0, level=0, coverage=Coverage(subscribed=1, live=1), venue_lag_ms=5)
+    health.checks = Checks(sequence=sequence, audit=audit, unverifiable=unverifiable)
     governor = GovernorStatus(enabled=False, budget_tokens=2, limit_tokens=2)
     status = ClusterStatus(health=health, members=[], shards=[], governor=governor, plan_version=1)
     seen = Seen(**{"delays_ms": Counter({1: 99, 900: 1}), "latest": status, **noted})
@@ -45,7 +47,11 @@ def troubles(state="live", verified_ms=1, **noted):
         ({"delays_ms": Counter()}, {"messages": "fail", "latency": "fail"}),
         ({"delays_ms": Counter({1: 98, 900: 2})}, {"latency": "fail"}),
         ({"state": "stale"}, {"books": "fail"}),
-        ({"verified_ms": None}, {"hashes": "fail"}),
+        ({"verified_ms": None}, {"verification": "fail"}),
+        ({"unverifiable": 1}, {"verification": "fail"}),
+        ({"sequence": "absent", "audit": "failing"}, {"verification": "fail"}),
+        ({"audit": "failing"}, {}),
+        *(({"sequence": state}, {}) for state in ("absent", "observing", "stood_down")),
         ({"parse_errors": {("ingestor", 0, 1): 1}}, {"errors": "fail"}),
         ({"members": {"worker-that-died"}}, {"errors": "fail"}),
         ({"losses": 1}, {"errors": "fail"}),

@@ -13,7 +13,7 @@ from playwright.async_api import expect
 from polybus.wire import subjects
 from polybus.wire.catalogue import EventReply
 from polybus.wire.errors import NOT_SUBSCRIBED, Failure
-from polybus.wire.health import Coverage, Health
+from polybus.wire.health import Checks, Coverage, Health
 from polybus.wire.market import Lifecycle, Outcome
 from tests.client.publisher import Source
 from tests.gateway.browser import PHONE, cells, visiting
@@ -217,6 +217,20 @@ async def test_hostile_text_stays_text(browser):
         await until(reason_shown)
         assert await page.locator("img, script").count() == 2  # the logo, and the page's own module
         assert not re.search("[\x1b\u202e]", await page.content())
+
+
+async def test_the_cluster_view_says_which_checks_are_in_force(browser):
+    counts = {"holes": 7, "twin_repairs": 6, "audits": {"level": 40, "failed": 3}, "mismatches": {"book": 2}}
+    checks = Checks(sequence="stood_down", audit="working", **counts)
+    async with gateway(Source(1)) as rig, visiting(browser, f"{rig.url}/#/cluster") as page:
+
+        async def shown():
+            health = Health(source="sim", sent_us=0, level=0, coverage=Coverage(), checks=checks)
+            await rig.publish(subjects.HEALTH, health)
+            figures = await page.locator(".checks dd").all_text_contents()
+            return figures == ["stood down", "7", "6", "2", "0", "working", "40", "0", "0", "3"]
+
+        await until(shown)
 
 
 async def test_links_to_what_the_table_does_not_have(browser):

@@ -1,7 +1,9 @@
+import msgspec
 import pytest
 
 from polybus.governor.governor import Governor
 from polybus.registry.records import Survey
+from polybus.wire.health import Checks, Health
 from tests.governor.world import HOST
 from tests.support.listings import by_id, make_candidate, market_id
 from tests.support.reports import ingestor_report, make_report, shard_report, worker_report
@@ -18,6 +20,10 @@ def governor():
 
 def worker(name="worker", **load):
     return worker_report(name, {"books": {"live": 4}, "followed_live": [market_id(1)]} | load)
+
+
+def numbered(sequence, name="ingestor", **counts):
+    return ingestor_report([shard_report(0, 4, 1)], name, sequence=sequence, **counts)
 
 
 def health(governor, now=0, **changes):
@@ -45,7 +51,14 @@ def test_a_whole_local_cluster_is_healthy_on_its_one_leg(governor):
         ({"successor": worker("new", books={"stale": 1})}, 1, "3 of 4 books are live"),
         ({"worker": worker(followed_live=[])}, 1, "1 followed market not live"),
         ({"worker": worker(lagging=True)}, 1, "1 worker cannot keep up"),
-        ({"worker": worker(unverifiable=2)}, 0, "2 books cannot be verified"),
+        ({"worker": worker(unverifiable=2)}, 0, "2 books with changes that have not been verified"),
+        ({"ingestor": numbered("absent")}, 0, "the venue sends no usable sequence numbers"),
+        ({"ingestor": numbered("stood_down")}, 0, "the sequence check has stood down"),
+        ({"worker": worker(audit_failing=True)}, 0, "REST audits are failing"),
+        *(
+            ({"ingestor": numbered(state), "worker": worker(audit_failing=True)}, 1, "books are not being verified")
+            for state in ("absent", "observing", "stood_down")
+        ),
         ({"discovery": make_report("discovery", alerts=["cannot reach Gamma"])}, 0, "cannot reach Gamma"),
         ({"trader": make_report("trader", not_ready="waiting for Redis")}, 0, "trader is not ready: waiting for Redis"),
     ],
@@ -54,6 +67,32 @@ def test_each_trouble_has_a_level_and_a_reason(governor, changes, level, reason)
     found = health(governor, **changes)
     assert found.level == level
     assert found.reasons[0].startswith(reason)
+
+
+def test_checks_have_the_weakest_state_of_the_ingestors_that_carry_markets_and_the_totals(governor):
+    found = health(
+        governor,
+        ingestor=numbered("trusted", holes=3, twin_repairs=2),
+        second=numbered("observing", "second", holes=1, twin_repairs=1),
+        idle=ingestor_report([], "idle", sequence="absent"),
+        worker=worker(audits={"level": 5, "failed": 0}, mismatches={"book": 1}),
+        other=worker("other", books={}, audits={"level": 2, "behind": 1}, mismatches={"book": 2}),
+    )
+    assert (found.level, found.reasons) == (0, [])
+    assert found.checks == Checks(
+        sequence="observing",
+        audit="working",
+        holes=4,
+        twin_repairs=3,
+        audits={"level": 7, "failed": 0, "behind": 1},
+        mismatches={"book": 3},
+    )
+
+
+def test_checks_are_unknown_without_members_and_in_a_message_that_lacks_them(governor):
+    recorded = msgspec.json.decode(b'{"type":"health","source":"sim","sent_us":1,"level":0,"coverage":{}}', type=Health)
+    for checks in (recorded.checks, governor.assess(0).health.checks):
+        assert (checks.sequence, checks.audit, checks.verifying) == ("unknown", "unknown", False)
 
 
 def test_a_silent_member_is_missed_and_recovery_waits_a_moment(governor):

@@ -18,8 +18,13 @@ def shard_report(shard=0, markets=1, legs=2, *, closes=None, error=None, lag_ms=
     return ShardReport(shard, markets, markets * bool(legs), "closed", working, 0, closes or {}, [], error, lag_ms)
 
 
-def ingestor_report(shards, member=None, *, bookless=(), rates=None, **fields):
-    return make_report("ingestor", member, ingestor=IngestorLoad(shards, 0, 0, {}, list(bookless), rates), **fields)
+def ingestor_report(
+    shards, member=None, *, bookless=(), rates=None, sequence="trusted", holes=0, twin_repairs=0, **fields
+):
+    load = IngestorLoad(
+        shards, 0, 0, {}, list(bookless), rates, sequence=sequence, holes=holes, twin_repairs=twin_repairs
+    )
+    return make_report("ingestor", member, ingestor=load, **fields)
 
 
 def worker_report(member=None, load=None, **fields):

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 HEALTHY: Final = 0
 DEGRADED: Final = 1
@@ -11,6 +11,16 @@ SURVIVAL: Final = 3
 """Detection only: nothing may be executed from this level on."""
 OFFLINE: Final = 4
 LEVEL_NAMES: Final = ("healthy", "degraded", "impaired", "survival", "offline")
+
+UNKNOWN: Final = "unknown"
+STOOD_DOWN: Final = "stood_down"
+ABSENT: Final = "absent"
+OBSERVING: Final = "observing"
+TRUSTED: Final = "trusted"
+SEQUENCE_STATES: Final = (STOOD_DOWN, ABSENT, OBSERVING, TRUSTED)
+"""The weakest first."""
+WORKING: Final = "working"
+FAILING: Final = "failing"
 
 
 class Coverage(Struct, kw_only=True):
@@ -25,6 +35,30 @@ class Coverage(Struct, kw_only=True):
     shed: int = 0
     """Left out because of load, though the limits have room."""
     tokens: int = 0
+
+
+class Checks(Struct, kw_only=True):
+    """Which checks of books are in force. Counts are totals over the running members, each since it started."""
+
+    sequence: str = UNKNOWN
+    """The weakest state among the ingestors: `stood_down`, `absent`, `observing` or `trusted`; else `unknown`."""
+    audit: str = UNKNOWN
+    """The REST audit: `working`, `failing` on some worker, or `unknown`."""
+    holes: int = 0
+    """Times that the venue's numbers on one socket skipped, went back or changed epoch."""
+    twin_repairs: int = 0
+    """Holes that cost nothing, because the shard's other socket had the events."""
+    audits: dict[str, int] = {}
+    """By result: `level`, `behind`, `rest_wrong` or `failed`."""
+    mismatches: dict[str, int] = {}
+    """Books found wrong, by check: `best_prices`, `book` or `fresh_books`."""
+    unverifiable: int = 0
+    """Live books that now have had unverified changes for over 60 s."""
+
+    @property
+    def verifying(self) -> bool:
+        """Whether trusted numbers or REST can verify a book that has changed."""
+        return self.sequence == TRUSTED or self.audit == WORKING
 
 
 class Health(Struct, tag="health", kw_only=True):
@@ -42,6 +76,7 @@ class Health(Struct, tag="health", kw_only=True):
     """Condition ids, or the name as given for a follow that has no market."""
     venue_lag_ms: float | None = None
     """Our clock less the venue's, on the slowest shard. It includes any clock offset."""
+    checks: Checks = field(default_factory=Checks)
 
 
 class MemberStatus(Struct, kw_only=True):

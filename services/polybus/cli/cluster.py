@@ -57,7 +57,7 @@ def recycle(
 def describe(reply: ClusterStatus) -> Iterator[RenderableType]:
     from rich.text import Text
 
-    from polybus.cli.tables import cell, health_line, source_label, table
+    from polybus.cli.tables import cell, check_counts, checks_in_force, health_line, source_label, table
 
     health, coverage, governor = reply.health, reply.health.coverage, reply.governor
     if label := source_label(health.source):
@@ -66,6 +66,7 @@ def describe(reply: ClusterStatus) -> Iterator[RenderableType]:
     yield from (cell(f"  {reason}") for reason in health.reasons)
     if health.followed_not_live:
         yield cell(f"  followed and not live: {', '.join(health.followed_not_live[:10])}")
+    yield from (cell(f"  {line(health.checks)}") for line in (checks_in_force, check_counts))
     limit = f", limited by {health.limited_by}" if health.limited_by else ""
     yield cell(
         f"{coverage.catalogue} in the catalogue, {coverage.eligible} eligible, {coverage.followed} followed,"

@@ -12,13 +12,26 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from polybus.cli.tables import cell, console, level_cell, source_label, status_cell, table
+from polybus.cli.tables import (
+    cell,
+    check_counts,
+    checks_in_force,
+    console,
+    level_cell,
+    source_label,
+    status_cell,
+    table,
+)
 from polybus.cli.terminal import plain, print_json
 from polybus.client import Client, Feed, Gap, MarketBook, OutcomeBook, Trade
+from polybus.wire import subjects
 from polybus.wire.books import CLOSED
+from polybus.wire.health import Checks, Health
 
 FRAME_SECS = 0.1
 TRADES_SHOWN = 6
+HEALTH_SECS = 5.0
+"""After this long without a health message, the checks in force are unknown."""
 
 
 async def print_lines(feed: Feed, depth: int, count: int | None) -> None:
@@ -47,15 +60,25 @@ def _as_line(item: MarketBook | Trade | Gap, depth: int) -> dict[str, object]:
 
 async def show_ladder(client: Client, feed: Feed, depth: int) -> None:
     trades: deque[Trade | Gap] = deque(maxlen=TRADES_SHOWN)
+    checks, heard_at = Checks(), 0.0
+
+    async def hear_health() -> None:
+        nonlocal checks, heard_at
+        async for health in client.listen(subjects.HEALTH, Health):
+            if isinstance(health, Health):
+                checks, heard_at = health.checks, time.monotonic()
 
     async def collect() -> None:
         async for trade in feed.trades():
             trades.appendleft(trade)
 
+    feed.spawn(hear_health())
     collecting = asyncio.create_task(collect())
     with Live(console=console(), auto_refresh=False) as live:
         while not collecting.done():
-            live.update(draw(feed.held().values(), trades, depth, client.now_us // 1000), refresh=True)
+            books = draw(feed.held().values(), trades, depth, client.now_us // 1000)
+            footer = draw_checks(checks if time.monotonic() - heard_at < HEALTH_SECS else Checks())
+            live.update(Group(books, "", footer), refresh=True)
             await asyncio.sleep(FRAME_SECS)
     collecting.result()
 
@@ -77,13 +100,21 @@ def draw(held: Iterable[MarketBook], trades: Iterable[Trade | Gap], depth: int, 
     return Group(*label, table(["market", "outcome", ">bid", ">ask", "status"], rows), "", _trades(trades))
 
 
+def draw_checks(checks: Checks) -> Text:
+    counts = f"\n{check_counts(checks)}" if checks != Checks() else ""
+    return Text(checks_in_force(checks) + counts, "dim" if checks.verifying else "yellow")
+
+
 def _is_current(book: MarketBook, now_ms: int) -> bool:
     record = book.record
     return not (record and record.series) or (record.start_ms or 0) <= now_ms < (record.end_ms or now_ms + 1)
 
 
 def _heading(book: MarketBook) -> list[Text]:
-    verified = f"hash matched at {_time(book.verified_ms)}" if book.verified_ms else "hash not verified"
+    if book.verified_ms is None:
+        verified = "not verified"
+    else:
+        verified = "verified" if book.verified_ms >= book.event_ms else f"verified up to {_time(book.verified_ms)}"
     return [
         Text(plain(book.record.question if book.record else book.market), "bold"),
         Text.assemble(status_cell(book.status), f"  {plain(book.slug)}  changed {book.age:.0f} s ago, {verified}"),

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from polybus.cli.terminal import plain
-from polybus.wire.health import DEGRADED, HEALTHY, LEVEL_NAMES, Health
+from polybus.wire.health import DEGRADED, HEALTHY, LEVEL_NAMES, TRUSTED, UNKNOWN, WORKING, Checks, Health
 
 STATUS_STYLES = {"live": "green", "suspect": "bold yellow", "closed": "dim"}
 
@@ -41,6 +41,23 @@ def level_cell(level: tuple[object, object] | None) -> str | None:
 def source_label(source: str) -> str | None:
     """A warning for data that is not the venue's present state."""
     return {"venue": None, "sim": "SIMULATED data"}.get(source, f"{source.upper()} data")
+
+
+def checks_in_force(checks: Checks) -> str:
+    if checks.sequence == checks.audit == UNKNOWN:
+        return "checks in force: unknown"
+    optional = {"sequence numbers": (checks.sequence, TRUSTED), "REST audit": (checks.audit, WORKING)}
+    on = [name for name, (state, wanted) in optional.items() if state == wanted]
+    off = [f"; {name}: {state.replace('_', ' ')}" for name, (state, wanted) in optional.items() if state != wanted]
+    return plain(f"checks in force: {', '.join([*on, 'best prices', 'later books'])}{''.join(off)}")
+
+
+def check_counts(checks: Checks) -> str:
+    audits = ", ".join(f"{count} {result.replace('_', ' ')}" for result, count in checks.audits.items() if count)
+    return plain(
+        f"sequence holes: {checks.holes}, repaired by the twin socket: {checks.twin_repairs};"
+        f" books found wrong: {sum(checks.mismatches.values())}; audits: {audits or 'none yet'}"
+    )
 
 
 def health_line(health: Health) -> Text:

@@ -2,14 +2,29 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from polybus.governor.members import Members, working_legs
 from polybus.governor.planner import Planner
 from polybus.registry.records import Survey
 from polybus.wire.books import LIVE, STALE, SUSPECT
-from polybus.wire.health import DEGRADED, HEALTHY, IMPAIRED, OFFLINE, SURVIVAL, Coverage, Health
+from polybus.wire.health import (
+    ABSENT,
+    DEGRADED,
+    FAILING,
+    HEALTHY,
+    IMPAIRED,
+    OFFLINE,
+    SEQUENCE_STATES,
+    STOOD_DOWN,
+    SURVIVAL,
+    UNKNOWN,
+    WORKING,
+    Checks,
+    Coverage,
+    Health,
+)
 
 RECOVERY_SECS = 3.0
 ROLLOVER_SECS = 3.0
@@ -67,7 +82,8 @@ class HealthMonitor:
         not_live = [*survey.unmet, *(market for market in waiting if market not in rolling)]
         lag = max((shard.venue_lag_ms for shard in shards if shard.venue_lag_ms is not None), default=None)
         books = self._books(coverage, len(not_live), len(rolling))
-        findings = [*self._sockets(self._due_shards(now), survey), *books, *self._services(), *_lag(lag)]
+        sockets, checks = self._sockets(self._due_shards(now), survey), self._checks()
+        findings = [*sockets, *books, *_weak_checks(checks), *self._services(), *_lag(lag)]
         level = self._level(findings, now)
         reasons = dict.fromkeys(text[:MAX_REASON_LENGTH] for _, text in sorted(findings, key=lambda each: -each[0]))
         first = next(iter(planner.held.values()), None)
@@ -80,6 +96,7 @@ class HealthMonitor:
             limited_by=planner.selection.choice.limited_by,
             followed_not_live=not_live[:MAX_NAMED],
             venue_lag_ms=lag,
+            checks=checks,
         )
         carried = sum(map(bool, map(working_legs, shards))) == len(planner.shards.shards)
         bookless = sum(len(load.bookless) for load in self._members.ingestors().values())
@@ -162,8 +179,20 @@ class HealthMonitor:
             yield DEGRADED, f"{_count(lagging, 'worker')} cannot keep up"
         if bookless := sum(len(load.bookless) for load in self._members.ingestors().values()):
             yield HEALTHY, f"the venue sends no book for {_count(bookless, 'market')}"
-        if unverifiable := sum(load.unverifiable for load in workers):
-            yield HEALTHY, f"{_count(unverifiable, 'book')} cannot be verified: the venue's hash may have changed"
+
+    def _checks(self) -> Checks:
+        """An ingestor that carries no market sees no numbers, and so does not count towards their state."""
+        ingestors, workers = self._members.ingestors().values(), self._members.workers().values()
+        states = {load.sequence for load in ingestors if any(shard.covered for shard in load.shards)}
+        return Checks(
+            sequence=next((state for state in SEQUENCE_STATES if state in states), UNKNOWN),
+            audit=FAILING if any(load.audit_failing for load in workers) else WORKING if workers else UNKNOWN,
+            holes=sum(load.holes for load in ingestors),
+            twin_repairs=sum(load.twin_repairs for load in ingestors),
+            audits=_totals(load.audits for load in workers),
+            mismatches=_totals(load.mismatches for load in workers),
+            unverifiable=sum(load.unverifiable for load in workers),
+        )
 
     def _services(self) -> Iterator[Finding]:
         if not self._members.has("discovery"):
@@ -172,6 +201,26 @@ class HealthMonitor:
             yield from ((HEALTHY, alert) for alert in report.alerts)
             if report.not_ready and report.not_ready not in (*report.alerts, "stopping"):
                 yield HEALTHY, f"{report.service} is not ready: {report.not_ready}"
+
+
+def _totals(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    totals: Counter[str] = Counter()
+    for each in counts:
+        totals.update(each)
+    return dict(totals)
+
+
+def _weak_checks(checks: Checks) -> Iterator[Finding]:
+    if checks.audit == FAILING and checks.verifying:
+        yield HEALTHY, "REST audits are failing, so a loss that skips no sequence number is found later"
+    elif checks.audit == FAILING:
+        yield DEGRADED, "books are not being verified: REST audits are failing, and no sequence numbers are trusted"
+    if checks.sequence == STOOD_DOWN:
+        yield HEALTHY, "the sequence check has stood down: the venue's numbers skip more often than losses explain"
+    elif checks.sequence == ABSENT:
+        yield HEALTHY, "the venue sends no usable sequence numbers, so books are checked by content alone"
+    if checks.unverifiable:
+        yield HEALTHY, f"{_count(checks.unverifiable, 'book')} with changes that have not been verified for a minute"
 
 
 def _lag(lag_ms: float | None) -> Iterator[Finding]:

@@ -30,7 +30,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
-              summary: "Legs have been lost or markets shed for 10 minutes"
+              summary: "Legs have been lost, markets shed or books unverified for 10 minutes"
               runbook: docs/runbook.md#feeddegraded
 
   - name: "BooksNotLive: a few flagged books pass"
@@ -61,8 +61,72 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
-              summary: "Markets whose fresh books fail the venue's own hash: 7"
+              summary: "Live books with changes that have not been verified for a minute: 7"
               runbook: docs/runbook.md#booksunverifiable
+
+  - name: "SequenceCheckStoodDown: on one ingestor, until it earns trust again"
+    interval: 30s
+    input_series:
+      - {series: 'polybus_ingestor_sequence_check{instance="a",state="stood_down"}', values: 0x3 1x5 0x5}
+      - {series: 'polybus_ingestor_sequence_check{instance="b",state="stood_down"}', values: 0x15}
+      - {series: 'polybus_ingestor_sequence_check{instance="b",state="absent"}', values: 1x15}
+    alert_rule_test:
+      - {alertname: SequenceCheckStoodDown, eval_time: 2m30s}
+      - {alertname: SequenceCheckStoodDown, eval_time: 6m}
+      - alertname: SequenceCheckStoodDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed}
+            exp_annotations:
+              summary: "The venue's sequence numbers are no longer trusted, and books are checked by content alone"
+              runbook: docs/runbook.md#sequencecheckstooddown
+
+  - name: "FrequentSequenceHoles: new epochs and one large loss pass"
+    interval: 30s
+    input_series:
+      - {series: 'polybus_ingestor_sequence_holes_total{kind="epoch"}', values: 0+9x52}
+      - {series: 'polybus_ingestor_sequence_holes_total{kind="skip"}', values: 0 500x25 501+1x25}
+    alert_rule_test:
+      - {alertname: FrequentSequenceHoles, eval_time: 12m}
+      - {alertname: FrequentSequenceHoles, eval_time: 22m}
+      - alertname: FrequentSequenceHoles
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed}
+            exp_annotations:
+              summary: "Sockets have skipped sequence numbers in each of the last 10 minutes"
+              runbook: docs/runbook.md#frequentsequenceholes
+
+  - name: "AuditsFailing: a few failures pass"
+    interval: 30s
+    input_series:
+      - {series: 'polybus_ingestor_audits_total{result="failed"}', values: 0+1x40}
+      - {series: 'polybus_ingestor_audits_total{result="level"}', values: 0+50x20 1000x19}
+    alert_rule_test:
+      - {alertname: AuditsFailing, eval_time: 10m}
+      - {alertname: AuditsFailing, eval_time: 15m}
+      - alertname: AuditsFailing
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed}
+            exp_annotations:
+              summary: "Most REST audits have failed for 5 minutes"
+              runbook: docs/runbook.md#auditsfailing
+
+  - name: "BooksFoundWrong: summed over checks"
+    interval: 30s
+    input_series:
+      - {series: 'polybus_worker_mismatches_total{check="book"}', values: 0x20 15x20}
+      - {series: 'polybus_worker_mismatches_total{check="best_prices"}', values: 0x26 15x14}
+    alert_rule_test:
+      - {alertname: BooksFoundWrong, eval_time: 12m}
+      - alertname: BooksFoundWrong
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: feed}
+            exp_annotations:
+              summary: "Checks of content have found over 20 wrong books in 10 minutes"
+              runbook: docs/runbook.md#booksfoundwrong
 
   - name: "FrequentGaps: one large loss passes"
     interval: 15s

@@ -31,7 +31,7 @@ def run_smoke(
     as_json: AsJson = False,
     secs: Annotated[float, typer.Option(min=1, max=86400, help="How long to watch.")] = 300,
 ) -> None:
-    """Watch the running cluster, or start one, and check its messages, errors, latency and hashes."""
+    """Watch the running cluster, or start one, and check its messages, errors, latency and verification."""
     from polybus.cli.checks.smoke import run
     from polybus.cli.checks.verdict import report
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from polybus.cli.checks.verdict import Verdict, judge
 from polybus.cli.connection import load_running, open_client
 from polybus.cli.options import CommandError
+from polybus.cli.tables import check_counts, checks_in_force
 from polybus.cli.up.layout import Layout
 from polybus.cli.up.run import run_cluster
 from polybus.client import Client, Feed, Gap, MarketBook, RequestError, Unavailable
@@ -143,19 +144,20 @@ def judge_run(seen: Seen, held: list[MarketBook], max_p99_ms: float) -> list[Ver
     books = [book for book in held if book.status != CLOSED]
     updates, p99, lag = seen.delays_ms.total(), seen.delay_ms(0.99), last.health.venue_lag_ms
     live, expected = sum(book.live for book in books), max(last.health.coverage.subscribed, 1)
-    verified = sum(book.verified_ms is not None and book.status != SUSPECT for book in books)
+    checks = last.health.checks
+    compared = sum(book.verified_ms is not None and book.status != SUSPECT for book in books)
+    verified = max(0, compared - checks.unverifiable)
     errors = {
         "unreadable frames": sum(seen.parse_errors.values()),
         "breaks in sequence": seen.losses + sum(book.replica.gaps for book in held),
         "services that ended": len(seen.members - {member.member for member in last.members}),
     }
     simulated = "" if last.health.source == "venue" else f", source {last.health.source.upper()}"
-    redundancy = "With connection_pool.connections_per_shard = 2, losing one socket loses nothing."
     return [
         judge("messages", updates > 0, f"{updates} updates and {seen.trades} trades{simulated}", _MORE),
         judge("books", live >= ENOUGH * expected, f"{live} of {expected} live at the end", _MORE),
         judge("errors", not any(errors.values()), ", ".join(f"{n} {what}" for what, n in errors.items()), _MORE),
-        judge("gaps", not seen.gaps, f"{seen.gaps} announced", redundancy, "warn"),
+        judge("gaps", not seen.gaps, f"{seen.gaps} announced", _MORE, "warn"),
         judge(
             "latency",
             updates > 0 and p99 <= max_p99_ms,
@@ -169,5 +171,10 @@ def judge_run(seen: Seen, held: list[MarketBook], max_p99_ms: float) -> list[Ver
             "`polybus doctor` checks the clock.",
             "warn",
         ),
-        judge("hashes", verified >= ENOUGH * max(len(books), 1), f"{verified} of {len(books)} books verify", _MORE),
+        judge(
+            "verification",
+            checks.verifying and verified >= ENOUGH * max(len(books), 1),
+            f"{verified} of {len(books)} books verify; {checks_in_force(checks)}; {check_counts(checks)}",
+            _MORE,
+        ),
     ]

@@ -10,12 +10,15 @@ const MAX_NAMED = 10;
 const COVERAGE = ["live", "subscribed", "eligible", "catalogue", "followed", "shed"];
 const LEG_HEADINGS = ["Leg", "State", "Role", ">Tokens", ">Messages", ">Malformed", ">Came first", ">Ping", ">Age"];
 const LEG_TONES = { working: "good", ailing: "bad" };
+const CHECK_TONES = { trusted: "good", working: "good", stood_down: "bad", failing: "bad" };
+const AUDIT_RESULTS = { level: "Audits level", behind: "Ours wrong", rest_wrong: "REST wrong", failed: "Audits failed" };
 const ACTION_TONES = { expand: "good", contract: "warn", split: "warn" };
 
 export function drawCluster(store) {
   const { status } = store.sections;
   const main = document.getElementById("cluster");
-  const health = healthCard(store.trusted ? store.sections.health : null, store);
+  const latest = store.trusted ? store.sections.health : null;
+  const health = [healthCard(latest, store), latest && checksCard(latest.checks)];
   const why = whyNoStatus(store);
   if (why) return draw(main, h(".column", health), h(".column", card("services", "Services", null, note(why))));
   const workers = status.members.filter(({ service }) => service === "worker");
@@ -44,6 +47,21 @@ function healthCard(health, store) {
     figures(
       ...COVERAGE.map((name) => [name, count(coverage[name])]),
       ["Venue lag", millis(health.venue_lag_ms)]));
+}
+
+function checksCard(checks) {
+  const state = (name) => tag(words(name), CHECK_TONES[name] ?? "warn");
+  const wrong = Object.values(checks.mismatches).reduce((sum, many) => sum + many, 0);
+  return card("checks", "Checks of books", "best prices and later books are always checked",
+    figures(
+      ["Sequence numbers", state(checks.sequence)],
+      ["Holes", count(checks.holes)],
+      ["Repaired by the twin", count(checks.twin_repairs)],
+      ["Books found wrong", count(wrong)],
+      ["Unverifiable", count(checks.unverifiable)]),
+    figures(
+      ["REST audit", state(checks.audit)],
+      ...Object.entries(AUDIT_RESULTS).map(([result, label]) => [label, count(checks.audits[result] ?? 0)])));
 }
 
 function shardsCard({ shards }) {

@@ -115,10 +115,10 @@ function summary(depth, book, last, tick) {
 
 /** Both times are the venue's, so neither is compared with a clock of ours. */
 function verified({ verified_ms, event_ms, books }) {
-  if (verified_ms == null) return ["Hash verified", books.length ? h("span.warn", "never") : NONE];
+  if (verified_ms == null) return ["Verified up to", books.length ? h("span.warn", "never") : NONE];
   const behind = (event_ms - verified_ms) / 1000;
   const detail = behind <= 0 ? "up to date" : `${behind < 10 ? `${behind.toFixed(1)}s` : duration(behind)} before`;
-  return ["Hash verified", fineClock(verified_ms), detail];
+  return ["Verified up to", fineClock(verified_ms), detail];
 }
 
 function facts({ market, record, epoch, seq }, now) {
