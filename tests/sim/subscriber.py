@@ -1,6 +1,5 @@
 """A plain reader of the market channel that shares no code with the simulator."""
 
-import hashlib
 import json
 from decimal import Decimal
 
@@ -15,13 +14,6 @@ def make_venue(**settings):
 
 def run(venue, ms):
     venue.advance(venue.now_ms + ms)
-
-
-def venue_hash(market, token, ms, book, tick, last_trade):
-    bids, asks = ([{"price": price, "size": size} for price, size in reversed(side)] for side in book)
-    fields = {"market": market.id, "asset_id": token, "timestamp": str(ms), "hash": "", "bids": bids, "asks": asks}
-    fields |= {"min_order_size": "5", "tick_size": tick, "neg_risk": market.neg_risk, "last_trade_price": last_trade}
-    return hashlib.sha1(json.dumps(fields, separators=(",", ":")).encode()).hexdigest()
 
 
 class Subscriber:

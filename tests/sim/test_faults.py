@@ -6,7 +6,7 @@ import pytest
 
 from polybus.sim import Refusal
 from polybus.sim.faults import JUNK
-from tests.sim.subscriber import Subscriber, make_venue, run, venue_hash
+from tests.sim.subscriber import Subscriber, make_venue, run
 
 
 @pytest.fixture
@@ -144,10 +144,10 @@ def test_stale_opening_and_rest_books(venue, market):
     old = venue.clob.book(market.tokens[0]).json()
     faults = [venue.inject(kind, market=market.id) for kind in ("stale_book", "stale_rest")]
     change(venue, market)
-    assert Subscriber(venue, market.tokens).read()[0]["hash"] == old["hash"]
+    assert Subscriber(venue, market.tokens).read()[0]["bids"] == old["bids"]
     assert venue.clob.book(market.tokens[0]).json() == old
     venue.heal(faults[0].id)
-    assert Subscriber(venue, market.tokens).read()[0]["hash"] != old["hash"]
+    assert Subscriber(venue, market.tokens).read()[0]["bids"] != old["bids"]
     assert list(venue.faults) == faults[1:]
 
 
@@ -178,12 +178,68 @@ def test_the_old_shape_gives_the_same_books():
     assert all(map(subscriber.is_right, venue.markets.values()))
 
 
-def test_a_new_hash_recipe_fails_fresh_books(venue, market):
-    venue.inject("new_hash")
-    token, state = market.tokens[0], venue.truth(market.id)
-    (book,) = Subscriber(venue, [token]).read()
-    assert book["hash"] == venue.clob.book(token).json()["hash"]
-    assert book["hash"] != venue_hash(market, token, state.ms, state.books[token], "0.01", "")
+def test_a_loss_inside_a_burst_spares_its_last_change_and_lone_changes(venue, market, pair):
+    fault = venue.inject("lose_in_burst", socket=pair[0].socket.id, count=1)
+    change(venue, market)
+    for sizes in ("12", "34"):
+        venue.set_levels(market.id, bids=dict(zip(("0.01", "0.02"), sizes, strict=True)))
+    sizes = ["".join(event["price_changes"][0]["size"] for event in each.read()) for each in pair]
+    assert (sizes, fault.struck) == (["7234", "71234"], 1)
+
+
+def test_slow_books_queue_across_sockets_while_data_and_pong_flow(venue, market):
+    venue.inject("slow_books", ms=100)
+    gone, waiting = Subscriber(venue), Subscriber(venue, market.tokens)
+    gone.send(operation="unsubscribe", assets_ids=list(gone.socket.tokens))
+    change(venue, market)
+    waiting.socket.receive("PING")
+    assert [text[:4] for text in waiting.socket.due()] == ['{"ma', "PONG"]
+    assert venue.opening_books == 10
+    assert waiting.read(999) == []
+    assert len(waiting.follow(1)) == 2
+    assert waiting.is_right(market)
+
+
+@pytest.mark.parametrize("depth", [1, 4])
+@pytest.mark.parametrize("earlier_ms", [0, 40])
+def test_an_unannounced_change_shows_only_in_a_fresh_book(earlier_ms, depth):
+    venue = make_venue(markets=1, rate=0, quirks=False, depth=depth)
+    (market,) = venue.markets.values()
+    subscriber, token = Subscriber(venue), market.tokens[0]
+    venue.step(market.id)
+    subscriber.follow(100)
+    seq = Subscriber(venue).read()[0]["seq"]
+    before = venue.truth(market.id)
+    venue.inject("unannounced_change", market=market.id, ms=earlier_ms)
+    after = venue.truth(market.id)
+    assert subscriber.read() == []
+    assert not subscriber.is_right(market)
+    assert [side[0] for side in after.books[token]] == [side[0] for side in before.books[token]]
+    fresh = Subscriber(venue).read()[0]
+    assert (int(fresh["timestamp"]), fresh["seq"]) == (before.ms - earlier_ms, seq)
+    venue.step(market.id)
+    for state in (before, after, venue.truth(market.id)):
+        assert state.books in [each.books for each in venue.history.at(market.id, state.ms)]
+    assert before.books not in [each.books for each in venue.history.at(market.id, before.ms + 1)]
+
+
+def test_the_clock_can_go_back_while_time_goes_on():
+    venue = make_venue(rate=500, quirks=False)
+    subscriber = Subscriber(venue)
+    subscriber.follow(1000)
+    venue.inject("clock_back", ms=600)
+    venue.open_market()
+    subscriber.ms = dict.fromkeys(subscriber.ms, 0)
+    kinds = set()
+    for _ in range(1000):
+        for event in subscriber.read(1):
+            ms = int(event["timestamp"])
+            kinds.add(event["event_type"])
+            assert venue.now_ms - 601 <= ms <= venue.now_ms - 600
+            if subscriber.apply(event):
+                market = venue.markets[event["market"]]
+                assert subscriber.books(market) in [state.books for state in venue.history.at(market.id, ms)]
+    assert kinds >= {"book", "price_change", "last_trade_price", "best_bid_ask", "new_market"}
 
 
 def test_huge_books_open_with_over_5_mib():
@@ -217,6 +273,8 @@ def test_random_faults_all_pass_by_themselves():
         ("freeze", {"market": "nowhere"}, "nowhere"),
         ("cut", {"socket": 9}, "socket 9"),
         ("close_quietly", {}, "needs a market"),
+        ("unannounced_change", {}, "needs a market"),
+        ("clock_back", {"ms": 1e300}, "ten years"),
     ],
 )
 def test_a_bad_fault_is_refused_by_name(venue, kind, fields, named):

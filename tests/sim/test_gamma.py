@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 import pytest
 
 from polybus.sim import SimSettings, Venue
-from tests.sim.subscriber import START_MS, Subscriber, make_venue, run, venue_hash
+from tests.sim.subscriber import START_MS, Subscriber, make_venue, run
 
 BOTH = {"version": ["v1", "v2"]}
 
@@ -187,7 +187,7 @@ def test_a_quiet_closure_is_not_on_the_stream(venue):
     assert venue.clob.book(market.tokens[0]).status == 404
 
 
-def test_rest_books_verify_against_their_own_fields(venue):
+def test_rest_books_are_the_true_ones(venue):
     market = next(market for market in venue.markets.values() if market.neg_risk)
     venue.trade(market.id)
     state, books = venue.truth(market.id), venue.clob.books([*market.tokens, "1"]).json()
@@ -195,7 +195,8 @@ def test_rest_books_verify_against_their_own_fields(venue):
     for book in books:
         token, last_trade = book["asset_id"], book["last_trade_price"]
         assert (len(book), len(last_trade), book["neg_risk"]) == (10, 5, True)
-        assert book["hash"] == venue_hash(market, token, state.ms, state.books[token], book["tick_size"], last_trade)
+        assert (book["hash"], book["timestamp"]) == ("", str(state.ms))
+        assert tuple((level["price"], level["size"]) for level in book["asks"][::-1]) == state.books[token].asks
     assert venue.clob.books(["1"] * 501).status == 400
     venue.inject("rest_error", status=503)
     assert venue.clob.book(market.tokens[0]).status == 503

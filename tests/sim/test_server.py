@@ -60,7 +60,7 @@ async def test_the_stream_rest_and_the_truth_agree(sim, http, market):
     book = await (await http.get("/clob/book", params={"token_id": market.tokens[0]})).json()
     assert await (await http.post("/clob/books", json=[{"token_id": market.tokens[0]}])).json() == [book]
     state = (await look(http, "books", market=market.id))[market.id]
-    assert (entry["hash"], str(state["ms"])) == (book["hash"], book["timestamp"])
+    assert (entry["best_bid"], str(state["ms"])) == (book["bids"][-1]["price"], book["timestamp"])
     assert state["books"][market.tokens[0]]["bids"] == [[each["price"], each["size"]] for each in book["bids"][::-1]]
     assert (await look(http, "history", market=market.id))[market.id][-1] == state
     await until(lambda: not sim.venue.connections)

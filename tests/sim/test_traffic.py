@@ -6,12 +6,12 @@ from decimal import Decimal
 
 import pytest
 
-from tests.sim.subscriber import Subscriber, make_venue, run, venue_hash
+from tests.sim.subscriber import Subscriber, make_venue, run
 
 
 @pytest.fixture(scope="module")
 def recorded():
-    venue = make_venue(markets=10, rate=1000)
+    venue = make_venue(markets=10, rate=1000, hashes=True)
     return venue, Subscriber(venue).read(6000)
 
 
@@ -38,23 +38,6 @@ def test_a_subscriber_passes_through_true_states_and_misses_no_settled_one(seed,
     assert all(map(subscriber.is_right, venue.markets.values()))
 
 
-def test_every_hash_is_that_of_the_book_after_its_burst(recorded):
-    venue, events = recorded
-    checked = 0
-    for event in of_kind(events, "price_change")[::5]:
-        market, ms = venue.markets[event["market"]], int(event["timestamp"])
-        tick = str(venue.gamma.get(f"/markets/slug/{market.slug}").json()["orderPriceMinTickSize"])
-        # A trade's price is in the hash before the trade is announced.
-        prices = [f"{Decimal(t.price):.3f}" for t in venue.trades if t.market == market.id and t.ms <= ms + 30]
-        if ms < venue.now_ms - 30:
-            entry = event["price_changes"][0]
-            books = [state.books[entry["asset_id"]] for state in venue.history.at(market.id, ms)]
-            candidates = itertools.product(books, ["", *prices][-3:])
-            assert entry["hash"] in [venue_hash(market, entry["asset_id"], ms, b, tick, p) for b, p in candidates]
-            checked += 1
-    assert checked > 500
-
-
 def test_entries_are_mirrored_in_either_order(recorded):
     venue, events = recorded
     firsts = Counter()
@@ -70,6 +53,8 @@ def test_bursts_share_a_hash_and_some_are_repeated_with_swapped_entries(recorded
     pairs = list(itertools.pairwise(event["price_changes"] for event in of_kind(recorded[1], "price_change")))
     assert any(a == b[::-1] for a, b in pairs)
     assert any(a[0]["hash"] == b[0]["hash"] and a[0]["price"] != b[0]["price"] for a, b in pairs)
+    stamps = {(each["price_changes"][0]["hash"], each["timestamp"]) for each in of_kind(recorded[1], "price_change")}
+    assert len(stamps) == len(dict(stamps)) > 1000
 
 
 def test_only_opening_books_carry_the_tick_and_some_unprompted_ones_are_late(recorded):
@@ -108,15 +93,13 @@ def test_a_consumed_level_shows_only_in_the_best_prices(quirks):
     assert subscriber.is_right(market) != quirks
 
 
-def test_the_tick_is_in_the_hash_before_it_is_announced():
+def test_the_tick_is_in_rest_before_it_is_announced():
     venue = make_venue(markets=1, rate=0, quirks=False)
     (market,) = venue.markets.values()
     subscriber = Subscriber(venue)
     venue.change_tick(market.id)
-    venue.step(market.id)
-    entry = subscriber.read(0, "price_change")[0]["price_changes"][0]
-    token, state = entry["asset_id"], venue.truth(market.id)
-    assert entry["hash"] == venue_hash(market, token, state.ms, state.books[token], "0.001", "")
+    assert subscriber.read(0, "tick_size_change") == []
+    assert venue.clob.book(market.tokens[0]).json()["tick_size"] == "0.001"
     changes = subscriber.read(50, "tick_size_change")
     assert [(each["old_tick_size"], each["new_tick_size"]) for each in changes] == [("0.01", "0.001")] * 2
 
@@ -164,3 +147,54 @@ def test_a_caller_that_fell_behind_can_skip_the_traffic_it_missed():
     venue = make_venue(rate=1000)
     venue.advance(venue.now_ms + 3_600_000, skip_to_ms=venue.now_ms + 3_599_000)
     assert venue.events == pytest.approx(1000, rel=0.2)
+
+
+@pytest.mark.parametrize("depth", [1, 4])
+def test_a_later_book_never_says_anything_new(depth):
+    venue = make_venue(markets=10, depth=depth, rate=1000, plant_every_secs=0.5, plant_secs=0.2)
+    market = next(market for market in venue.markets.values() if not market.neg_risk)
+    subscriber = Subscriber(venue)
+    subscriber.follow(25)
+    run(venue, 3000)
+    venue.set_levels(market.id, {"0.4": "1"}, {"0.6": "1"}, replace=True)
+    venue.inject("huge_book", market=market.id, levels=600)
+    compared = 0
+    for event in subscriber.read():
+        before = subscriber.book(event["asset_id"]) if event["event_type"] == "book" else None
+        if subscriber.apply(event) and before is not None:
+            assert subscriber.book(event["asset_id"]) == before
+            compared += 1
+    assert compared > 100
+    assert len(subscriber.book(market.tokens[0])[0]) == 600
+    assert subscriber.is_right(market)
+
+
+def test_opening_books_can_look_like_any_other():
+    books = Subscriber(make_venue(rate=0, opening_tick_size=False)).read(25)
+    assert len(books) == 8
+    assert not any("tick_size" in book or "last_trade_price" in book for book in books)
+
+
+@pytest.mark.parametrize("with_hash", [True, False])
+def test_fills_differ_only_in_their_transaction_hash(with_hash):
+    venue = make_venue(markets=1, rate=0, transaction_hashes=with_hash)
+    (market,) = venue.markets
+    subscriber = Subscriber(venue)
+    venue.trade(market, fills=3)
+    trades = subscriber.read(50, "last_trade_price")
+    assert len({trade.tx for trade in venue.trades}) == 3
+    assert [each.pop("transaction_hash", None) for each in trades] == [
+        t.tx if with_hash else None for t in venue.trades
+    ]
+    assert trades == trades[:1] * 3
+    with pytest.raises(ValueError, match="fills"):
+        venue.trade(market, fills=0)
+
+
+@pytest.mark.parametrize(("meaning", "later_ms"), [("change", 0), ("reply", 700)])
+def test_what_the_timestamp_of_a_rest_book_means(meaning, later_ms):
+    venue = make_venue(markets=1, rate=0, rest_timestamp=meaning)
+    (market,) = venue.markets.values()
+    venue.step(market.id)
+    run(venue, 700)
+    assert int(venue.clob.book(market.tokens[0]).json()["timestamp"]) == venue.truth(market.id).ms + later_ms

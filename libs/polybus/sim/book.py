@@ -1,6 +1,5 @@
 """One market's true book. Only the first outcome's levels are kept; the second's are their mirror image."""
 
-import hashlib
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -40,14 +39,15 @@ class Change(NamedTuple):
 
 
 class Book:
-    """Levels, the other fields that the hash covers, and the changes that have not been sent yet."""
+    """Levels, the other fields of a `book`, and the changes that have not been sent yet."""
 
-    __slots__ = ("changed_ms", "last_trade", "market", "sides", "tick", "told_top", "unsent")
+    __slots__ = ("changed_ms", "hashes", "last_trade", "market", "sides", "tick", "told_top", "unsent")
 
     def __init__(self, market: Market, tick: int, changed_ms: int) -> None:
         self.market = market
         self.tick = tick
         self.changed_ms = changed_ms
+        self.hashes = ("", "")
         self.last_trade = ""
         self.sides: tuple[Levels, Levels] = ({}, {})
         self.told_top = (0, ONE)
@@ -90,19 +90,15 @@ class Book:
         high = ",".join([f'{heads[price]}{asks[price]}"}}' for price in sorted(asks, reverse=True)])
         return f'"bids":[{high}],"asks":[{low}]' if outcome else f'"bids":[{low}],"asks":[{high}]'
 
-    def summary(self, outcome: int, levels_json: str, digest: str = "") -> str:
-        """The ten fields that REST returns. With no digest, this is the text that is hashed."""
+    def summary(self, outcome: int, ms: int) -> str:
+        """The ten fields that REST returns."""
         market = self.market
         return (
-            f'{{"market":"{market.id}","asset_id":"{market.tokens[outcome]}","timestamp":"{self.changed_ms}",'
-            f'"hash":"{digest}",{levels_json},"min_order_size":"{MIN_ORDER_SIZE}",'
+            f'{{"market":"{market.id}","asset_id":"{market.tokens[outcome]}","timestamp":"{ms}",'
+            f'"hash":"{self.hashes[outcome]}",{self.levels_json(outcome)},"min_order_size":"{MIN_ORDER_SIZE}",'
             f'"tick_size":"{PRICE_TEXT[self.tick]}","neg_risk":{"true" if market.neg_risk else "false"},'
             f'"last_trade_price":"{self.last_trade}"}}'
         )
-
-    def hash(self, outcome: int, levels_json: str, salt: str) -> str:
-        """The venue's hash. A salt stands for a recipe that nobody outside knows."""
-        return hashlib.sha1((self.summary(outcome, levels_json) + salt).encode(), usedforsecurity=False).hexdigest()
 
 
 def beyond(side: int, price: int, limit: int) -> bool:

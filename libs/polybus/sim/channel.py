@@ -13,6 +13,7 @@ from polybus.sim.connection import ABNORMAL, Connection
 from polybus.sim.faults import Faults, corrupted, loses
 from polybus.sim.frames import CUSTOM_KINDS, Frame
 from polybus.sim.listing import Market
+from polybus.sim.numbering import Numbering, with_bad_numbers
 from polybus.sim.timeline import Timeline
 
 MAX_TOKENS = 500
@@ -59,7 +60,8 @@ class Channel:
         timeline: Timeline,
         catalogue: Catalogue,
         faults: Faults,
-        opening_book: Callable[[Market, int], str | None],
+        numbering: Numbering,
+        opening_book: Callable[[Market, int], Frame | None],
         quirks: bool,
     ) -> None:
         self.connections: dict[int, Connection] = {}
@@ -67,11 +69,14 @@ class Channel:
         self.closes: deque[Close] = deque(maxlen=RECORDS_KEPT)
         self.provocations: Counter[str] = Counter()
         self.newest_socket = 0
+        self.opening_books = 0
         self.listeners: dict[str, list[Connection]] = {}
         self._timeline = timeline
         self._catalogue = catalogue
         self._faults = faults
+        self._numbering = numbering
         self._opening_book = opening_book
+        self._books_built_ms = 0.0
         self._quirks = quirks
         self._random = random.Random(f"channel {catalogue.seed}")
         timeline.every(5000, self._drop_idle)
@@ -88,11 +93,11 @@ class Channel:
 
     def publish(self, market: str, events: Iterable[Frame], *, repeatable: bool = False) -> None:
         """Send a market's events to the sockets that hold it. A `repeatable` burst is harmless if sent twice."""
-        listeners = [each for each in self.listeners.get(market, ()) if market not in each.silenced]
+        listeners = list(self.listeners.get(market, ()))
         received: dict[Connection, list[str]] = {each: [] for each in listeners}
         for event in events:
-            for connection in self._deliver(market, event, listeners):
-                received[connection].append(event.text)
+            for connection, text in self._deliver(market, event, listeners).items():
+                received[connection].append(text)
         if repeatable and self._quirks:
             for connection, texts in received.items():
                 if self._random.random() < REPEAT_CHANCE:
@@ -108,35 +113,41 @@ class Channel:
             connection.settled.update(connection.tokens.intersection(market.tokens))
             self._close_if_settled(connection)
 
-    def _deliver(self, market: str, event: Frame, sockets: list[Connection]) -> list[Connection]:
-        """Send one event, and return the sockets that got it unharmed."""
+    def _deliver(self, market: str, event: Frame, sockets: list[Connection]) -> dict[Connection, str]:
+        """Send one event, and return its text for each socket that got it. It is numbered before it can be lost."""
         custom = event.kind in CUSTOM_KINDS
-        sockets = [
-            each
-            for each in sockets
-            if not each.overfull and (each.custom or not custom) and (event.token is None or event.token in each.tokens)
-        ]
+        texts = {}
+        for each in sockets:
+            if not each.overfull and (each.custom or not custom) and (not event.token or event.token in each.tokens):
+                text = self._numbering.text_for(each.id, market, event)
+                if market not in each.silenced:
+                    texts[each] = text
         if self._faults.standing:
-            sockets = self._spared(market, event, sockets)
-        for connection in sockets:
-            connection.send(event.text)
-        return sockets
+            self._apply_faults(market, event, texts)
+        for connection, text in texts.items():
+            connection.send(text)
+        return texts
 
-    def _spared(self, market: str, event: Frame, sockets: list[Connection]) -> list[Connection]:
-        """Apply the faults. One strike hits the same event on every socket that it covers."""
+    def _apply_faults(self, market: str, event: Frame, texts: dict[Connection, str]) -> None:
+        """Remove or alter `texts`. One strike hits the same event on every socket that it covers."""
         faults = self._faults
         candidates = faults.covering("freeze", market=market)
         candidates += [each for each in faults.covering("lose", market=market) if loses(each.fault, event.kind)]
+        if event.leads_burst:
+            candidates += faults.covering("lose_in_burst", market=market)
         if event.kind == "price_change":
             candidates += faults.covering("corrupt", market=market)
+        if event.kind in ("price_change", "book"):
+            candidates += faults.covering("bad_numbers", market=market)
         for standing in candidates:
-            hit = [each for each in sockets if standing.covers(each.id, None, None)]
+            fault, hit = standing.fault, [each for each in texts if standing.covers(each.id, None, None)]
             if hit and faults.spend(standing):
-                sockets = [each for each in sockets if each not in hit]
-                if standing.fault.kind == "corrupt":
-                    for connection in hit:
-                        connection.send(corrupted(event.text, standing.fault.variant))
-        return sockets
+                for connection in hit:
+                    text = texts.pop(connection)
+                    if fault.kind == "corrupt":
+                        connection.send(corrupted(text, fault.variant))
+                    elif fault.kind == "bad_numbers":
+                        texts[connection] = with_bad_numbers(text, fault.variant)
 
     def _receive(self, connection: Connection, text: str) -> None:
         if text == "PING":
@@ -195,8 +206,13 @@ class Channel:
                 self.listeners[market.id].append(connection)
         if connection.holds_only_resolved:
             self.provocations["resolved_set"] += 1
+        self._numbering.subscribe(connection.id, fresh)
+        self.opening_books += len(wanted)
         # Deltas flow from now, so some of them precede the opening books.
         delay = self._random.uniform(0, OPENING_DELAY_MS) if self._quirks else 0
+        if slow := self._faults.strike("slow_books", connection.id):
+            self._books_built_ms = max(self._books_built_ms, self._timeline.now) + slow.fault.ms * len(wanted)
+            delay = self._books_built_ms - self._timeline.now
         if delay:
             self._timeline.after(delay, lambda: self._open(connection, wanted))
         else:
@@ -213,13 +229,18 @@ class Channel:
 
     def _opening(self, connection: Connection, market: Market, outcome: int) -> str | None:
         token, faults = market.tokens[outcome], self._faults
-        if token not in connection.tokens or faults.strike("freeze", connection.id, market.id):
+        book = self._opening_book(market, outcome) if token in connection.tokens else None
+        if book is None:
             return None
-        text = self._opening_book(market, outcome)
-        if text is None or faults.strike("withhold_book", connection.id, market.id, token):
+        where = connection.id, market.id, token
+        lost = faults.strike("freeze", connection.id, market.id) or faults.strike("withhold_book", *where)
+        if not lost and (stale := faults.strike("stale_book", *where)):
+            book = book._replace(text=stale.kept.get(token, book.text))
+        text = self._numbering.text_for(connection.id, market.id, book)
+        if lost:
             return None
-        stale = faults.strike("stale_book", connection.id, market.id, token)
-        return stale.kept.get(token, text) if stale else text
+        bad = faults.strike("bad_numbers", connection.id, market.id)
+        return with_bad_numbers(text, bad.fault.variant) if bad else text
 
     def _unsubscribe(self, connection: Connection, tokens: list[str]) -> None:
         if not self._faults.strike("ignore_unsubscribe", connection.id):
@@ -229,6 +250,7 @@ class Channel:
 
     def _forget(self, connection: Connection) -> None:
         del self.connections[connection.id]
+        self._numbering.forget_socket(connection.id)
         self.closes.append(Close(self._timeline.ms, connection.id, connection.close_code or ABNORMAL))
         self._stop_listening(connection, connection.tokens, set())
 

@@ -56,6 +56,4 @@ class Clob:
         stale = self._faults.strike("stale_rest", market=book.market.id, token=token)
         if stale and token in stale.kept:
             return stale.kept[token]
-        outcome = book.market.tokens.index(token)
-        levels = book.levels_json(outcome)
-        return book.summary(outcome, levels, book.hash(outcome, levels, self._floor.salt(book.market)))
+        return self._floor.rest_book(book, book.market.tokens.index(token))

@@ -22,6 +22,10 @@ class _OneMarket(_Arguments):
     market: str
 
 
+class _Trade(_OneMarket):
+    fills: int = 1
+
+
 class _SetRate(_Arguments):
     rate: float | None
     market: str | None = None
@@ -64,7 +68,7 @@ _ACTIONS: dict[str, type[msgspec.Struct]] = {
     "resume": _Arguments,
     "set_rate": _SetRate,
     "step": _OneMarket,
-    "trade": _OneMarket,
+    "trade": _Trade,
     "set_levels": _SetLevels,
     "change_tick": _ChangeTick,
     "open_market": _OpenMarket,
@@ -137,6 +141,7 @@ def summary(venue: Venue) -> dict[str, Any]:
         "markets": len(venue.markets),
         "sockets": len(venue.connections),
         "events": venue.events,
+        "opening_books": venue.opening_books,
         "requests": dict(venue.requests),
         "provocations": dict(venue.provocations),
         "injected": dict(venue.faults.injected),

@@ -19,11 +19,18 @@ Kind = Literal[
     "hostile_market",
     "close_quietly",
     "silence",
+    "new_epoch",
+    "unannounced_change",
+    "clock_back",
     # These stand until they are used up, expire or are healed.
     "lag",
     "freeze",
     "blackhole",
     "lose",
+    "lose_in_burst",
+    "bad_numbers",
+    "sparse_numbers",
+    "slow_books",
     "corrupt",
     "batch",
     "refuse",
@@ -32,7 +39,6 @@ Kind = Literal[
     "eager_book",
     "ignore_unsubscribe",
     "old_shape",
-    "new_hash",
     "rest_error",
     "stale_rest",
     "gamma_error",
@@ -53,9 +59,11 @@ JUNK = {
     "broken_json": '{"event_type":"price_change","price_changes":[{"asset_id":',
 }
 BAD_PRICES = {"nan": "NaN", "negative": "-1", "above_one": "1.5", "seven_decimals": "0.1234567"}
+BAD_NUMBERS = {"missing": "", "empty": ',"epoch":"","seq":""', "malformed": ',"epoch":{"id":7},"seq":"next"'}
 LOST_BY_DEFAULT = ("price_change", "book")
 VARIANTS = {
     "junk": tuple(JUNK),
+    "bad_numbers": tuple(BAD_NUMBERS),
     "corrupt": ("unparsable", "far_future", *BAD_PRICES),
     "lose": ("all", *LOST_BY_DEFAULT, "last_trade_price", "tick_size_change", "new_market", "market_resolved"),
 }

@@ -11,11 +11,16 @@ from polybus.sim.channel import Channel
 from polybus.sim.faults import Faults
 from polybus.sim.frames import SIDE_TEXT, Frame
 from polybus.sim.listing import Market, digest
+from polybus.sim.numbering import Numbering
 from polybus.sim.timeline import Timeline
 from polybus.sim.truth import TRADES_KEPT, History, Trade
 
 ANNOUNCE_DELAY_MS = 30
-"""How long a trade's price or a new tick is in the hash before its own event is sent."""
+"""How long a trade's price or a new tick is in REST before its own event is sent."""
+
+LONG_BURST = 100
+CHANGES_PER_EVENT = 500
+"""How a burst of more than `LONG_BURST` changes is packed. In any other, each change is an event."""
 
 
 class Floor:
@@ -23,7 +28,8 @@ class Floor:
 
     def __init__(self, settings: SimSettings, timeline: Timeline, catalogue: Catalogue, faults: Faults) -> None:
         self.books: dict[str, Book] = {}
-        self.channel = Channel(timeline, catalogue, faults, self.opening_book, settings.quirks)
+        self.numbering = Numbering(settings, faults)
+        self.channel = Channel(timeline, catalogue, faults, self.numbering, self.opening_book, settings.quirks)
         self.history = History() if settings.history else None
         self.trades: deque[Trade] = deque(maxlen=TRADES_KEPT)
         self.events = 0
@@ -31,18 +37,20 @@ class Floor:
         self._timeline = timeline
         self._catalogue = catalogue
         self._faults = faults
-        self._quirks = settings.quirks
+        self._settings = settings
         self._random = random.Random(f"floor {settings.seed}")
 
     def add(self, book: Book) -> None:
         book.unsent.clear()
         book.told_top = book.top()
+        self._stamp(book, book.changed_ms)
         self.books[book.market.id] = book
         if self.history:
             self.history.record(book)
 
     def remove(self, market: Market) -> None:
         self.books.pop(market.id, None)
+        self.numbering.forget_market(market)
         if self.history:
             self.history.end(market.id)
 
@@ -52,104 +60,120 @@ class Floor:
             self.add(resting_book(market))
         return self.books.get(market.id)
 
-    def salt(self, market: Market) -> str:
-        return "changed" if self._faults.strike("new_hash", market=market.id) else ""
-
-    def opening_book(self, market: Market, outcome: int) -> str | None:
+    def opening_book(self, market: Market, outcome: int) -> Frame | None:
         book = self.book(market)
-        return frames.snapshot(book, outcome, self.salt(market), opening=True).text if book else None
+        return self._snapshot(book, outcome, with_tick=self._settings.opening_tick_size) if book else None
+
+    def rest_book(self, book: Book, outcome: int) -> str:
+        at_reply = self._settings.rest_timestamp == "reply"
+        return book.summary(outcome, self._timeline.timestamp if at_reply else book.changed_ms)
 
     def commit(self, book: Book) -> None:
         """Stamp the book's unsent changes with the time, and send them."""
         changes, book.unsent = book.unsent, []
         if not changes:
             return
-        book.changed_ms = self._timeline.ms
-        market = book.market
-        if self._faults.strike("old_shape", market=market.id):
-            salt = self.salt(market)
-            self._send_by_token(book, [frames.old_price_change(book, outcome, changes, salt) for outcome in (0, 1)])
-        elif announced := [change for change in changes if not self._goes_unsaid(book, change)]:
-            self._send_burst(book, announced)
+        self._stamp(book, self._timeline.timestamp)
+        if self._faults.strike("old_shape", market=book.market.id):
+            self._send_old_shape(book, changes)
         else:
-            self._send_by_token(book, self._snapshots(book))
+            self._send_burst(book, [change for change in changes if not self._goes_unsaid(book, change)] or changes[:1])
         self._tell_top(book)
 
-    def commit_as_books(self, book: Book) -> None:
-        """Send the whole book in place of its unsent changes."""
+    def commit_unannounced(self, book: Book, ms: int) -> None:
+        """Stamp the book's unsent changes with `ms`, and send nothing."""
         book.unsent.clear()
-        book.changed_ms = self._timeline.ms
-        self._send_by_token(book, self._snapshots(book))
-        self._tell_top(book)
+        self._stamp(book, ms)
+        if self.history:
+            self.history.record(book)
 
-    def commit_trade(self, book: Book, side: int, price: int, size: str) -> None:
-        """Commit the changes of a trade against `side`. Its price is in the hash at once and announced later."""
+    def commit_trade(self, book: Book, side: int, price: int, size: str, fills: int = 1) -> None:
+        """Commit the changes of a trade against `side`, and a moment later announce `fills` trades of `size`."""
         market, outcome = book.market, self._random.getrandbits(1)
         price = mirror(price, outcome)
         book.last_trade = f"{price / ONE:.3f}"
         self.commit(book)
-        self.events += 1
-        trade = Trade(
-            market=market.id,
-            token=market.tokens[outcome],
-            price=PRICE_TEXT[price],
-            size=size,
-            side=SIDE_TEXT[1 - (side ^ outcome)],
-            ms=self._timeline.ms + ANNOUNCE_DELAY_MS,
-            tx=f"0x{digest(market.id, self._timeline.ms, self.events)}",
-        )
-        self._timeline.after(ANNOUNCE_DELAY_MS, lambda: self._announce(trade))
+        hashes = [f"0x{digest(market.id, self._timeline.ms, self.events + fill)}" for fill in range(fills)]
+        self.events += fills
+
+        def announce() -> None:
+            if market.id in self.books:
+                token, taker, ms = market.tokens[outcome], SIDE_TEXT[1 - (side ^ outcome)], self._timeline.timestamp
+                trades = [Trade(market.id, token, PRICE_TEXT[price], size, taker, ms, tx) for tx in hashes]
+                self.trades += trades
+                with_hash = self._settings.transaction_hashes
+                self.channel.publish(market.id, [frames.last_trade_price(each, with_hash=with_hash) for each in trades])
+
+        self._timeline.after(ANNOUNCE_DELAY_MS, announce)
         self._follow_with_books(book)
+
+    def send_books(self, book: Book) -> None:
+        """Send both outcomes' books unprompted."""
+        self.events += 2
+        self.channel.publish(book.market.id, self._snapshots(book))
 
     def change_tick(self, book: Book, tick: int) -> None:
         market, old = book.market, book.tick
         book.tick = tick
 
         def announce() -> None:
-            ms = self._timeline.ms
+            ms = self._timeline.timestamp
             self.channel.publish(market.id, [frames.tick_size_change(market, t, old, tick, ms) for t in market.tokens])
 
         self._timeline.after(ANNOUNCE_DELAY_MS, announce)
 
     def _goes_unsaid(self, book: Book, change: Change) -> bool:
         """A consumed level gets no delta when the burst's best prices give it away."""
-        return self._quirks and change.taken and beyond(change.side, change.price, book.best(change.side))
+        return self._settings.quirks and change.taken and beyond(change.side, change.price, book.best(change.side))
+
+    def _stamp(self, book: Book, ms: int) -> None:
+        book.changed_ms = ms
+        if self._settings.hashes:
+            first, second = (digest(token, ms, self.events, book.hashes)[:40] for token in book.market.tokens)
+            book.hashes = first, second
 
     def _send_burst(self, book: Book, changes: list[Change]) -> None:
-        market = book.market
-        self.events += len(changes)
-        order = self._random.getrandbits(len(changes))
+        market, ms = book.market, book.changed_ms
+        size = CHANGES_PER_EVENT if len(changes) > LONG_BURST else 1
+        burst = [changes[start : start + size] for start in range(0, len(changes), size)]
+        self.events += len(burst)
+        order = self._random.getrandbits(len(burst))
         if self.history:
-            self.history.record_burst(book, changes)
+            self.history.record_burst(book, burst)
         if market.id in self.channel.listeners:
             distinct = len({(change.side, change.price) for change in changes}) == len(changes)
-            burst = frames.price_changes(book, changes, self.salt(market), order)
-            self.channel.publish(market.id, burst, repeatable=distinct)
+            events = [self.numbering.stamp(market.id, each, ms) for each in frames.price_changes(book, burst, order)]
+            self.channel.publish(market.id, events, repeatable=distinct)
+        else:
+            for each in burst:
+                self.numbering.count(market.id, market.tokens * len(each), ms)
 
-    def _send_by_token(self, book: Book, events: list[Frame]) -> None:
+    def _send_old_shape(self, book: Book, changes: list[Change]) -> None:
         self.events += 2
         if self.history:
             self.history.record_by_token(book)
-        self.channel.publish(book.market.id, events)
+        self.channel.publish(book.market.id, [frames.old_price_change(book, outcome, changes) for outcome in (0, 1)])
 
     def _tell_top(self, book: Book) -> None:
         told, book.told_top = book.told_top, book.top()
         if told != book.told_top and book.market.id in self.channel.listeners:
             self.channel.publish(book.market.id, [frames.best_bid_ask(book, outcome) for outcome in (0, 1)])
 
+    def _snapshot(self, book: Book, outcome: int, *, with_tick: bool = False) -> Frame:
+        frame = frames.snapshot(book, outcome, with_tick=with_tick)
+        return self.numbering.stamp(book.market.id, frame, book.changed_ms)
+
     def _snapshots(self, book: Book) -> list[Frame]:
         if book.market.id not in self.channel.listeners:
             return []
-        salt = self.salt(book.market)
-        return [frames.snapshot(book, outcome, salt) for outcome in (0, 1)]
+        return [self._snapshot(book, outcome) for outcome in (0, 1)]
 
     def _follow_with_books(self, book: Book) -> None:
         """Most trades are followed by unprompted books, and a few of those are overtaken by later deltas."""
         chance, taken_ms = self._random.random(), book.changed_ms
         if chance < 0.7:
-            self.events += 2
-            self.channel.publish(book.market.id, self._snapshots(book))
-        elif chance < 0.8 and self._quirks:
+            self.send_books(book)
+        elif chance < 0.8 and self._settings.quirks:
             late = self._snapshots(book)
 
             def send_if_overtaken() -> None:
@@ -157,11 +181,6 @@ class Floor:
                     self.channel.publish(book.market.id, late)
 
             self._timeline.after(ANNOUNCE_DELAY_MS, send_if_overtaken)
-
-    def _announce(self, trade: Trade) -> None:
-        if trade.market in self.books:
-            self.trades.append(trade)
-            self.channel.publish(trade.market, [frames.last_trade_price(trade)])
 
 
 def resting_book(market: Market) -> Book:

@@ -18,51 +18,57 @@ class Frame(NamedTuple):
     kind: str
     token: str | None
     text: str
+    unnumbered: tuple[str, ...] = ()
+    """The token of each `%s` in the text, which is where its `epoch` and `seq` will go."""
+    leads_burst: bool = False
+    """Whether it is the first `price_change` of several."""
 
 
-def price_changes(book: Book, changes: list[Change], salt: str, order: int) -> list[Frame]:
-    """A burst. All of it carries the hash and best prices of its end; the bits of `order` swap the entries."""
-    endings = []
+def price_changes(book: Book, burst: list[list[Change]], order: int) -> list[Frame]:
+    """One event for each list of changes, all with the burst's last best prices. The bits of `order` swap entries."""
+    tokens, endings = book.market.tokens, []
     for outcome in (0, 1):
         bid, ask = book.top(outcome)
-        digest = book.hash(outcome, book.levels_json(outcome), salt)
-        endings.append(f'"hash":"{digest}", "best_bid":"{PRICE_TEXT[bid]}", "best_ask":"{PRICE_TEXT[ask]}"}}')
+        endings.append(
+            f'"hash":"{book.hashes[outcome]}", "best_bid":"{PRICE_TEXT[bid]}", "best_ask":"{PRICE_TEXT[ask]}"%s}}'
+        )
     frames = []
-    for index, change in enumerate(changes):
-        entries = [
-            f'{{"asset_id":"{token}", "price":"{PRICE_TEXT[mirror(change.price, outcome)]}", "size":"{change.size}", '
-            f'"side":"{SIDE_TEXT[change.side ^ outcome]}", {endings[outcome]}'
-            for outcome, token in enumerate(book.market.tokens)
-        ]
+    for index, changes in enumerate(burst):
         first = order >> index & 1
+        entries = [
+            f'{{"asset_id":"{tokens[outcome]}", "price":"{PRICE_TEXT[mirror(price, outcome)]}", "size":"{size}", '
+            f'"side":"{SIDE_TEXT[side ^ outcome]}", {endings[outcome]}'
+            for side, price, size, _ in changes
+            for outcome in (first, 1 - first)
+        ]
         text = (
-            f'{{"market":"{book.market.id}", "price_changes":[{entries[first]}, {entries[1 - first]}], '
+            f'{{"market":"{book.market.id}", "price_changes":[{", ".join(entries)}], '
             f'"timestamp":"{book.changed_ms}", "event_type":"price_change"}}'
         )
-        frames.append(Frame("price_change", None, text))
+        named = (tokens[first], tokens[1 - first]) * len(changes)
+        frames.append(Frame("price_change", None, text, named, index == 0 and len(burst) > 1))
     return frames
 
 
-def old_price_change(book: Book, outcome: int, changes: list[Change], salt: str) -> Frame:
-    """A burst in the shape of 2025: one event for each token, and no best prices."""
+def old_price_change(book: Book, outcome: int, changes: list[Change]) -> Frame:
+    """A burst in the shape of 2025: one event for each token, and no best prices or numbers."""
     entries = [
         {"price": PRICE_TEXT[mirror(price, outcome)], "side": SIDE_TEXT[side ^ outcome], "size": size}
         for side, price, size, _ in changes
     ]
-    digest = book.hash(outcome, book.levels_json(outcome), salt)
     token = book.market.tokens[outcome]
-    return _frame("price_change", book.market.id, token, book.changed_ms, changes=entries, hash=digest)
+    return _frame("price_change", book.market.id, token, book.changed_ms, changes=entries, hash=book.hashes[outcome])
 
 
-def snapshot(book: Book, outcome: int, salt: str, *, opening: bool = False) -> Frame:
+def snapshot(book: Book, outcome: int, *, with_tick: bool = False) -> Frame:
     """A `book` event, stamped with the book's last change."""
-    token, levels = book.market.tokens[outcome], book.levels_json(outcome)
-    extra = f'"tick_size":"{PRICE_TEXT[book.tick]}","last_trade_price":"{book.last_trade}",' if opening else ""
+    token = book.market.tokens[outcome]
+    extra = f'"tick_size":"{PRICE_TEXT[book.tick]}","last_trade_price":"{book.last_trade}",' if with_tick else ""
     text = (
         f'{{"market":"{book.market.id}","asset_id":"{token}","timestamp":"{book.changed_ms}",'
-        f'"hash":"{book.hash(outcome, levels, salt)}",{levels},{extra}"event_type":"book"}}'
+        f'"hash":"{book.hashes[outcome]}",{book.levels_json(outcome)},{extra}"event_type":"book"%s}}'
     )
-    return Frame("book", token, text)
+    return Frame("book", token, text, (token,))
 
 
 def best_bid_ask(book: Book, outcome: int) -> Frame:
@@ -71,9 +77,11 @@ def best_bid_ask(book: Book, outcome: int) -> Frame:
     return _frame("best_bid_ask", book.market.id, book.market.tokens[outcome], book.changed_ms, **prices)
 
 
-def last_trade_price(trade: Trade) -> Frame:
+def last_trade_price(trade: Trade, *, with_hash: bool) -> Frame:
     fields = {"price": trade.price, "size": trade.size, "fee_rate_bps": "0", "side": trade.side}
-    return _frame("last_trade_price", trade.market, trade.token, trade.ms, **fields, transaction_hash=trade.tx)
+    if with_hash:
+        fields["transaction_hash"] = trade.tx
+    return _frame("last_trade_price", trade.market, trade.token, trade.ms, **fields)
 
 
 def tick_size_change(market: Market, token: str, old: int, new: int, ms: int) -> Frame:

@@ -1,16 +1,19 @@
 """Starts and ends faults."""
 
+from decimal import Decimal
+
 from polybus.sim import names
-from polybus.sim.book import ASK, BID, ONE
+from polybus.sim.book import ASK, BID, ONE, size_text
 from polybus.sim.catalogue import Catalogue
 from polybus.sim.clob import Clob
 from polybus.sim.connection import ABNORMAL, SLOW_CONSUMER, Connection
-from polybus.sim.faults import JUNK, Fault, Faults
+from polybus.sim.faults import JUNK, TEN_YEARS_MS, Fault, Faults
 from polybus.sim.floor import Floor
 from polybus.sim.gamma import Gamma
 from polybus.sim.lifecycle import Lifecycle
 from polybus.sim.listing import Market
 from polybus.sim.quoter import AWAY, Quoter
+from polybus.sim.timeline import Timeline
 from polybus.sim.traffic import Traffic
 
 
@@ -19,6 +22,7 @@ class Injector:
 
     def __init__(
         self,
+        timeline: Timeline,
         faults: Faults,
         catalogue: Catalogue,
         floor: Floor,
@@ -27,14 +31,17 @@ class Injector:
         gamma: Gamma,
         clob: Clob,
     ) -> None:
+        self._timeline = timeline
         self._faults, self._catalogue, self._floor, self._channel = faults, catalogue, floor, floor.channel
         self._traffic, self._lifecycle, self._gamma, self._clob = traffic, lifecycle, gamma, clob
 
     def start(self, fault: Fault) -> None:
         if name := fault.market or fault.token:
             fault.market = self._catalogue.market(name).id
-        elif fault.kind == "close_quietly":
-            raise ValueError("close_quietly needs a market")
+        elif fault.kind in ("close_quietly", "unannounced_change"):
+            raise ValueError(f"{fault.kind} needs a market")
+        if fault.kind in ("clock_back", "unannounced_change") and fault.ms > TEN_YEARS_MS:
+            raise ValueError(f"ms is at most ten years, not {fault.ms}")
         if isinstance(fault.socket, int) and not 0 < fault.socket <= self._channel.newest_socket:
             raise ValueError(f"there has been no socket {fault.socket}")
         self._faults.number(fault)
@@ -52,6 +59,13 @@ class Injector:
             case "close_quietly":
                 [market] = self._reach(fault)
                 self._lifecycle.resolve(self._traffic.quoter(market).book.market, 0, quietly=True)
+            case "new_epoch":
+                self._floor.numbering.restart()
+            case "clock_back":
+                self._timeline.clock_behind_ms += int(fault.ms)
+            case "unannounced_change":
+                [market] = self._reach(fault)
+                self._change_unannounced(self._traffic.quoter(market), int(fault.ms))
             case _:
                 if fault.kind == "corrupt" and fault.count is None and fault.secs is None:
                     fault.count = 1
@@ -83,8 +97,8 @@ class Injector:
         if fault.kind == "stale_rest":
             return self._clob.freeze_books(self._reach(fault))
         if fault.kind == "stale_book":
-            tokens = ((market, outcome) for market in self._reach(fault) for outcome in (0, 1))
-            return {market.tokens[index]: self._floor.opening_book(market, index) or "" for market, index in tokens}
+            books = (self._floor.opening_book(market, outcome) for market in self._reach(fault) for outcome in (0, 1))
+            return {book.token: book.text for book in books if book and book.token}
         return {}
 
     def _deepen(self, quoter: Quoter, levels: int) -> None:
@@ -96,9 +110,23 @@ class Injector:
         for side in (BID, ASK):
             best = book.best(side)
             for price in range(best, best + AWAY[side] * levels, AWAY[side]):
-                if 0 < price < ONE and len(book.sides[side]) < levels:
-                    book.sides[side].setdefault(price, quoter.size())
-        self._floor.commit_as_books(book)
+                if 0 < price < ONE and len(book.sides[side]) < levels and price not in book.sides[side]:
+                    book.place(side, price, quoter.size())
+        self._floor.commit(book)
+        self._floor.send_books(book)
+
+    def _change_unannounced(self, quoter: Quoter, earlier_ms: int) -> None:
+        """Resize the worst level of a side, which traffic overwrites least often, or add one behind a lone level."""
+        book = quoter.book
+        for side in (BID, ASK):
+            levels = book.sides[side]
+            worst = min(levels, default=0) if side == BID else max(levels, default=ONE)
+            price = worst if len(levels) > 1 else worst + AWAY[side] * book.tick
+            if 0 < price < ONE:
+                book.place(side, price, size_text(Decimal(levels.get(price, 100)) + 1))
+                self._floor.commit_unannounced(book, book.changed_ms - earlier_ms)
+                return
+        raise ValueError(f"market {book.market.slug!r} has no price behind a best one")
 
     def _reach(self, fault: Fault) -> list[Market]:
         return [self._catalogue.market(fault.market)] if fault.market else list(self._lifecycle.markets.values())

@@ -85,7 +85,7 @@ class Lifecycle:
             self._traffic.remove(member.id)
             self._floor.remove(member)
             if not quietly:
-                news = frames.market_resolved(member, member.winner, self._timeline.ms)
+                news = frames.market_resolved(member, member.winner, self._timeline.timestamp)
                 self._floor.channel.publish(member.id, [news])
                 self._floor.channel.settle(member)
         delay = self._settings.close_delay_secs * 1000 if close_ms is None else close_ms
@@ -111,11 +111,11 @@ class Lifecycle:
             self.markets[market.id] = market
 
     def _announce(self, event: Event, list_delay_ms: float) -> None:
-        market, now_ms = event.markets[0], self._timeline.ms
-        market.listed_ms = now_ms + int(list_delay_ms)
-        self._open(event, now_ms)
+        market, ms = event.markets[0], self._timeline.timestamp
+        market.listed_ms = self._timeline.ms + int(list_delay_ms)
+        self._open(event, ms)
         self._catalogue.add(event)
-        self._floor.channel.broadcast(market.id, frames.new_market(market, self._floor.books[market.id].tick, now_ms))
+        self._floor.channel.broadcast(market.id, frames.new_market(market, self._floor.books[market.id].tick, ms))
 
     def _churn(self) -> None:
         singles = [market for market in self.markets.values() if not (market.neg_risk or market.event.series)]

@@ -1,7 +1,7 @@
 """The market maker of one book, and the takers who trade with it."""
 
 import random
-from decimal import Decimal
+from decimal import ROUND_UP, Decimal
 
 from polybus.sim.book import ASK, BID, CENT, MILL, MIN_ORDER_SIZE, ONE, Book, size_text
 from polybus.sim.floor import Floor
@@ -12,6 +12,7 @@ AWAY = (-1, 1)
 MOVE_CHANCE = 0.03
 TRADE_CHANCE = 0.04
 FINE_TICK_BELOW = 4 * CENT
+LEAST_SIZE = Decimal("0.000001")
 
 
 def _sizes() -> tuple[str, ...]:
@@ -76,8 +77,8 @@ class Quoter:
             book.place(side, price, size)
         self.commit()
 
-    def trade(self) -> None:
-        """Take part or all of a best level."""
+    def trade(self, fills: int = 1) -> None:
+        """Take part or all of a best level, in equal fills."""
         rng, book = self._random, self.book
         side = rng.getrandbits(1)
         if not book.sides[side]:
@@ -93,7 +94,8 @@ class Quoter:
         else:
             book.place(side, price, size_text(resting - taken))
         self._mend()
-        self._floor.commit_trade(book, side, price, size_text(taken))
+        each = (taken / fills).quantize(LEAST_SIZE, ROUND_UP)
+        self._floor.commit_trade(book, side, price, size_text(each), fills)
 
     def move_edge(self, side: int, price: int) -> None:
         """Move one edge of the band, and cancel what is left inside it."""

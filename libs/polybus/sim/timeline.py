@@ -11,13 +11,18 @@ class Timeline:
 
     def __init__(self, now: float) -> None:
         self.now = now
+        self.clock_behind_ms = 0
         self._tasks: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
 
     @property
     def ms(self) -> int:
-        """The timestamp that the venue puts on an event now."""
         return int(self.now)
+
+    @property
+    def timestamp(self) -> int:
+        """The time that the venue puts on an event now. Unlike `ms`, it can be set back."""
+        return int(self.now) - self.clock_behind_ms
 
     @property
     def next_due(self) -> float:

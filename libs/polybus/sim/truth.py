@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import deque
 from dataclasses import dataclass
+from itertools import pairwise
 from operator import attrgetter
 
 from polybus.sim.book import ASK, BID, GONE, Book, Change, Depth, Levels, beyond, depth_of
@@ -45,28 +46,35 @@ class History:
 
     def __init__(self) -> None:
         self._states: dict[str, list[State]] = {}
+        self._steps_back: dict[str, list[int]] = {}
+        """The index of each state that is stamped earlier than the one before it."""
         self._sides: dict[str, tuple[Levels, Levels]] = {}
         self._ended: deque[str] = deque()
 
     def states(self, market: str) -> list[State]:
+        """In the order in which they came about."""
         return self._states.get(market, [])
 
     def at(self, market: str, ms: int) -> list[State]:
-        """The states stamped `ms`, or else the one that was in force then."""
-        states = self.states(market)
-        start, end = bisect_left(states, ms, key=_ms), bisect_right(states, ms, key=_ms)
-        return states[start:end] or states[max(0, start - 1) : start]
+        """The states stamped `ms`, or else the one in force then; for each time that the stamps passed `ms`."""
+        states, found = self.states(market), []
+        for low, high in pairwise([0, *self._steps_back.get(market, ()), len(states)]):
+            if high == len(states) or ms <= states[high - 1].ms:
+                start, end = bisect_left(states, ms, low, high, key=_ms), bisect_right(states, ms, low, high, key=_ms)
+                found += states[start:end] or states[max(low, start - 1) : start]
+        return found
 
     def record(self, book: Book) -> None:
         """Note the book as it stands."""
         self._add(book, state_of(book))
         self._sides[book.market.id] = dict(book.sides[BID]), dict(book.sides[ASK])
 
-    def record_burst(self, book: Book, changes: list[Change]) -> None:
-        """Note the state after each announced change, without the levels that the burst's best prices exclude."""
+    def record_burst(self, book: Book, burst: list[list[Change]]) -> None:
+        """Note the state after each event of a burst, without the levels that the burst's best prices exclude."""
         sides = self._sides[book.market.id]
-        for change in changes[:-1]:
-            sides[change.side][change.price] = change.size
+        for changes in burst[:-1]:
+            for change in changes:
+                sides[change.side][change.price] = change.size
             for side in (BID, ASK):
                 levels, best = sides[side], book.best(side)
                 for price in [price for price, size in levels.items() if size == GONE or beyond(side, price, best)]:
@@ -86,12 +94,18 @@ class History:
         self._sides.pop(market, None)
         self._ended.append(market)
         if len(self._ended) > MARKETS_KEPT:
-            self._states.pop(self._ended.popleft(), None)
+            oldest = self._ended.popleft()
+            self._states.pop(oldest, None)
+            self._steps_back.pop(oldest, None)
 
     def _add(self, book: Book, state: State) -> None:
-        states = self._states.setdefault(book.market.id, [])
+        market = book.market.id
+        states = self._states.setdefault(market, [])
         if states and states[-1].ms == state.ms:
             states[-1].settled = False
+        elif states and states[-1].ms > state.ms:
+            self._steps_back.setdefault(market, []).append(len(states))
         states.append(state)
         if len(states) > 2 * STATES_KEPT:
             del states[:STATES_KEPT]
+            self._steps_back[market] = [at - STATES_KEPT for at in self._steps_back.get(market, ()) if at > STATES_KEPT]

@@ -26,6 +26,8 @@ from polybus.sim.timeline import Timeline
 from polybus.sim.traffic import Traffic
 from polybus.sim.truth import History, State, state_of
 
+MAX_FILLS = 1000
+
 
 class Venue:
     """A seeded Polymarket. Time passes only in `advance`; everything else happens at the time last given.
@@ -46,7 +48,9 @@ class Venue:
         meter = Meter(timeline, floor.channel.provocations)
         self.gamma = Gamma(timeline, catalogue, floor, self.faults, meter)
         self.clob = Clob(catalogue, floor, self.faults, meter)
-        self._injector = Injector(self.faults, catalogue, floor, self._traffic, self._lifecycle, self.gamma, self.clob)
+        self._injector = Injector(
+            timeline, self.faults, catalogue, floor, self._traffic, self._lifecycle, self.gamma, self.clob
+        )
 
         self.markets = self._lifecycle.markets
         self.neg_risk_events = self._baskets.events
@@ -96,6 +100,11 @@ class Venue:
         return self._floor.events
 
     @property
+    def opening_books(self) -> int:
+        """How many opening books have been asked for."""
+        return self._floor.channel.opening_books
+
+    @property
     def history(self) -> History:
         if self._floor.history is None:
             raise ValueError("the venue keeps no history unless the setting `history` is on")
@@ -135,9 +144,11 @@ class Venue:
         while self.events == before:
             quoter.requote()
 
-    def trade(self, market: str) -> None:
-        """Trade against a best level now, even while paused."""
-        self._quoter(market).trade()
+    def trade(self, market: str, fills: int = 1) -> None:
+        """Trade against a best level now, even while paused. The fills differ only in their transaction hash."""
+        if not 1 <= fills <= MAX_FILLS:
+            raise ValueError(f"fills is from 1 to {MAX_FILLS}, not {fills}")
+        self._quoter(market).trade(fills)
 
     def set_levels(
         self,
@@ -149,23 +160,27 @@ class Venue:
     ) -> None:
         """Set levels of the first outcome in one burst. Size "0" deletes one, and those crossed are consumed.
 
-        With `replace` all others go, and the venue sends whole books.
+        With `replace` all others go, and whole books follow the burst.
         """
         book = self._quoter(market).book
         given = ((BID, bids or {}), (ASK, asks or {}))
         levels = [(side, parse_price(price), parse_size(size)) for side, each in given for price, size in each.items()]
         if replace:
-            for old in book.sides:
-                old.clear()
+            kept = {(side, price) for side, price, _ in levels}
+            resting = {(side, price) for side in (BID, ASK) for price in book.sides[side]}
+            for side, price in sorted(resting - kept):
+                book.remove(side, price)
         for side, price, size in levels:
             if size == GONE:
                 book.remove(side, price)
             else:
                 book.place(side, price, size)
-        (self._floor.commit_as_books if replace else self._floor.commit)(book)
+        self._floor.commit(book)
+        if replace:
+            self._floor.send_books(book)
 
     def change_tick(self, market: str, tick: str = "0.001") -> None:
-        """Make a market's tick finer. It is in the hash at once, and announced a moment later."""
+        """Make a market's tick finer. It is in REST at once, and announced a moment later."""
         book, finer = self._quoter(market).book, parse_price(tick)
         if finer == book.tick or book.tick % finer:
             raise ValueError(f"{tick} does not divide the market's tick into smaller ones")

@@ -1,11 +1,13 @@
 """The `[sim]` section: what the simulated venue lists and how busy it is."""
 
 import re
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from polybus.runtime.config.section import Names, Section
+
+NumberingRule = Literal["token", "market", "entry", "burst", "socket", "sparse", "constant", "none"]
 
 
 class SimSettings(Section):
@@ -37,6 +39,14 @@ class SimSettings(Section):
     plant_secs: float = Field(default=4, gt=0, description="How long a planted arbitrage lasts")
     faults_per_min: float = Field(default=0, ge=0, description="Random passing faults a minute")
     quirks: bool = Field(default=True, description="Repeats, late books, unannounced levels and delayed opening books")
+    numbering: NumberingRule = Field(default="token", description="What `seq` counts; see the simulator's page")
+    seq_as_text: bool = Field(default=False, description="Send `seq` as a string")
+    hashes: bool = Field(default=False, description="Fill `hash` with an opaque digest that a burst shares")
+    opening_tick_size: bool = Field(default=True, description="Opening books have `tick_size` and `last_trade_price`")
+    transaction_hashes: bool = Field(default=True, description="Trades have `transaction_hash`")
+    rest_timestamp: Literal["change", "reply"] = Field(
+        default="change", description="Whether a REST book has the time of its last change or of the reply"
+    )
     history: bool = Field(default=False, description="Keep every true state of every market")
 
     @property
