@@ -35,6 +35,7 @@ class Broker:
         self.up = True
         self.ports = []
         self.lose = lambda subject: False
+        self.unhandled = []
 
     def route(self, subject, payload, reaches=None):
         if not self.lose(subject):
@@ -86,7 +87,10 @@ class Port:
                 break
             _, subject, payload = self.inbox.popleft()
             if handler := self.handlers.get(subject):
-                handler(subject, payload, "")
+                try:
+                    handler(subject, payload, "")
+                except Exception as error:  # the real bus logs it and goes on
+                    self.broker.unhandled.append(error)
 
 
 class Sockets:

@@ -8,6 +8,7 @@ from random import Random
 
 from polybus.exchange.factory import load_exchange
 from polybus.ingestor.node import Ingestor
+from polybus.polymarket.rest import split_books
 from polybus.runtime.membership import TICK_SECS
 from polybus.runtime.plan import Plan
 from polybus.sim import SimSettings, Venue
@@ -44,7 +45,7 @@ class Process:
         self.paused = self.leaving = False
         self.sockets = Sockets(world.venue, world.time, rng, world.jitter_ms) if role == "ingestor" else None
         self._plan, self._phase = None, rng.randrange(2)
-        self._audit_at = world.time.now
+        self._rest = None
         clock = Clock(world.time, rng.uniform(0, 1e5), rng.uniform(-world.skew, world.skew))
         if self.sockets:
             self.node = Ingestor(name, world.settings, EXCHANGE, self.port, clock, self.sockets, Random(rng.random()))
@@ -61,17 +62,23 @@ class Process:
             self.sockets.deliver(node)
         if number % 2 == self._phase:
             node.tick()
-            if self.sockets and world.time.now >= self._audit_at:
+            if not self.sockets:
                 self._audit()
             if self.leaving and node.member.may_stop:
                 node.stop()
                 self.kill()
 
     def _audit(self):
-        self._audit_at = self.world.time.now + self.world.settings.connection_pool.audit_interval_secs
-        if streams := self.node.audit_due():
-            books = self.world.venue.clob.books([token for stream in streams for token in stream.tokens]).json()
-            self.node.audited(streams, {book["asset_id"]: int(book["timestamp"]) for book in books})
+        """REST answers with the books of the moment of asking, and the answer takes a tick or more to arrive."""
+        if self._rest is None:
+            if tokens := self.node.audits_due():
+                self._rest = self.world.venue.clob.books(tokens)
+        elif self.world.rng.random() < 0.6:
+            reply, self._rest = self._rest, None
+            if reply.status == 200:
+                self.node.auditor.answered(split_books(reply.body))
+            else:
+                self.node.auditor.failed()
 
     def terminate(self):
         self.leaving = True
@@ -86,13 +93,13 @@ class Process:
 
 class World:
     def __init__(
-        self, seed=0, *, markets=3, shards=1, rate=30, workers=1, ingestors=1, skew=0, jitter_ms=60, values=None
+        self, seed=0, *, markets=3, shards=1, rate=30, workers=1, ingestors=1, skew=0, jitter_ms=60, values=None, **sim
     ):
         self.rng, self.time = Random(seed), Time()
         self.skew, self.jitter_ms, self.shards = skew, jitter_ms, shards
         self.settings = _settings(tuple((values or {}).items()))
-        sim = SimSettings(seed=seed, markets=markets, depth=3, rate=rate, series=(), neg_risk_events=0, history=True)
-        self.venue = Venue(sim, self.time.venue_ms)
+        sim = {"depth": 3, "series": (), "neg_risk_events": 0, "history": True, **sim}
+        self.venue = Venue(SimSettings(seed=seed, markets=markets, rate=rate, **sim), self.time.venue_ms)
         self.subscriber = Subscriber(self.venue, self.time)
         self.notices = []
         self.broker = Broker(self.time, self._tap)
@@ -122,9 +129,9 @@ class World:
         self.processes.append(Process(self, role, f"{role}-{self.rng.getrandbits(32):08x}"))
         return self.processes[-1]
 
-    def replan(self, shard_of, closed=()):
+    def replan(self, shard_of, closed=(), followed=()):
         records = {key: self.plan.markets.get(key) or self._record(key) for key in shard_of}
-        self.plan = Plan(self.plan.version + 1, records, dict(shard_of), closed=frozenset(closed))
+        self.plan = Plan(self.plan.version + 1, records, dict(shard_of), frozenset(followed), closed=frozenset(closed))
 
     def after(self, secs, action):
         heapq.heappush(self._agenda, (self.time.now + secs, next(self._numbers), action))

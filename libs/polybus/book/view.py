@@ -32,4 +32,4 @@ class MarketView(BookState, Protocol):
     def tick_size(self) -> str: ...
 
     def verifies(self) -> bool:
-        """Whether every book matches the venue's hash right now. This costs about 100 µs a book."""
+        """Whether the books are live, and verified up to `event_ms` by trusted sequence numbers or by comparison."""

@@ -68,8 +68,10 @@ class Replica:
     def tick(self, now: float) -> bool:
         if now - self.heard <= self.heartbeat_secs:
             return False
-        if self.source == REPLAY:  # the next replay may begin at an earlier time
-            self._newest_epoch = self.epoch = 0
+        # The next replay may begin at an earlier time, and a cluster may start again with an earlier clock.
+        self._newest_epoch = 0
+        if self.source == REPLAY:
+            self.epoch = 0
         return self.lose()
 
     def lose(self) -> bool:
@@ -120,6 +122,7 @@ class Replica:
         elif isinstance(message, Update) and message.seq == self.seq + 1:
             for levels in message.books:
                 self.books.setdefault(levels.token, Book()).apply(levels)
+            self.verified_ms = message.verified_ms or self.verified_ms
             self._advance(message, now)
         else:
             self.gaps += 1

@@ -131,9 +131,9 @@ def _read(raw: bytes) -> list[Event]:
         entries = head.price_changes
         if entries is None:
             return _salvage(raw)
-        identity = ms
-        for each in entries:  # a sum, because a copy may list them in another order
-            identity += hash((ms, each.token, each.price, each.size, each.side, each.best_bid, each.best_ask))
+        # A set, because a copy may list the entries in another order.
+        content = frozenset([(e.token, e.price, e.size, e.side, e.best_bid, e.best_ask) for e in entries])
+        identity = hash((ms, content))
         return [Event(stream.DELTA, raw, head.market, ms, identity, "", entries)]
     if kind == "book":
         if not head.token:

@@ -16,6 +16,7 @@ class RecordedMarket:
         self.reason: str | None = None
         self.epoch = self.seq = self.event_ms = self.recv_us = self.sent_us = 0
         self.verified_ms: int | None = None
+        self._stated_ms: int | None = None
         self._last_top: object = None
 
     @property
@@ -23,11 +24,13 @@ class RecordedMarket:
         return self.record.tick_size
 
     def verifies(self) -> bool:
-        """Hashes are not replayed, so a live book counts as verified unless it is crossed."""
-        return self.status == LIVE and all(book.best_bid < book.best_ask for book in self.books.values())
+        """As in the recorded run. Where a recording does not say, a live book counts as verified."""
+        return self.status == LIVE and (self._stated_ms is None or self._stated_ms >= self.event_ms)
 
     def apply(self, message: BookMessage) -> None:
+        self._stated_ms = message.verified_ms
         if isinstance(message, Update):
+            self.verified_ms = message.verified_ms or self.verified_ms
             for levels in message.books:
                 self.books[levels.token].apply(levels)
         else:

@@ -21,6 +21,8 @@ class Change(_Record, tag=0):
 
     recv_us: int
     raw: bytes
+    sequenced: bool = False
+    """Trusted sequence numbers show that nothing is missing just before it."""
 
 
 class Books(_Record, tag=1):
@@ -34,8 +36,10 @@ class Books(_Record, tag=1):
     """Changes or trades before these books may have been missed."""
     rewound: bool
     """The venue insists on books older than events that it sent before."""
-    whole_us: int | None
-    """For how long the stream has missed nothing; None if it begins here."""
+    progress: list[tuple[int, int]] | None
+    """Microseconds ago, and the stream's venue time then, since it last missed anything. None if it begins here."""
+    sequenced: bool = False
+    """As for a `Change`, of all the `events`."""
 
 
 class Stale(_Record, tag=2):
@@ -46,6 +50,8 @@ class Suspect(_Record, tag=3):
     """The ingestor has seen that a change was missed, and is fetching books."""
 
     reason: str
+    ms: int | None = None
+    """The venue time of that change."""
 
 
 class Tick(_Record, tag=4):
@@ -76,6 +82,8 @@ class Batch(Struct, array_like=True, gc=False):
     sent: float
     """On the source's monotonic clock."""
     records: list[Record]
+    sequenced: bool = False
+    """The source trusts the venue's sequence numbers."""
 
 
 encode = msgspec.msgpack.Encoder().encode

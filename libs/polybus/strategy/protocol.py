@@ -53,4 +53,4 @@ class StrategyKind(NamedTuple):
     scope: Literal["event", "market"]
     make: Callable[[], Strategy]
     needs_hash: bool = False
-    """Nothing is announced unless every leg's book matches the venue's hash."""
+    """Nothing is announced unless every leg's book `verifies`."""

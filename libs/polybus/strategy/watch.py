@@ -18,7 +18,7 @@ from polybus.wire.arb import GONE, UNVERIFIED, Leg, Opportunity
 
 NEVER: Final = 2**62
 LEGS_PER_INTERVAL: Final = 6
-"""Pricing and verifying cost time for each leg, so a larger open basket is brought up to date less often."""
+"""Pricing costs time for each leg, so a larger open basket is brought up to date less often."""
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Tally:
     """And by type, with `repeated` for an unchanged one."""
     walks: Counter[str] = field(default_factory=Counter)
     bad_books: Counter[str] = field(default_factory=Counter)
-    """Signals withheld because a book was crossed or did not match its hash."""
+    """Signals withheld because a book was crossed or not verified."""
 
 
 class Watch:
@@ -134,25 +134,18 @@ class Watch:
         )
 
     def _trust(self, found: Opportunity, now_us: int) -> bool:
-        """The venue's hash is that of a book after its burst, so a match rules out a half-applied one.
-
-        A book whose hash keeps failing turns `suspect`. One that stays `live` through the wait cannot be verified at
-        all, which is enough for a strategy that does not need the hash.
-        """
-        known = {leg.token: leg.levels for leg in self.open.legs} if self.open and not self.kind.needs_hash else {}
-        news = {leg.market: self._views[leg.market] for leg in found.legs if known.get(leg.token) != leg.levels}
-        uncrossed = not any(crossed(self._views[leg.market]) for leg in found.legs)
-        if uncrossed and all(view.verifies() for view in news.values()):
+        """A live book has passed every check so far. That is enough, unless the strategy needs it verified."""
+        views = [self._views[leg.market] for leg in found.legs]
+        unverified = [view for view in views if self.kind.needs_hash and not view.verifies()]
+        if not unverified and not any(map(crossed, views)):
             self._doubted_us, self._counted_bad = None, False
             return True
         if self._doubted_us is None:
             self._doubted_us = now_us
         waited = now_us >= self._doubted_us + self._settings.unverified_ms * 1000
-        if waited and uncrossed and not self.kind.needs_hash:
-            return True
         if waited and self.open:
             self.drop(UNVERIFIED, now_us)
-        if (self.kind.needs_hash or not uncrossed) and not self._counted_bad:
+        if not self._counted_bad:
             self._counted_bad = True
             self._tally.bad_books[self.kind.name] += 1
         self.due_us = max(self._rested_us, now_us + self._repeat_us) if waited else self._rested_us

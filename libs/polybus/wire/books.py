@@ -42,6 +42,7 @@ class Update(_OfBook, tag="update"):
     """Sets levels; size "0" deletes one."""
 
     books: list[Levels]
+    verified_ms: int | None = None
 
 
 class Status(_OfBook, tag="status"):

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from polybus.exchange.sequence import NEXT, Numbering, SequenceRule, Verdict
 from polybus.exchange.stream import BOOK, DELTA, OPENING, Event
 from polybus.ingestor.millisecond import Millisecond
 
@@ -16,19 +17,31 @@ MAX_JUMP_MS = 365 * 86_400_000
 MAX_DISORDER_MS = 2000
 REWIND_AFTER = 3
 """Opening books older than the stream are asked for this many times before they are believed."""
+HOLES = {
+    Verdict.SKIP: "the venue's sequence numbers skipped",
+    Verdict.LOWER: "the venue's sequence numbers went back",
+    Verdict.EPOCH: "the venue's sequence numbers began again",
+}
 
 
 class Sink(Protocol):
     """Where an arbiter's decisions go."""
 
-    def change(self, raw: bytes) -> None: ...
-    def books(self, openings: list[bytes], events: list[bytes], *, gap: bool, rewound: bool) -> None: ...
+    id: str
+
+    def change(self, raw: bytes, sequenced: bool) -> None: ...
+    def books(
+        self, openings: list[bytes], events: list[bytes], *, gap: bool, rewound: bool, sequenced: bool
+    ) -> None: ...
     def stale(self, reason: str) -> None: ...
-    def missed(self, reason: str) -> None:
+    def missed(self, reason: str, ms: int) -> None:
         """A change is known to be missing, and a resync is needed."""
 
-    def resubscribe(self, leg: int) -> None:
+    def resubscribe(self, leg: int, *, at_once: bool = False) -> None:
         """`leg` is of no use for this market until it sends new opening books."""
+
+    def repaired(self) -> None:
+        """A leg's numbers had a hole, and another leg delivered what was missing."""
 
     def overtaken(self) -> None:
         """Opening books show changes that no trusted leg delivered."""
@@ -62,7 +75,9 @@ class _Joiner:
 class Arbiter:
     """A trusted leg has delivered, or will deliver, every event after the watermark. The first copy is forwarded."""
 
-    def __init__(self, tokens: Sequence[str], sink: Sink, *, paused: bool = False, dedup: bool = True) -> None:
+    def __init__(
+        self, tokens: Sequence[str], sink: Sink, rule: SequenceRule, *, paused: bool = False, dedup: bool = True
+    ) -> None:
         self.watermark = -1
         self.trusted: dict[int, int] = {}
         """Each trusted leg, and the venue time of its latest event."""
@@ -70,7 +85,11 @@ class Arbiter:
         """The stream is whole as far as we know."""
         self.paused = paused
         """Another ingestor still publishes this market; until `resume`, every leg's events are held."""
-        self._tokens, self._sink, self._dedup = tokens, sink, dedup
+        self._tokens, self._sink, self._rule, self._dedup = tokens, sink, rule, dedup
+        self._numberings: dict[int, Numbering] = {}  # of each leg whose opening books have come
+        self._unsequenced_ms = -1  # the numbers say nothing of events up to this venue time
+        self._holed: tuple[int, ...] = ()  # legs that were dropped for a hole, with no gap since
+        self._missed_ms = -1
         self._joiners: dict[int, _Joiner] = {}
         self._now = Millisecond(-1, [], {})
         self._aside_at: float | None = None
@@ -111,10 +130,17 @@ class Arbiter:
         """`leg` has subscribed. If it `renewed` a subscription, events of the earlier one may still arrive."""
         self._stop_waiting(leg)
         self._distrust(leg)
+        self._numberings.pop(leg, None)
         self._joiners[leg] = _Joiner(renewed=renewed)
+
+    def expect_books(self, leg: int) -> None:
+        """Nothing more will come of `leg`'s earlier subscription, so its next books are opening books."""
+        if joiner := self._joiners.get(leg):
+            joiner.renewed = False
 
     def drop(self, leg: int, reason: str) -> None:
         self._stop_waiting(leg)
+        self._numberings.pop(leg, None)
         if self._joiners.pop(leg, None) is not None or self._distrust(leg):
             self._check_cover(reason)
 
@@ -131,14 +157,23 @@ class Arbiter:
 
     def receive(self, leg: int, event: Event, now: float) -> bool:
         """Take in a book event. Returns whether this was the first copy."""
-        latest, ms = self.trusted.get(leg), event.ms
+        latest = self.trusted.get(leg)
         if latest is None or (event.kind == OPENING and leg in self._owing):
             self._hold(leg, event, now)
             return False
+        if event.ms - self.watermark > MAX_JUMP_MS:
+            self.reject(leg, "impossible timestamp")
+            return False
+        verdict = self._numberings[leg].follow(event)
+        if verdict is NEXT and event.kind == DELTA:
+            self._rule.rise()
+        elif not self._accepts(leg, event, verdict, now):
+            return False
+        return self._merge(leg, event, latest, now)
+
+    def _merge(self, leg: int, event: Event, latest: int, now: float) -> bool:
+        ms = event.ms
         if ms > self.watermark:
-            if ms - self.watermark > MAX_JUMP_MS:
-                self.reject(leg, "impossible timestamp")
-                return False
             if unfinished := self._now.finish(leg):
                 self._forward(unfinished)
             self.trusted[leg] = self.watermark = ms
@@ -196,10 +231,36 @@ class Arbiter:
         self.covered, self._history, self._aside_at = False, None, None
         self.trusted.clear()
         self._joiners.clear()
+        self._numberings.clear()
+
+    def _accepts(self, leg: int, event: Event, verdict: Verdict, now: float) -> bool:
+        """Act on what the event's numbers show. Returns whether the event is to be merged."""
+        if verdict.is_hole:
+            covered = len(self._numberings) > 1
+            if self._rule.hole(verdict, self._sink.id, now, covered=covered):
+                self._holed = (*self._holed[-3:], leg) if covered else ()
+                self.drop(leg, HOLES[verdict])
+                self._sink.resubscribe(leg, at_once=not covered)
+                return False
+        if verdict >= Verdict.UNSEQUENCED:
+            if self.watermark < 0 or event.ms - self.watermark <= MAX_JUMP_MS:
+                self._unsequenced_ms = max(self._unsequenced_ms, event.ms)
+            if event.kind == DELTA and not verdict.is_hole:
+                self._rule.unsequenced()
+        elif verdict is NEXT and event.kind == DELTA:
+            self._rule.rise()
+        return verdict != Verdict.OLD or event.kind == DELTA
+
+    def _was_seen(self, event: Event) -> bool:
+        identity, held = event.identity, (each for joiner in self._joiners.values() for each in joiner.held)
+        return identity in self._young or identity in self._old or any(each.identity == identity for each in held)
+
+    def _is_sequenced(self, events: Sequence[Event]) -> bool:
+        return self._rule.trusted and all(event.ms > self._unsequenced_ms for event in events)
 
     def _forward(self, events: Sequence[Event]) -> None:
         for event in events:
-            self._sink.change(event.raw)
+            self._sink.change(event.raw, self._rule.trusted and event.ms > self._unsequenced_ms)
             self._young.add(event.identity)
         if len(self._young) > MAX_REMEMBERED:
             self.age()
@@ -211,9 +272,14 @@ class Arbiter:
     def _check_late(self, leg: int, event: Event, latest: int) -> None:
         if latest - event.ms > MAX_DISORDER_MS:  # so either this timestamp or the watermark is nonsense
             self.reject(leg, "timestamps out of order")
-        elif event.ms > self._old_ms and event.identity not in self._old:
+        else:
+            self._check_forwarded(event)
+
+    def _check_forwarded(self, event: Event) -> None:
+        if event.ms > self._old_ms and event.identity not in self._young and event.identity not in self._old:
             self._young.add(event.identity)
-            self._sink.missed("a change arrived too late to apply")
+            self._missed_ms = max(self._missed_ms, event.ms)
+            self._sink.missed("a change arrived too late to apply", event.ms)
 
     def _stop_waiting(self, leg: int) -> None:
         if self.awaits(leg):
@@ -228,7 +294,7 @@ class Arbiter:
     def _check_cover(self, reason: str) -> None:
         """A leg was lost, with whatever it had not delivered yet."""
         if self.covered and not self.trusted:
-            self.covered, self._history = False, None
+            self.covered, self._history, self._holed = False, None, ()
             self._sink.stale(reason)
             self._sink.wake()
 
@@ -242,6 +308,8 @@ class Arbiter:
             return
         opens = joiner.ready_at is None and (event.kind == OPENING or (event.kind == BOOK and not joiner.renewed))
         if not opens:
+            if joiner.ready_at is not None and not self._accepts(leg, event, self._numberings[leg].follow(event), now):
+                return
             joiner.held.append(event)
             if len(joiner.held) > MAX_HELD:
                 self.drop(leg, "too many events held")
@@ -250,9 +318,20 @@ class Arbiter:
             joiner.openings[event.token] = event
             if len(joiner.openings) == len(self._tokens):
                 joiner.ready_at, joiner.ms = now, max(each.ms for each in joiner.openings.values())
+                self._begin_numbering(leg, joiner, now)
                 self._promote(now)
         if leg in self._joiners:
             self._sink.wake()
+
+    def _begin_numbering(self, leg: int, joiner: _Joiner, now: float) -> None:
+        """Events can come before the opening books, and yet follow them."""
+        self._numberings[leg] = numbering = Numbering(joiner.openings.values(), self._was_seen)
+        early, joiner.held = joiner.held, []
+        for event in early:
+            if self._accepts(leg, event, numbering.follow(event, early=True), now):
+                joiner.held.append(event)
+            elif leg not in self._joiners:
+                return
 
     def _promote(self, now: float) -> None:
         if self.paused:
@@ -260,6 +339,10 @@ class Arbiter:
         for leg, joiner in sorted(self._joiners.items(), key=lambda item: item[1].ms):
             if joiner.ready_at is None or self._joiners.get(leg) is not joiner:
                 continue
+            if self.covered and joiner.ms <= self.watermark:
+                for event in joiner.held:  # what its opening books contain will not be merged
+                    if event.kind == DELTA and event.ms <= joiner.ms and event.ms < self.watermark:
+                        self._check_forwarded(event)
             if self.covered and joiner.ms < self.watermark:
                 if self._history is not None and joiner.ms < self._history_ms:
                     self._restart_from(leg, joiner, now)
@@ -279,11 +362,15 @@ class Arbiter:
         return joiner.ms == self._now.ms and self._opened == _identities(joiner) and self._history is None
 
     def _send_repair(self, joiner: _Joiner) -> None:
-        if self._history is not None:
+        if self._history is not None and joiner.ms > self._missed_ms:
             first_ms = min(opening.ms for opening in joiner.openings.values())
-            events = [event.raw for event in self._history if event.ms >= first_ms]
+            events = [event for event in self._history if event.ms >= first_ms]
             self._history, self._refusals = None, 0
-            self._sink.books([each.raw for each in joiner.openings.values()], events, gap=False, rewound=False)
+            self._send_books(joiner, events, gap=False, rewound=False)
+
+    def _send_books(self, joiner: _Joiner, events: list[Event], *, gap: bool, rewound: bool) -> None:
+        openings, raws = [each.raw for each in joiner.openings.values()], [event.raw for event in events]
+        self._sink.books(openings, raws, gap=gap, rewound=rewound, sequenced=self._is_sequenced(events))
 
     def _restart_from(self, leg: int, joiner: _Joiner, now: float) -> None:
         """No trusted leg will take the stream past these books, so it goes on from them."""
@@ -299,15 +386,18 @@ class Arbiter:
                 return
             rewound = True
             for other in list(self.trusted):  # they are past events that this leg may yet deliver
-                del self.trusted[other]
+                del self.trusted[other], self._numberings[other]
                 self._sink.resubscribe(other)
         if self.covered and ms > self.watermark:
             self._sink.overtaken()
         first_ms = min(opening.ms for opening in joiner.openings.values())
         events = [event for event in joiner.held if first_ms <= event.ms <= ms]
         gap = not self.covered or ms != self.watermark
-        openings = [opening.raw for opening in joiner.openings.values()]
-        self._sink.books(openings, [event.raw for event in events], gap=gap, rewound=rewound)
+        self._send_books(joiner, events, gap=gap, rewound=rewound)
+        if gap:
+            self._holed, self._missed_ms = (), -1
+        if self._unsequenced_ms > ms:  # it may be from before a rewind, or a nonsensical time
+            self._unsequenced_ms = max([ms, *(each.ms for each in joiner.held if each.ms - ms <= MAX_JUMP_MS)])
         self.watermark = self._young_ms = self._old_ms = ms
         self.covered, self._refusals, self._history = True, 0, None
         self._now = Millisecond.after_books(ms, leg)
@@ -317,9 +407,16 @@ class Arbiter:
     def _trust(self, leg: int, joiner: _Joiner, after_ms: int, now: float) -> None:
         del self._joiners[leg]
         self.trusted[leg] = joiner.ms
+        if leg in self._holed:
+            self._holed = tuple(other for other in self._holed if other != leg)
+            self._sink.repaired()
         for event in joiner.held:
-            if event.ms > after_ms:
-                self.receive(leg, event, now)
+            if leg not in self.trusted:
+                break
+            if event.ms - self.watermark > MAX_JUMP_MS:
+                self.reject(leg, "impossible timestamp")
+            elif event.ms > after_ms:
+                self._merge(leg, event, self.trusted[leg], now)
 
 
 def _identities(joiner: _Joiner) -> frozenset[int]:

@@ -19,7 +19,7 @@ class Counts:
     closes: Counter[str] = field(default_factory=lambda: zeros("1000", "1006", "1008", "1013", "ours", "other"))
     recycles: Counter[str] = field(default_factory=lambda: zeros("started", "completed", "failed", "markets_moved"))
     resyncs: Counter[str] = field(default_factory=lambda: zeros("worker", "evidence"))
-    audits: Counter[str] = field(default_factory=lambda: zeros("level", "behind", "failed"))
+    twin_repairs: int = 0
     probes: int = 0
     latency: Latency = field(default_factory=Latency)
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from polybus.ingestor.leg import BOOK_WAIT_SECS, SCOUT, Leg
+from polybus.ingestor.leg import SCOUT, Leg
 from polybus.ingestor.stream import Stream
 
 if TYPE_CHECKING:
@@ -40,7 +40,8 @@ class Health:
         if not leg.answered:
             # The patience grows, so that a slow link still gets a large first frame through.
             patience = min(FIRST_ANSWER_SECS * (1 + self._shard.breaker.failures), MAX_FIRST_ANSWER_SECS)
-            return "no answer to the subscription" if leg.age(now) > patience else None
+            overdue = now - (leg.subscribed_at or 0) > patience and self._books_overdue(leg, now)
+            return "no answer to the subscription" if overdue else None
         unanswered = pool.exact_now - leg.pings[0] if leg.pings else 0.0
         if unanswered > pool.limits.pong_timeout_secs:
             return "no answer to PING"
@@ -52,7 +53,7 @@ class Health:
         """Silence proves nothing, since markets can be quiet. An unanswered resubscription does."""
         if leg.probed_at is not None:
             if leg.heard_at < leg.probed_at:
-                return "silent, and no answer to a probe" if now - leg.probed_at >= BOOK_WAIT_SECS else None
+                return "silent, and no answer to a probe" if self._probe_overdue(leg, now) else None
             leg.probed_at = None
         if now - leg.heard_at >= self._pool.settings.max_silent_secs:
             self._probe(leg, now)
@@ -67,10 +68,18 @@ class Health:
         self._pool.counts.probes += 1
         stream = streams[self._probes % len(streams)]
         leg.probed_at = now
-        if self._pool.can_unsubscribe:
-            leg.subscribe([stream], now)
+        if self._pool.can_unsubscribe(now):
+            stream.renewed_at = now
+            leg.subscribe([stream], now, self._pool.exact_now, self._pool.in_flight)
         else:
-            leg.ask_for([stream])
+            leg.ask_for([stream], now)
+
+    def _probe_overdue(self, leg: Leg, now: float) -> bool:
+        return now - (leg.probed_at or 0) >= leg.patience(self._pool.in_flight)
+
+    @staticmethod
+    def _books_overdue(leg: Leg, now: float) -> bool:
+        return not leg.awaiting or any(now >= request.deadline for request in leg.awaiting.values())
 
     def _sweep(self, now: float) -> None:
         """A leg is behind if it has still not got to where the stream was at the last sweep."""
@@ -83,6 +92,7 @@ class Health:
         for stream in self._shard.streams.values():
             arbiter = stream.arbiter
             self._watermarks[stream.id] = arbiter.watermark
+            stream.note_progress()
             if before.get(stream.id, arbiter.watermark) != arbiter.watermark:
                 self._advanced.append((stream, arbiter.watermark, list(arbiter.trusted)))
                 arbiter.age()

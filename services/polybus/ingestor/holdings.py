@@ -23,7 +23,7 @@ class Handover(Struct):
     position: Position
     recent: Recent
     resolved: bool
-    whole_since_us: int | None
+    progress: list[tuple[int, int]] | None
 
 
 class Holdings:
@@ -43,8 +43,8 @@ class Holdings:
         self._leaving: list[Stream] = []
 
     def engage(self, key: str) -> None:
-        plan = self.plan
-        stream = Stream(plan.markets[key], plan.shard_of[key], self._outlet, self.requests, dedup=self._dedup)
+        record, home, pool = self.plan.markets[key], self.plan.shard_of[key], self._pool
+        stream = Stream(record, home, self._outlet, self.requests, pool.rule, pool.counts, dedup=self._dedup)
         self.streams[key] = stream
         self._shard(stream.home).add(stream)
 
@@ -63,7 +63,7 @@ class Holdings:
         self._memory.restore(stream.recent, self.now)
         if handover:
             self._outlet.records[stream.partition].append(feed.Resume(key))
-            stream.whole_since_us = handover.whole_since_us
+            stream.progress = handover.progress
             events = [event for raw in handover.position.events for event in self._pool.codec.split(raw)]
             stream.arbiter.resume(handover.position, events, self.now)
         else:
@@ -85,7 +85,7 @@ class Holdings:
         stream = self.streams[key]
         stream.send(feed.Leave(key, to))
         return msgspec.msgpack.encode(
-            Handover(stream.arbiter.position(), stream.recent, stream.resolved, stream.whole_since_us)
+            Handover(stream.arbiter.position(), stream.recent, stream.resolved, stream.progress)
         )
 
     def disengage(self, key: str) -> None:
@@ -123,6 +123,7 @@ class Holdings:
             shard.tick(self.now)
             if not shard.streams:
                 del self.shards[number]
+        self._pool.send_subscriptions(self.now)
 
     def _shard(self, number: int) -> Shard:
         self.unsubscribe_leavers()

@@ -48,7 +48,7 @@ class Intake:
                 else:
                     lost += 1
                 if kind != DELTA:
-                    leg.saw_book(stream, now)
+                    leg.saw_book(stream, now, marked=kind == OPENING)
         counts, size = self._counts, sum(map(len, frames))
         leg.messages += len(frames)
         leg.bytes += size
@@ -68,10 +68,11 @@ class Intake:
             parsed.clear()
             self._kept_bytes = 0
 
-    def publish_trade(self, stream: Stream, trade: Trade, now: float) -> bool:
-        """Returns whether it was the first copy."""
+    def publish_trade(self, stream: Stream, trade: Trade, now: float, sent_after: float = float("-inf")) -> bool:
+        """Returns whether it was the first copy. The venue is known to have sent it after `sent_after`."""
         ceiling_ms = stream.arbiter.watermark  # a nonsensical timestamp must not shut out later trades
-        if not self._memory.is_new(stream.recent, trade.id, trade.event_ms, now, ceiling_ms=ceiling_ms):
+        forgotten = stream.recent.may_have_forgotten(trade.event_ms, sent_after)
+        if forgotten or not self._memory.is_new(stream.recent, trade.id, now, min(trade.event_ms, ceiling_ms)):
             self._counts.duplicates += 1
             return False
         self._counts.trades += 1
@@ -81,7 +82,7 @@ class Intake:
 
     def pass_on(self, stream: Stream, notice: Notice, ms: int, now: float) -> None:
         """Act on the first copy of a change of tick size, or of a resolution."""
-        if not self._memory.is_new(stream.recent, f"{notice!r}@{ms}", None, now):
+        if not self._memory.is_new(stream.recent, f"{notice!r}@{ms}", now):
             self._counts.duplicates += 1
         elif notice.tick_size:
             stream.send(feed.Tick(stream.id, notice.tick_size))
@@ -92,7 +93,7 @@ class Intake:
     def _other(self, leg: Leg, stream: Stream | None, event: Event, now: float) -> None:
         kind = event.kind
         if kind == kinds.PONG:
-            leg.ponged(self._clock.now())
+            leg.ponged(now, self._clock.now())
             return
         leg.answered |= kind != kinds.LISTED
         try:
@@ -117,11 +118,11 @@ class Intake:
 
     def _about_market(self, leg: Leg, stream: Stream, event: Event, now: float) -> None:
         if event.kind == kinds.TRADE:
-            trade = self._read_trade(stream, event)
+            trade = self._read_trade(leg, stream, event)
             if stream.arbiter.paused:
                 stream.hold(trade)
             else:
-                leg.races_won += self.publish_trade(stream, trade, now)
+                leg.races_won += self.publish_trade(stream, trade, now, leg.delivered_until)
         elif event.kind in (kinds.TICK, kinds.RESOLVED):
             notice = self._codec.notice(event.raw)
             if stream.arbiter.paused:
@@ -129,14 +130,16 @@ class Intake:
             else:
                 self.pass_on(stream, notice, event.ms, now)
 
-    def _read_trade(self, stream: Stream, event: Event) -> Trade:
+    def _read_trade(self, leg: Leg, stream: Stream, event: Event) -> Trade:
         trade, record = self._codec.trade(event.raw), stream.record
         outcome = next((outcome.name for outcome in record.outcomes if outcome.token == trade.token), None)
         if outcome is None:
             raise BadEvent("a trade in a token that is not the market's")
+        # Without a transaction, only their number on one socket tells equal trades from copies.
+        ordinal = 1 if trade.tx else leg.count_fill(trade.id)
         return Trade(
             source=record.source,
-            id=trade.id,
+            id=trade.id if ordinal == 1 else f"{trade.id}-{ordinal}",
             market=stream.id,
             token=trade.token,
             outcome=outcome,
@@ -150,7 +153,7 @@ class Intake:
 
     def _announce(self, event: Event, now: float) -> None:
         notice = self._codec.notice(event.raw)
-        if self._memory.is_new(self._listed, notice.market, None, now):
+        if self._memory.is_new(self._listed, notice.market, now):
             self._outlet.notify(notice)
         else:
             self._counts.duplicates += 1
@@ -159,4 +162,4 @@ class Intake:
         leg.heard_at = now
         if leg.awaiting:  # so an unsubscription was ignored, and those books will not come on this socket
             leg.ailment = leg.ailment or "the venue ignored an unsubscription"
-            self._pool.can_unsubscribe = False
+            self._pool.unsubscribe_ignored_at = now

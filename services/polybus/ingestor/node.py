@@ -1,12 +1,12 @@
 """An ingestor, given a bus, a clock and sockets. The service supplies real ones; simulations, their own."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Set
 from random import Random
 
 import msgspec
 
 from polybus.exchange.protocol import Exchange
-from polybus.ingestor.audit import Audit
+from polybus.exchange.sequence import SequenceRule
 from polybus.ingestor.holdings import Holdings
 from polybus.ingestor.intake import Intake
 from polybus.ingestor.leg import MEMBER, Sockets
@@ -32,13 +32,13 @@ class Ingestor:
         self, me: str, settings: Settings, exchange: Exchange, port: Port, clock: Clock, sockets: Sockets, rng: Random
     ) -> None:
         dedup = settings.exchange_config.dedup
-        self._outlet = Outlet(me, port)
-        self.pool = Pool(settings, exchange, sockets, self._outlet, rng)
+        rule = SequenceRule()
+        self._outlet = Outlet(me, port, rule)
+        self.pool = Pool(settings, exchange, sockets, self._outlet, rule, rng)
         self.memory = Memory(dedup)
         self._intake = Intake(self.pool, self.memory, clock)
         self.holdings = Holdings(self.pool, self._intake, self.memory, dedup=dedup.enabled)
         self.member = Member("ingestor", me, port, clock, self.holdings, self._share, self.flush)
-        self._audit = Audit(exchange.limits.tokens_per_audit, self.pool.counts)
         self._clock = clock
         self._ticked_at = clock.now()
         self._first_recv_us = 0
@@ -46,7 +46,7 @@ class Ingestor:
 
     def set_plan(self, plan: Plan) -> None:
         holdings = self.holdings
-        holdings.plan = plan
+        holdings.plan, self.pool.queue.followed = plan, plan.followed
         for market, stream in list(holdings.streams.items()):
             record = plan.markets.get(market)
             if record is stream.record:
@@ -93,8 +93,6 @@ class Ingestor:
         if self.member.tick():
             self._outlet.keep_alive(exact_now)
         holdings.unsubscribe_leavers()
-        for stream in self._audit.behind(now):
-            stream.missed("the venue has a newer book than the stream")
         self._serve_requests(now)
         holdings.tick()
         self.memory.expire(now)
@@ -103,12 +101,6 @@ class Ingestor:
     def recycle(self, shards: Set[int]) -> None:
         for number in shards & self.holdings.shards.keys():
             self.holdings.shards[number].recycler.request()
-
-    def audit_due(self) -> list[Stream]:
-        return self._audit.choose(self.holdings.streams.values())
-
-    def audited(self, streams: list[Stream], times: Mapping[str, int]) -> None:
-        self._audit.compare(streams, times, self.holdings.now)
 
     def stop(self) -> None:
         """Flag whatever nobody took over."""
@@ -134,10 +126,10 @@ class Ingestor:
         for stream in list(requests.waiting):
             if not stream.arbiter.settle(now):
                 del requests.waiting[stream]
-        for stream, number in requests.resubscriptions:
+        for (stream, number), at_once in requests.resubscriptions.items():
             leg = legs.get(number)
             if leg and leg.streams.get(stream.id) is stream:
-                leg.retry_later(stream, now)
+                leg.retry_later(stream, now, at_once=at_once)
         for stream in requests.overtaken:  # whatever kept these changes from us may be keeping others
             shard = self.holdings.shards.get(stream.home)
             for leg in shard.legs if shard else ():

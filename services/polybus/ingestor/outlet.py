@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 import msgspec
 
+from polybus.exchange.sequence import SequenceRule
 from polybus.exchange.stream import Notice
 from polybus.runtime import feed, reports
 from polybus.runtime.ownership import PARTITIONS
@@ -13,14 +14,14 @@ _SUBJECTS = [f"{feed.SUBJECT}.{partition}" for partition in range(PARTITIONS)]
 
 
 class Outlet:
-    def __init__(self, me: str, port: Port) -> None:
+    def __init__(self, me: str, port: Port, rule: SequenceRule) -> None:
         self.recv_us = 0
         """When the frame now being handled arrived."""
         self.records: defaultdict[int, list[feed.Record]] = defaultdict(list)
         self.messages: list[tuple[str, bytes]] = []
         self.partitions: Counter[int] = Counter()
         """How many markets we have in each."""
-        self._me, self._port = me, port
+        self._me, self._port, self._rule = me, port, rule
         self._seqs = [0] * PARTITIONS
         self._sent = [float("-inf")] * PARTITIONS
 
@@ -37,7 +38,8 @@ class Outlet:
         for partition, records in self.records.items():
             self._seqs[partition] = seq = self._seqs[partition] + 1
             self._sent[partition] = now
-            self._port.publish(_SUBJECTS[partition], feed.encode(feed.Batch(self._me, seq, now, records)))
+            batch = feed.Batch(self._me, seq, now, records, self._rule.trusted)
+            self._port.publish(_SUBJECTS[partition], feed.encode(batch))
         self.records.clear()
         if self.messages:
             for subject, payload in self.messages:

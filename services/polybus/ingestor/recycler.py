@@ -92,7 +92,7 @@ class Recycler:
             overlap = now - recycle.level_at
             if overlap >= (MIN_OVERLAP_SECS if old.pongs >= recycle.drained_at_pong else MAX_OVERLAP_SECS):
                 self._shard.close(old, f"replaced: {recycle.reason}", now)
-        elif new.answered and new.age(now) > TIMEOUT_SECS:
+        elif new.answered and not new.queued and now - new.added_at > TIMEOUT_SECS:
             self._incomplete += 1
             for stream in lacking:
                 self._pool.outlet.notify(Notice("recheck", stream.id))
@@ -107,6 +107,6 @@ class Recycler:
             stream
             for stream in old.streams.values()
             if not new.is_trusted(stream)
-            and (new.awaiting.get(stream.id) if stream.arbiter.paused else old.is_trusted(stream))
+            and (new.owes_books(stream) if stream.arbiter.paused else old.is_trusted(stream))
             and not (self._incomplete >= INSIST_TIMES and new.failures.get(stream.id))
         ]

@@ -47,9 +47,9 @@ class Repair:
         self._run_scout(now)
 
     def _chase(self, leg: Leg, now: float) -> None:
-        for market in [market for market, deadline in leg.awaiting.items() if now >= deadline]:
+        for market in [market for market, request in leg.awaiting.items() if now >= request.deadline]:
             stream = leg.streams[market]
-            stream.arbiter.drop(leg.number, "no opening book")
+            leg.give_up(stream)
             if leg.role == SCOUT:
                 leg.unsubscribe([stream])
                 self._report_bookless(stream)
@@ -57,7 +57,7 @@ class Repair:
             leg.retry_later(stream, now)
             if leg.role == MEMBER and leg.failures[market] >= ESCALATE_AFTER:
                 self._escalate(leg, stream, now)
-        leg.subscribe([leg.streams[market] for market, due in leg.retry_at.items() if now >= due], now)
+        self._pool.queue.add(leg, [leg.streams[market] for market, due in leg.retry_at.items() if now >= due])
 
     def _escalate(self, leg: Leg, stream: Stream, now: float) -> None:
         self._escalated_at = {key: at for key, at in self._escalated_at.items() if now - at < ESCALATE_GAP_SECS}
@@ -83,20 +83,20 @@ class Repair:
         for stream, resync in list(self._resyncs.items()):
             if not stream.arbiter.wants_books or self._shard.streams.get(stream.id) is not stream:
                 del self._resyncs[stream]
-            elif now >= resync.due:
-                if leg := self._leg_to_renew(stream, resync.attempts, members):
+            elif now >= resync.due and not any(leg.owes_books(stream) for leg in self._shard.legs):
+                if leg := self._leg_to_renew(stream, resync.attempts, members, now):
                     renewing.setdefault(leg, []).append(stream)
                 elif resync.attempts or not stream.arbiter.has_joiners:  # else books are on their way
                     self._for_scout[stream] = None
                 resync.attempts += 1
                 resync.due = now + ATTEMPT_SECS * min(resync.attempts, 5)
         for leg, streams in renewing.items():
-            leg.subscribe(streams, now)
+            self._pool.queue.add(leg, streams)
 
-    def _leg_to_renew(self, stream: Stream, attempts: int, members: list[Leg]) -> Leg | None:
+    def _leg_to_renew(self, stream: Stream, attempts: int, members: list[Leg], now: float) -> Leg | None:
         """The slower leg while another carries on; failing that a scout; and in the end even the only leg."""
         legs = [leg for leg in members if leg.is_trusted(stream)]
-        if not self._pool.can_unsubscribe or attempts % 2 or len(legs) < (1 if attempts >= 4 else 2):
+        if not self._pool.can_unsubscribe(now) or attempts % 2 or len(legs) < (1 if attempts >= 4 else 2):
             return None
         return min(legs, key=lambda leg: (stream.arbiter.trusted[leg.number], leg.races_won / max(leg.messages, 1)))
 
@@ -114,7 +114,8 @@ class Repair:
                 self._scouted_at = now
         elif scout.opened_at is not None:
             self._send_scout(scout, now)
-            if not scout.awaiting and not any(self._needs(scout, stream, now) for stream in scout.streams.values()):
+            waiting = scout.awaiting or scout.queued
+            if not waiting and not any(self._needs(scout, stream, now) for stream in scout.streams.values()):
                 shard.close(scout, "its books are fetched", now)
 
     def _send_scout(self, scout: Leg, now: float) -> None:
@@ -122,13 +123,13 @@ class Repair:
         going = []
         for stream in self._for_scout:
             if stream.id in scout.streams:
-                if self._pool.can_unsubscribe and stream.id not in scout.awaiting:
+                if self._pool.can_unsubscribe(now) and not scout.owes_books(stream):
                     going.append(stream)
             elif (room := room - len(stream.tokens)) >= 0:
                 going.append(stream)
         for stream in going:
             del self._for_scout[stream]
-        scout.subscribe(going, now)
+        self._pool.queue.add(scout, going)
 
     def _needs(self, scout: Leg, stream: Stream, now: float) -> bool:
         """It stays while its books wait their turn, and while it alone carries a market."""

@@ -2,25 +2,18 @@
 
 from random import Random
 
-import aiohttp
-
 from polybus.exchange.factory import load_exchange
-from polybus.exchange.stream import BadEvent
 from polybus.ingestor.node import Ingestor
 from polybus.ingestor.sockets import WebSockets
 from polybus.ingestor.telemetry import Telemetry
 from polybus.registry import Registry, connect_redis
-from polybus.runtime.log import Log
 from polybus.runtime.member import hand_over
 from polybus.runtime.membership import TICK_SECS
 from polybus.runtime.requests import parse_request, serve
 from polybus.runtime.service import Service
-from polybus.runtime.web import http_session
 from polybus.wire import subjects
 from polybus.wire.errors import BAD_REQUEST, RequestError
 from polybus.wire.recycle import RecycleRequest, Recycling
-
-log = Log(__name__)
 
 
 async def run(service: Service) -> None:
@@ -38,15 +31,6 @@ async def run(service: Service) -> None:
         async for plan in Registry(connect_redis(settings)).watch_plan():
             ingestor.set_plan(plan)
 
-    async def audit() -> None:
-        if streams := ingestor.audit_due():
-            try:
-                tokens = [token for stream in streams for token in stream.tokens]
-                ingestor.audited(streams, await exchange.book_times(settings, http, tokens))
-            except (aiohttp.ClientError, TimeoutError, BadEvent) as error:
-                ingestor.pool.counts.audits["failed"] += len(streams)
-                log.sparingly("cannot audit quiet books", cause=f"{type(error).__name__}: {error}")
-
     async def recycle(subject: str, payload: bytes) -> Recycling | None:
         """Every ingestor acts on the request, and one answers it."""
         answering = ingestor.member.membership.is_leader
@@ -59,14 +43,12 @@ async def run(service: Service) -> None:
         ingestor.recycle(shards)
         return Recycling(sorted(shards)) if answering else None
 
-    async with http_session() as http:
-        service.spawn(follow_plan())
-        service.every(TICK_SECS, ingestor.tick)
-        service.every(settings.connection_pool.audit_interval_secs, audit)
-        serve(service.bus, subjects.RECYCLE, recycle)
-        await service.stopping.wait()
-        await hand_over(ingestor.member)
-        ingestor.stop()
+    service.spawn(follow_plan())
+    service.every(TICK_SECS, ingestor.tick)
+    serve(service.bus, subjects.RECYCLE, recycle)
+    await service.stopping.wait()
+    await hand_over(ingestor.member)
+    ingestor.stop()
 
 
 def _shards_asked(payload: bytes, planned: set[int]) -> set[int]:

@@ -80,6 +80,7 @@ class Shard:
             self._opened += 1
         if leg.role != SCOUT:
             self._subscribe(leg, now)
+            self.pool.send_subscriptions(now)
 
     def closed(self, leg: Leg, code: int, reason: str, now: float) -> None:
         """The venue or the network ended the socket, or the dial failed."""
@@ -138,7 +139,7 @@ class Shard:
 
     def _just_asked(self, leg: Leg, stream: Stream) -> bool:
         """The venue may have decided to close before it read our latest subscription."""
-        return stream.id in leg.awaiting and leg.added_at != leg.opened_at
+        return not leg.is_on_wire(stream) or (stream.id in leg.awaiting and leg.added_at != leg.subscribed_at)
 
     def _remove_leg(self, leg: Leg, reason: str, now: float, *, failed: bool) -> None:
         self.legs.remove(leg)
@@ -179,5 +180,5 @@ class Shard:
                     break
                 adding.append(stream)
         leg.in_step, leg.changed_at = True, now
-        leg.subscribe(adding, now)
+        self.pool.queue.add(leg, adding)
         return bool(adding)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from polybus.exchange import sequence
 from polybus.ingestor.node import Ingestor
 from polybus.runtime.metrics import Metrics
 from polybus.runtime.reports import IngestorLoad, Report
@@ -19,7 +20,7 @@ class Telemetry:
         self._rated_at = ingestor.pool.exact_now
 
     def extend(self, report: Report) -> None:
-        holdings, counts = self._ingestor.holdings, self._counts
+        holdings, counts, rule = self._ingestor.holdings, self._counts, self._ingestor.pool.rule
         self._reports += 1
         self.load = report.ingestor = IngestorLoad(
             shards=[shard.report(holdings.now) for _, shard in sorted(holdings.shards.items())],
@@ -27,6 +28,9 @@ class Telemetry:
             duplicates=counts.duplicates,
             recycles=dict(counts.recycles),
             bookless=[stream.id for stream in holdings.streams.values() if stream.bookless],
+            sequence=rule.state,
+            holes=rule.holes.total(),
+            twin_repairs=counts.twin_repairs,
             rates=None if self._reports % RATES_EVERY else self._take_rates(),
         )
 
@@ -43,7 +47,7 @@ class Telemetry:
         return None
 
     def export(self, metrics: Metrics) -> None:
-        counts, ingestor = self._counts, self._ingestor
+        counts, ingestor, pool = self._counts, self._ingestor, self._ingestor.pool
         counter, gauge = metrics.counter, metrics.gauge
         counter("ingestor_frames", "Frames received on all legs", lambda: counts.frames)
         counter("ingestor_bytes", "Bytes received on all legs", lambda: counts.bytes)
@@ -58,7 +62,10 @@ class Telemetry:
         counter("ingestor_recycles", "Replacements of legs", self._recycles, "result")
         counter("ingestor_markets_moved", "Markets moved by replacements", lambda: counts.recycles["markets_moved"])
         counter("ingestor_resyncs", "Fresh books fetched", lambda: counts.resyncs, "cause")
-        counter("ingestor_audits", "Quiet books compared with REST", lambda: counts.audits, "result")
+        counter("ingestor_sequence_holes", "Holes in one socket's sequence numbers", lambda: pool.rule.holes, "kind")
+        counter("ingestor_twin_repairs", "Holes that another socket covered", lambda: counts.twin_repairs)
+        gauge("ingestor_sequence_check", "1 for the state of the sequence check", self._sequence_check, "state")
+        gauge("ingestor_books_in_flight", "Markets whose opening books are awaited", lambda: pool.in_flight)
         gauge("ingestor_shards", "Shards with sockets here", lambda: len(self.load.shards))
         gauge("ingestor_markets", "Markets, by whether a working leg carries them", self._markets, "state")
         gauge("ingestor_legs", "Sockets", self._legs_by_state, "state")
@@ -77,6 +84,9 @@ class Telemetry:
             if stream.events:
                 rates[stream.id], stream.events = round(stream.events / secs, 2), 0
         return rates
+
+    def _sequence_check(self) -> dict[str, bool]:
+        return {state: state == self._ingestor.pool.rule.state for state in sequence.STATES}
 
     def _legs(self) -> list[LegStatus]:
         return [leg for shard in self.load.shards for leg in shard.legs]

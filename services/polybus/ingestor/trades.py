@@ -12,7 +12,13 @@ class Recent:
 
     ids: dict[str, int] = field(default_factory=dict)
     floor_ms: int = -1
-    """Whatever is this old would have been forgotten by now, so it is taken for a copy."""
+    """The latest venue time of those that were forgotten."""
+    floor_at: float = float("-inf")
+    """When the last of those had come."""
+
+    def may_have_forgotten(self, ms: int, sent_after: float) -> bool:
+        """Whether a trade must be taken for a copy. The venue's clock can go back, so its time alone is no proof."""
+        return ms <= self.floor_ms and sent_after <= self.floor_at
 
 
 class Memory:
@@ -25,21 +31,23 @@ class Memory:
     def __len__(self) -> int:
         return len(self._order)
 
-    def is_new(self, recent: Recent, identity: str, ms: int | None, now: float, *, ceiling_ms: int = -1) -> bool:
-        """Remember an event. Forgetting it will raise the floor to `ms`, but never past a known good `ceiling_ms`."""
-        if identity in recent.ids or (ms is not None and ms <= recent.floor_ms):
+    def is_new(self, recent: Recent, identity: str, now: float, ms: int = -1) -> bool:
+        """Remember an event. Forgetting it will raise the floor to `ms`."""
+        if identity in recent.ids:
             return False
-        recent.ids[identity] = -1 if ms is None else min(ms, ceiling_ms)
+        recent.ids[identity] = ms
         self._order.append((now, recent, identity))
         self.expire(now)
         return True
 
     def restore(self, recent: Recent, now: float) -> None:
         """Take on what another ingestor remembered."""
+        recent.floor_at = now
         self._order.extend((now, recent, identity) for identity in recent.ids)
 
     def expire(self, now: float) -> None:
         order, settings = self._order, self._settings
         while order and (len(order) > settings.max_cache_entries or now - order[0][0] > settings.cache_ttl_secs):
-            _, recent, identity = order.popleft()
-            recent.floor_ms = max(recent.floor_ms, recent.ids.pop(identity))
+            at, recent, identity = order.popleft()
+            if (ms := recent.ids.pop(identity)) >= 0:
+                recent.floor_ms, recent.floor_at = max(recent.floor_ms, ms), max(recent.floor_at, at)

@@ -4,29 +4,34 @@ from collections.abc import Iterable
 
 from polybus.book import Book, exact_price, exact_size
 from polybus.book.numbers import is_canonical, usual_price
-from polybus.exchange.stream import BadEvent, BookEvent
+from polybus.exchange.stream import BadEvent, BookEvent, Change, VenueLevel
 from polybus.wire.books import Level
 
 MAX_LEVELS = 10_001
 """In one token's book: a level at every ten-thousandth. Two such books still fit in one NATS message."""
+EMPTY_SIDE = ("0", "1")
+"""The stated best price of a side without orders."""
 
 
 class TokenBook(Book):
-    """A book, with the venue's latest hash of it and the changes not yet published."""
+    """A book, with what the venue last stated of it and the changes not yet published."""
 
-    __slots__ = ("changed_asks", "changed_bids", "hash", "ms", "proven", "shown", "token", "top_changed")
+    __slots__ = (
+        *("changed_asks", "changed_bids", "compared_ms", "ms", "replaced_ms", "shown", "stated", "token"),
+        "top_changed",
+    )
 
-    def __init__(
-        self, token: str, bids: Iterable[Level], asks: Iterable[Level], ms: int, venue_hash: str | None
-    ) -> None:
+    def __init__(self, token: str, bids: Iterable[Level], asks: Iterable[Level], ms: int) -> None:
         super().__init__(bids, asks)
-        self.token, self.ms, self.hash = token, ms, venue_hash
+        self.token, self.ms = token, ms
+        self.replaced_ms = self.compared_ms = ms
+        """When the venue last sent it whole, and when it was last known to equal the venue's in full."""
+        self.stated: Change | None = None
+        """The latest delta's entry, with the best prices at the end of its burst."""
         self.changed_bids: dict[str, str] = {}
         self.changed_asks: dict[str, str] = {}
         self.top_changed = False
         """One of those changes may have been at the best bid or ask."""
-        self.proven: str | None = None
-        """The very object that `hash` was when it last matched. Any event since has replaced that."""
         self.shown: tuple[Level | None, Level | None] = None, None
         """The best bid and ask of the last `top` message."""
 
@@ -34,20 +39,30 @@ class TokenBook(Book):
     def from_event(cls, event: BookEvent) -> "TokenBook":
         if len(event.bids) + len(event.asks) > MAX_LEVELS:
             raise BadEvent(f"a book of more than {MAX_LEVELS} levels")
-        bids = [(exact_price(level.price), exact_size(level.size)) for level in event.bids]
-        asks = [(exact_price(level.price), exact_size(level.size)) for level in event.asks]
-        return cls(event.token, bids, asks, event.ms, event.hash)
+        return cls(event.token, exact_levels(event.bids, {}).items(), exact_levels(event.asks, {}).items(), event.ms)
 
-    def replace(self, event: BookEvent) -> None:
-        """Become the whole book in `event`. Nearly always it is the one we have, and then needs no checking."""
-        same_bids = self.bids == {level.price: level.size for level in event.bids}
-        if not same_bids or self.asks != {level.price: level.size for level in event.asks}:
+    def copy(self) -> "TokenBook":
+        return TokenBook(self.token, self.bids.items(), self.asks.items(), self.ms)
+
+    def replace(self, event: BookEvent) -> bool:
+        """Become the whole book in `event`. Returns whether that differs from ours, which it nearly never does."""
+        differs = (exact_levels(event.bids, self.bids), exact_levels(event.asks, self.asks)) != (self.bids, self.asks)
+        if differs:
             new = self.from_event(event)
             self.changed_bids.update(_difference(self.bids, new.bids))
             self.changed_asks.update(_difference(self.asks, new.asks))
             self.bids, self.asks, self.best_bid, self.best_ask = new.bids, new.asks, new.best_bid, new.best_ask
             self.top_changed = True
-        self.ms, self.hash = event.ms, event.hash
+        self.ms = self.replaced_ms = self.compared_ms = event.ms
+        self.stated = None
+        return differs
+
+    def lacks_best(self) -> bool:
+        """Whether the venue has stated a best price that is better than ours."""
+        if self.stated is None:
+            return False
+        bid, ask = exact_price(self.stated.best_bid or "0"), exact_price(self.stated.best_ask or "1")
+        return (bid not in EMPTY_SIDE and bid > self.best_bid) or (ask not in EMPTY_SIDE and ask < self.best_ask)
 
     def prune_bids(self, best: str) -> None:
         while self.best_bid > best:
@@ -67,19 +82,34 @@ class TokenBook(Book):
         return shown != self.shown
 
 
+def exact_levels(levels: Iterable[VenueLevel], known: dict[str, str]) -> dict[str, str]:
+    """One side of a whole book. If its text equals the `known` levels, it needs no checking."""
+    side = {level.price: level.size for level in levels}
+    if side == known:
+        return side
+    unknown = [(price, side.pop(price)) for price, _ in side.items() - known.items()]
+    for price, size in sorted(unknown):
+        if (size := exact_size(size)) != "0":
+            side[exact_price(price)] = size
+    return side
+
+
 def _difference(old: dict[str, str], new: dict[str, str]) -> dict[str, str]:
     gone = {price: "0" for price in old if price not in new}
     return gone | {price: size for price, size in new.items() if old.get(price) != size}
 
 
-def apply(books: dict[str, TokenBook], event: BookEvent) -> None:
-    """Raises `BadEvent` or `BadNumber`, perhaps with a part of the event applied."""
-    changes, ms = event.changes, event.ms
+def apply(books: dict[str, TokenBook], event: BookEvent) -> bool:
+    """Returns whether a book may now lack a stated best price.
+
+    Raises `BadEvent` or `BadNumber`, perhaps with a part of the event applied.
+    """
+    changes, ms, lacking = event.changes, event.ms, False
     try:
         if changes is None:
             if ms >= books[event.token].ms:
                 books[event.token].replace(event)
-            return
+            return False
         size = "0"
         for change in changes:
             book = books[change.token]
@@ -111,11 +141,14 @@ def apply(books: dict[str, TokenBook], event: BookEvent) -> None:
                 else:
                     book.asks[price] = size
             book.ms = ms
-            book.hash = change.hash
+            book.stated = change
             # A level that a trade consumed whole may get no delta of its own, but the stated best prices exclude it.
             if (best := change.best_bid) != book.best_bid and best:
                 book.prune_bids(exact_price(best))
+                lacking = lacking or book.lacks_best()
             if (best := change.best_ask) != book.best_ask and best:
                 book.prune_asks(exact_price(best))
+                lacking = lacking or book.lacks_best()
     except KeyError:
         raise BadEvent("an event of a token that is not the market's") from None
+    return lacking

@@ -1,6 +1,7 @@
 """A worker's timed duties for its markets: heartbeats, and asking for fresh books."""
 
 from collections import defaultdict, deque
+from collections.abc import Set
 
 from polybus.runtime.membership import TICK_SECS
 from polybus.wire.books import SUSPECT
@@ -40,10 +41,10 @@ class Heartbeats:
                 self.watch(market)
 
 
-def resyncs_due(desk: Desk) -> list[str]:
-    """The markets to ask fresh books for now, backing off for each."""
+def resyncs_due(desk: Desk, followed: Set[str]) -> list[str]:
+    """The markets to ask fresh books for now, followed ones first, backing off for each."""
     now, due = desk.now, []
-    for market in desk.troubled:
+    for market in sorted(desk.troubled, key=lambda market: market.id not in followed):
         if now >= market.resync_at:
             if now - market.resync_at > CALM_SECS:
                 market.resyncs = 0

@@ -1,6 +1,6 @@
 """What all of a worker's markets share."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
@@ -38,10 +38,11 @@ class Counts:
     gaps: int = 0
     bad_events: int = 0
     resyncs: int = 0
-    unverifiable: int = 0
     books: Counter[str] = field(default_factory=lambda: zeros(*STATUSES))
     checks: Counter[str] = field(default_factory=lambda: zeros("match", "mismatch"))
-    feed_faults: Counter[str] = field(default_factory=lambda: zeros("gap", "silence", "lag"))
+    feed_faults: Counter[str] = field(default_factory=lambda: zeros("gap", "silence", "lag", "error"))
+    mismatches: Counter[str] = field(default_factory=lambda: zeros("best_prices", "book", "fresh_books"))
+    audits: Counter[str] = field(default_factory=lambda: zeros("level", "behind", "rest_wrong", "failed"))
     requests: Counter[str] = field(default_factory=lambda: zeros("answered", "refused"))
     total: Latency = field(default_factory=Latency)
     """From the ingestor's receipt of an event to our publishing it."""
@@ -64,7 +65,13 @@ class Desk:
         self.now = clock.now()
         """When the present batch or tick began."""
         self.counts = Counts()
-        self.unchecked: deque[MarketState] = deque()
-        """Markets changed since their hash was checked, oldest change first."""
+        self.sequenced: set[str] = set()
+        """The ingestors that trust the venue's sequence numbers."""
+        self.unchecked: dict[MarketState, float] = {}
+        """Markets with changes that nothing has verified, and since when no more of them has been."""
+        self.urgent: dict[MarketState, None] = {}
+        """Those of them that a strategy or a handler has asked about."""
+        self.in_burst: dict[MarketState, float] = {}
+        """Markets that lack a stated best price, and since when. The rest of their burst may bring it."""
         self.troubled: dict[MarketState, None] = {}
         """Markets that need fresh books."""

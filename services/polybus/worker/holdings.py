@@ -42,7 +42,7 @@ class Holdings:
         self._planned: dict[int, dict[str, Market]] = {}
         self._failed_us = 0
         """When the cluster was last known to be whole; 0 if we were not there to see."""
-        self._troubled_at = desk.now
+        self._troubled_at = self._present_at = desk.now
         self._saw_failure = self._has_plan = False
         self._homes: dict[str, int] = {}
         self._unplanned_at: dict[MarketState, float] = {}
@@ -105,6 +105,7 @@ class Holdings:
                     market.event_ms, "the worker was cut off", market.recv_us
                 )
                 outage.widen(UNHEARD_SECS)
+                outage.reach_back(market.verified_ms)
                 self._given_up[market.id] = market.event_ms, outage
             self._remove(market)
 
@@ -122,12 +123,13 @@ class Holdings:
 
     def note_absence(self) -> None:
         """We are not in the cluster, and cannot see what becomes of it."""
-        if self._desk.now - self._troubled_at > FAILOVER_SECS:
-            self._failed_us = self._desk.wall_us() - int(UNHEARD_SECS * 1e6)
+        if self._present_at - self._troubled_at > FAILOVER_SECS:
+            unseen_secs = self._desk.now - self._present_at  # we may have been paused
+            self._failed_us = self._desk.wall_us() - int((unseen_secs + UNHEARD_SECS) * 1e6)
         self._troubled_at = self._desk.now
 
     def tick(self) -> None:
-        now = self._desk.now
+        self._present_at = now = self._desk.now
         for partition in self.partitions.values():
             partition.tick()
         for market, since in list(self._unplanned_at.items()):

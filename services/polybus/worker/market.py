@@ -1,41 +1,38 @@
-"""Decides a market's status from what the ingestor and the hash say, and announces its gaps."""
+"""Decides a market's status from what the ingestor and the checks say, and announces its gaps."""
+
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from polybus.book import BadNumber, exact_price
-from polybus.exchange.stream import BadEvent, Notice
+from polybus.exchange.stream import BadEvent, BookEvent, Notice
 from polybus.runtime import feed, reports
 from polybus.runtime.log import Log
 from polybus.wire import subjects
 from polybus.wire.books import CLOSED, LIVE, STALE, SUSPECT
 from polybus.wire.market import Lifecycle, Market
-from polybus.worker.books import TokenBook, apply
+from polybus.worker.books import MAX_LEVELS, TokenBook, apply
 from polybus.worker.desk import Desk
 from polybus.worker.outage import Outage
-from polybus.worker.voice import Voice, encode
+from polybus.worker.voice import Journal, Voice, encode
 
 REWIND_AFTER = 3
 TICK_NEWS_SECS = 10.0
 """An opening book can be older than a change of tick size that came this recently."""
-HASH_MISMATCH = "the venue's hash disagrees"
+WRONG = {
+    "best_prices": "the venue stated a best price that we lack",
+    "book": "the venue sent a book that differs from ours",
+    "fresh_books": "the venue's books differed from ours",
+}
 
 log = Log(__name__)
 
 
 class MarketState(Voice):
     __slots__ = (
-        *(
-            "_hash",
-            "_last_outage",
-            "_refused",
-            "_ticked_at",
-            "changed_at",
-            "expected_by",
-            "failing_since",
-            "failures",
-            "outage",
-        ),
-        *("removed", "resync_at", "resyncs", "source", "unverifiable"),
+        *("_last_outage", "_refused", "_rest_differs", "_stream_has_tick", "_ticked_at", "_wrong_ms", "audited_at"),
+        *("dispute_at", "disputed", "disputes", "expected_by", "outage", "removed", "resync_at", "resyncs", "source"),
+        "unsequenced_ms",
     )
 
     def __init__(self, record: Market, desk: Desk, after_epoch: int = 0) -> None:
@@ -45,43 +42,72 @@ class MarketState(Voice):
         self.expected_by: float | None = None
         """While the stream passes to `source`: when we give up waiting for it."""
         self.outage: Outage | None = None
-        self.unverifiable = self.removed = False
-        self.changed_at: float | None = None
-        """The first change since the last hash check."""
-        self.failing_since: float | None = None
-        self.failures = self.resyncs = self._refused = 0
-        self.resync_at = desk.now
+        self.unsequenced_ms: int | None = None
+        """The last event that no trusted number covered, unless the books have been compared in full since."""
+        self.removed = self.disputed = self._rest_differs = self._stream_has_tick = False
+        self.resyncs = self.disputes = self._refused = self._wrong_ms = 0
+        self.resync_at = self.audited_at = desk.now
+        self.dispute_at = float("-inf")
         self._ticked_at: float | None = None
         self._last_outage: tuple[Outage, float] | None = None
-        self._hash = desk.exchange.book_hash(record)
         desk.counts.books[STALE] += 1
 
-    def change(self, raw: bytes, recv_us: int) -> None:
+    @property
+    def compared_ms(self) -> int:
+        return min(book.compared_ms for book in self.books.values())
+
+    def verifies(self) -> bool:
+        verified = self.status == LIVE and (self.verified_ms or 0) >= self.event_ms
+        if not verified and self.unsequenced_ms is not None:
+            self._desk.urgent[self] = None
+        return verified
+
+    def change(self, raw: bytes, recv_us: int, sequenced: bool) -> None:
         """Apply a book event. The state before it is published first, if that was the last of its millisecond."""
         desk = self._desk
         try:
             event = desk.read(raw)
-            if event.ms > self.event_ms:
-                self.say_changes()
-                self.event_ms = event.ms
+            if (ms := event.ms) > self.event_ms:
+                if self in desk.in_burst:
+                    self.end_burst()
+                self.flush()
+                if self.source is None:
+                    return
+                self.event_ms = ms
             self.recv_us = recv_us
-            apply(self.books, event)
+            if not sequenced:
+                self._note_unsequenced(ms, is_delta=event.changes is not None)
+            if event.changes is None:
+                self._compare(event)
+            elif apply(self.books, event):
+                desk.in_burst.setdefault(self, desk.now)
+                self._unverify(ms)
         except (BadEvent, BadNumber) as error:
             self._refuse(error)
-            return
-        if self.changed_at is None:
-            self.mark_unchecked()
 
-    def mark_unchecked(self) -> None:
-        if self.changed_at is None:
-            self.changed_at = self._desk.now
-            self._desk.unchecked.append(self)
+    def flush(self) -> None:
+        """Publish the changes so far."""
+        in_burst = self._desk.in_burst
+        if self in in_burst and not self._lacks_best():
+            del in_burst[self]
+        for book in self.books.values():
+            if len(book.bids) + len(book.asks) > MAX_LEVELS and self.source is not None:
+                self._lose_stream(f"a book has more than {MAX_LEVELS} levels")
+        if self.unsequenced_ms is None and self.status == LIVE and self not in in_burst:
+            self.verified_ms = self.event_ms
+        self.say_changes()
+
+    def end_burst(self) -> None:
+        """No more events of the last burst will come, so its stated best prices must be ours."""
+        del self._desk.in_burst[self]
+        if self._lacks_best() and self.status != STALE:
+            self._refute("best_prices")
 
     def load(self, fresh: feed.Books, source: str) -> None:
         """Go on from opening books, unless that would be going back in time."""
-        self.say_changes()
+        self.flush()
         try:
-            books, proven_ms, tick_size = self._open(fresh)
+            books, opened_ms, tick_size = self._open(fresh)
         except (BadEvent, BadNumber) as error:
             self._refuse(error)
             return
@@ -91,78 +117,95 @@ class MarketState(Voice):
             if self._refused < REWIND_AFTER and not fresh.rewound:
                 self.go_stale("the opening books are older than ours")
                 return
-            self.epoch, self.seq, self.verified_ms = self._desk.new_epoch(self.epoch), 0, None
+            self.epoch, self.seq = self._desk.new_epoch(self.epoch), 0
         same = self.seq > 0 and all(book.same_as(self.books[token]) for token, book in books.items())
-        if self.books and (fresh.gap or source != self.source or self.expected_by is not None):
-            self._begin_outage(self.event_ms, "the connection was lost")
-        elif self.books and not same:
-            self._begin_outage(self.verified_ms or self.event_ms, "the venue's books differed from ours")
-        elif not self.books and fresh.whole_us is not None and self.outage is None:
-            self.outage = Outage(None, "the first books were missed")
-        self.source, self.expected_by, self.failing_since, self._refused = source, None, None, 0
-        self.event_ms, self.recv_us = ms, fresh.recv_us
-        self.verified_ms = None if proven_ms is None else max(proven_ms, self.verified_ms or 0)
-        self.set_unverifiable(proven_ms is None)
+        unbroken = not fresh.gap and source == self.source and self.expected_by is None
+        if same and unbroken and self.status == SUSPECT and opened_ms < self._wrong_ms:
+            return  # they were on their way before the fault, and have it too
+        self._judge(same=same, unbroken=unbroken, fresh=fresh)
         quietly = same and self.status == LIVE
         for token, book in books.items() if quietly else ():
             kept = self.books[token]
-            kept.ms, kept.hash, kept.proven = book.ms, book.hash, book.proven
+            kept.ms, kept.compared_ms, kept.replaced_ms, kept.stated = book.ms, book.compared_ms, ms, book.stated
         if not quietly:
-            self.books = books
-        if tick_size and (self._ticked_at is None or self._desk.now - self._ticked_at > TICK_NEWS_SECS):
-            self.set_tick_size(tick_size, announced=False)
+            self.books, self.journal = books, None
+        self._go_on_from(fresh, source, opened_ms, ms)
+        self._stream_has_tick = tick_size is not None
+        self._take_tick_size(tick_size)
+        was_verified, self.verified_ms = self.verified_ms, ms if self.unsequenced_ms is None else min(opened_ms, ms - 1)
+        if self._lacks_best():
+            self._desk.in_burst[self] = self._desk.now
+            self._unverify(ms)
+        self._set_status(LIVE, None)
         if not quietly:
-            self._set_status(LIVE, None)
             self.say_snapshot()
+        elif was_verified != self.verified_ms == ms:
+            self.say_status()
         self._end_outage(fresh)
-        if fresh.events:
-            self.mark_unchecked()
+
+    def begin_journal(self) -> Journal:
+        self.journal = []
+        return self.journal
+
+    def end_journal(self, journal: Journal) -> None:
+        if self.journal is journal:
+            self.journal = None
+
+    def confirm(self, ms: int, tick_size: str | None) -> None:
+        """REST had the books that we had at `ms`."""
+        for book in self.books.values():
+            book.compared_ms = max(book.compared_ms, ms)
+        before = self.verified_ms
+        self._note_compared()
+        self.flush()
+        if before != self.verified_ms == self.event_ms:
+            self.say_status()
+        if not self._stream_has_tick and tick_size:
+            with suppress(BadNumber):
+                self._take_tick_size(exact_price(tick_size))
+
+    def dispute(self, *, by_rest: bool) -> None:
+        """Ask for fresh books to compare with. Until they differ, ours stay live."""
+        self.disputed, self._rest_differs = True, by_rest
+        self._desk.troubled[self] = None
 
     def set_record(self, record: Market) -> None:
-        before, self.record = self.record, record
-        if (record.min_order_size, record.neg_risk) != (before.min_order_size, before.neg_risk):
-            self._hash = self._desk.exchange.book_hash(replace(record, tick_size=self.tick_size))
+        self.record = record
         if not self.books:  # from the first book on, the stream knows the tick size better than the catalogue does
             self.tick_size = record.tick_size
 
     def set_tick_size(self, tick_size: str, *, announced: bool) -> None:
         if announced:
             self._ticked_at = self._desk.now
-            self._hash.learn(tick_size, None)
-            self.say_changes()
+            self.flush()
         if tick_size != self.tick_size:
             self.tick_size = tick_size
             self._desk.publish(reports.NOTICES, encode(Notice("tick_size", self.id, tick_size=tick_size)))
             if announced:
                 self.say_top()
 
-    def set_unverifiable(self, unverifiable: bool) -> None:
-        if unverifiable and not self.unverifiable:
-            log.sparingly("a fresh book fails its own hash: the venue's recipe may have changed", market=self.id)
-        self._desk.counts.unverifiable += unverifiable - self.unverifiable
-        self.unverifiable = unverifiable
-
     def go_stale(self, reason: str) -> None:
         if self.status != CLOSED:
-            self.say_changes()
+            self.flush()
             self._lose_stream(reason)
 
-    def doubt(self, reason: str) -> None:
-        if self.status == LIVE or (self.status == SUSPECT and self.reason == HASH_MISMATCH != reason):
-            self.say_changes()
-            self._begin_outage(self.verified_ms or self.event_ms, reason)
-            self._announce(SUSPECT, reason)
+    def fail(self) -> None:
+        """Something raised while the books were being changed or published, so subscribers' copies may differ too."""
+        if self.books:
+            self._begin_outage("the worker failed to apply a change", self.verified_ms)
+        self.books, self.journal = {}, None
+        self.epoch, self.seq, self.reason = self._desk.new_epoch(self.epoch), 0, None
+        self.resync_at = min(self.resync_at, self._desk.now + 1)
+        self._lose_stream("the worker failed to apply a change")
 
-    def confirm(self) -> None:
-        """Every book matches the venue's hash. That disproves nothing that the ingestor saw after the last event."""
-        self.verified_ms, self.failing_since = self.event_ms, None
-        self.set_unverifiable(False)
-        if self.status == SUSPECT and self.reason == HASH_MISMATCH:
-            self._announce(LIVE, None)
-            self._end_outage()
+    def doubt(self, reason: str, ms: int | None) -> None:
+        """The ingestor has seen that a change was missed, at `ms` if it knows."""
+        if self.status in (LIVE, SUSPECT):
+            self.flush()
+            self._suspect(reason, self.compared_ms if ms is None else min(ms - 1, self.verified_ms or 0))
 
     def close(self) -> None:
-        self.say_changes()
+        self.flush()
         self.source = None
         self._announce(CLOSED, None)
         self._end_outage()
@@ -170,15 +213,16 @@ class MarketState(Voice):
     def drop(self) -> None:
         self._end_outage()
         if self.status != CLOSED:
-            self.say_changes()
+            self.flush()
             self._announce(STALE, "dropped")
 
     def remove(self) -> None:
         self.removed = True
-        self.set_unverifiable(False)
-        self._desk.counts.books[self.status] -= 1
-        self._desk.troubled.pop(self, None)
-        self._desk.observer.removed(self)
+        desk = self._desk
+        desk.counts.books[self.status] -= 1
+        for table in (desk.troubled, desk.unchecked, desk.urgent, desk.in_burst):
+            table.pop(self, None)
+        desk.observer.removed(self)
 
     def restore_status(self, status: str, reason: str | None) -> None:
         """Speak for the first time, in the status that the last holder left."""
@@ -196,42 +240,121 @@ class MarketState(Voice):
             return self._last_outage[0]
         return self.outage
 
-    def matches(self, effort: int) -> bool | None:
-        """Whether every book matches its hash; None if the venue gave one of them none."""
-        known = bool(self.books)
-        for book in self.books.values():
-            if not book.hash:
-                known = False
-            elif book.proven is not book.hash:
-                if not self._matches(book, effort):
-                    return False
-                book.proven = book.hash
-        return True if known else None
+    def _lacks_best(self) -> bool:
+        return any(book.lacks_best() for book in self.books.values())
 
-    def verifies(self) -> bool:
-        return bool(self.matches(1))
+    def _note_unsequenced(self, ms: int, *, is_delta: bool) -> None:
+        if self.unsequenced_ms is None:
+            self._desk.unchecked[self] = self._desk.now
+        self.unsequenced_ms = ms
+        self._unverify(ms)
+        for book in self.books.values() if is_delta else ():
+            if book.compared_ms >= ms:
+                book.compared_ms = ms - 1
 
-    def _matches(self, book: TokenBook, effort: int) -> bool:
-        matched = self._hash.matches(book.token, book, book.ms, book.hash or "", effort)
-        self._desk.counts.checks["match" if matched else "mismatch"] += 1
-        return matched
+    def _unverify(self, ms: int) -> None:
+        """What was verified earlier in this millisecond is not the state that will be published."""
+        if (self.verified_ms or 0) >= ms:
+            self.verified_ms = ms - 1
 
-    def _open(self, fresh: feed.Books) -> tuple[dict[str, TokenBook], int | None, str | None]:
-        """The books, the venue time at which they matched their own hashes, and the tick size."""
-        opened, proven, tick_size = {}, True, None
+    def _note_compared(self) -> None:
+        compared_ms, unchecked = self.compared_ms, self._desk.unchecked
+        if compared_ms > (self.verified_ms or 0) and self.status == LIVE:
+            self.verified_ms = compared_ms
+            if self in unchecked:
+                unchecked[self] = self._desk.now
+        if self.unsequenced_ms is not None and compared_ms >= self.unsequenced_ms:
+            self.unsequenced_ms = None
+            unchecked.pop(self, None)
+
+    def _compare(self, event: BookEvent) -> None:
+        """Take a whole book from the stream. It must be the one that we have."""
+        if (book := self.books.get(event.token)) is None:
+            raise BadEvent("an event of a token that is not the market's")
+        if event.ms < book.ms:
+            return
+        # A millisecond's events can be sent again to put their order right, and then its books look different.
+        first, compared_ms = event.ms > book.replaced_ms, self.compared_ms
+        differs = book.replace(event)
+        if first:
+            self._desk.counts.checks["mismatch" if differs else "match"] += 1
+        if first and differs and self.status == LIVE:
+            self._refute("book", compared_ms)
+        elif first and differs and self.outage:
+            self.outage.reach_back(compared_ms)
+        if self.reason == WRONG["book"] and all(each.replaced_ms >= self._wrong_ms for each in self.books.values()):
+            self.say_changes()
+            self._set_status(LIVE, None)
+            self._note_compared()
+            self.say_status()
+            self._end_outage()
+            self._desk.urgent[self] = None  # in case those books were older than our deltas
+        else:
+            self._note_compared()
+
+    def _refute(self, check: str, compared_ms: int | None = None) -> None:
+        self._desk.counts.mismatches[check] += self.status == LIVE
+        self._wrong_ms = self.event_ms
+        self._suspect(WRONG[check], self.compared_ms if compared_ms is None else compared_ms)
+
+    def _suspect(self, reason: str, sure_ms: int) -> None:
+        self._begin_outage(reason, sure_ms)
+        self.verified_ms = min(self.verified_ms or 0, sure_ms)
+        if self.status == LIVE or self.reason == WRONG["book"] != reason:
+            self._set_status(SUSPECT, reason)
+            self.say_changes()
+            self.say_status()
+
+    def _judge(self, *, same: bool, unbroken: bool, fresh: feed.Books) -> None:
+        """Note what fresh books show of ours."""
+        counts = self._desk.counts
+        if self._rest_differs:
+            counts.audits["rest_wrong" if same else "behind"] += 1
+        if self.disputed and not same:
+            self.disputes, self.dispute_at = 0, float("-inf")
+        if not self.books:
+            if fresh.progress is not None and self.outage is None:
+                self.outage = Outage(None, "the first books were missed")
+        elif unbroken:
+            counts.checks["match" if same else "mismatch"] += len(self.books)
+            if not same:
+                counts.mismatches["fresh_books"] += self.status == LIVE
+                self._begin_outage(WRONG["fresh_books"], self.compared_ms)
+        elif self._rest_differs and not same:
+            self._begin_outage(WRONG["fresh_books"], self.compared_ms)
+        else:
+            self._begin_outage("the connection was lost", self.verified_ms)
+
+    def _go_on_from(self, fresh: feed.Books, source: str, opened_ms: int, ms: int) -> None:
+        desk = self._desk
+        self.source, self.expected_by, self._refused, self._wrong_ms = source, None, 0, 0
+        self.event_ms, self.recv_us, self.audited_at = ms, fresh.recv_us, desk.now
+        self.disputed = self._rest_differs = False
+        self.unsequenced_ms = None
+        desk.unchecked.pop(self, None)
+        desk.in_burst.pop(self, None)
+        if ms > opened_ms and not fresh.sequenced:
+            self._note_unsequenced(ms, is_delta=False)
+
+    def _take_tick_size(self, tick_size: str | None) -> None:
+        if tick_size and (self._ticked_at is None or self._desk.now - self._ticked_at > TICK_NEWS_SECS):
+            self.set_tick_size(tick_size, announced=False)
+
+    def _open(self, fresh: feed.Books) -> tuple[dict[str, TokenBook], int, str | None]:
+        """The books, the venue time of the opening ones, and the tick size."""
+        opened, tick_size = {}, None
         for event in map(self._desk.read, fresh.openings):
-            opened[event.token] = book = TokenBook.from_event(event)
+            opened[event.token] = TokenBook.from_event(event)
             tick_size = exact_price(event.tick_size) if event.tick_size else tick_size
-            self._hash.learn(tick_size, event.last_trade_price)
-            proven = proven and self._matches(book, 1)
-            book.proven = book.hash if proven else None
         if opened.keys() != set(self.record.tokens):
             raise BadEvent("opening books of other tokens than the market's")
         books = {token: opened[token] for token in self.record.tokens}
-        proven_ms = max(book.ms for book in books.values()) if proven else None
+        opened_ms = max(book.ms for book in books.values())
         for event in map(self._desk.read, fresh.events):
             apply(books, event)
-        return books, proven_ms, tick_size
+        for book in books.values():
+            book.compared_ms = opened_ms
+        return books, opened_ms, tick_size
 
     def _refuse(self, error: Exception) -> None:
         self._desk.counts.bad_events += 1
@@ -240,8 +363,9 @@ class MarketState(Voice):
 
     def _lose_stream(self, reason: str) -> None:
         if self.books:
-            self._begin_outage(self.event_ms, reason)
-        self.source = self.expected_by = self.failing_since = None
+            self._begin_outage(reason, self.compared_ms if self._rest_differs else self.verified_ms)
+        self.source = self.expected_by = None
+        self._desk.unchecked.pop(self, None)
         if (self.status, self.reason) != (STALE, reason):
             self._set_status(STALE, reason)
             self.say_changes()  # a part of a refused event: subscribers' copies must go on equalling ours
@@ -257,14 +381,15 @@ class MarketState(Voice):
         desk.counts.books[self.status] -= 1
         desk.counts.books[status] += 1
         self.status, self.reason = status, reason
-        if status in (STALE, SUSPECT):
+        if status in (STALE, SUSPECT) or (status == LIVE and self.disputed):
             desk.troubled[self] = None
         else:
             desk.troubled.pop(self, None)
 
-    def _begin_outage(self, from_ms: int, reason: str) -> None:
+    def _begin_outage(self, reason: str, sure_ms: int | None) -> None:
         if self.outage is None:
-            self.outage = Outage(from_ms, reason, self.recv_us if from_ms == self.event_ms else 0)
+            self.outage = Outage(self.event_ms, reason, self.recv_us)
+        self.outage.reach_back(sure_ms)
 
     def _end_outage(self, fresh: feed.Books | None = None) -> None:
         outage, self.outage = self.outage, None

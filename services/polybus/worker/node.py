@@ -10,12 +10,16 @@ from polybus.runtime.membership import TICK_SECS
 from polybus.runtime.ownership import PARTITIONS, owner_of
 from polybus.runtime.plan import Plan
 from polybus.runtime.ports import Clock, Handler, Port
+from polybus.worker.audit import Auditor
 from polybus.worker.chores import Heartbeats, resyncs_due
 from polybus.worker.desk import Desk, Observer
 from polybus.worker.holdings import Holdings
 from polybus.worker.lag import Lag
+from polybus.worker.market import MarketState
 from polybus.worker.partition import Partition
-from polybus.worker.verifier import Verifier
+
+BURST_SECS = 0.3
+"""A burst can be split between frames and batches. After this long, the rest of it is not coming."""
 
 
 class Worker:
@@ -32,7 +36,10 @@ class Worker:
         """When a batch last came too late to be shown."""
         self.backlog_secs = 0.0
         """How long the latest batch waited for us."""
-        self._verifier, self._lag = Verifier(self.desk), Lag()
+        self.auditor = Auditor(
+            self.desk, settings.connection_pool.audit_interval_secs, exchange.limits.tokens_per_audit
+        )
+        self._lag = Lag()
         self._settings, self._clock = settings.worker, clock
         self._members: frozenset[str] = frozenset()
 
@@ -48,13 +55,23 @@ class Worker:
             self.holdings.note_absence()
             return
         self.holdings.tick()
-        if moved := self._verifier.run(self._settings.verify_cpu_share * TICK_SECS):
-            desk.observer.changed(moved, desk.wall_us())
-        if now - self._busy_at > 2 * TICK_SECS and (markets := resyncs_due(desk)):  # books would only add to a backlog
-            desk.publish(feed.RESYNC, msgspec.json.encode(markets))
+        checked = self.auditor.run(self._settings.verify_cpu_share * TICK_SECS)
+        if now - self._busy_at > 2 * TICK_SECS:  # a backlog may hold the rest of a burst, and books would add to it
+            checked += self._end_bursts(now)
+            if markets := resyncs_due(desk, self.holdings.plan.followed):
+                desk.publish(feed.RESYNC, msgspec.json.encode(markets))
+        if checked:
+            desk.observer.changed(checked, desk.wall_us())
         self._heartbeats.send(now)
         self._lag.forget_old(now)
         desk.observer.tick()
+
+    def audits_due(self) -> list[str]:
+        """The tokens whose REST books `auditor` is to be given."""
+        self._wake()
+        holdings = self.holdings
+        share = len(self.member.custody.held) / PARTITIONS
+        return self.auditor.due(holdings.markets.values(), holdings.plan.followed, share)
 
     def stop(self) -> None:
         """Flag whatever nobody took over."""
@@ -63,6 +80,13 @@ class Worker:
                 market.go_stale("the worker stopped")
         self.member.custody.forget_all()
         self.member.membership.sign_off()
+
+    def _end_bursts(self, now: float) -> list[MarketState]:
+        in_burst = self.desk.in_burst
+        ended = [market for market, since in in_burst.items() if now - since >= BURST_SECS and not market.expected_by]
+        for market in ended:
+            market.end_burst()
+        return ended
 
     def _wake(self) -> float:
         self.desk.now = now = self._clock.now()

@@ -16,6 +16,12 @@ class Outage(Struct):
     reason: str
     from_us: int = 0
     """On our clock: when it was `from_ms` at the venue, or when the last holder failed. 0 if not known."""
+    sure_ms: int | None = None
+    """The books are known to have been right only up to this earlier venue time."""
+
+    def reach_back(self, ms: int | None) -> None:
+        if ms is not None:
+            self.sure_ms = ms if self.sure_ms is None else min(self.sure_ms, ms)
 
     def widen(self, secs: float) -> None:
         """Let it begin that much earlier."""
@@ -28,8 +34,10 @@ class Outage(Struct):
         to_ms = event_ms
         if self.from_ms is not None:
             from_ms, to_ms = min(self.from_ms, event_ms), max(event_ms, self.from_ms + (lasted_ms or 0))
-        elif lasted_ms is not None and fresh is not None and (fresh.whole_us or 0) // 1000 > lasted_ms:
-            from_ms = event_ms - lasted_ms
-        else:  # the last holder may have failed in the middle of an outage of its own
-            from_ms = 0
+        else:  # without a sample, the last holder may have failed in the middle of an outage of its own
+            progress = fresh.progress if fresh and lasted_ms is not None else None
+            before = (ms for age_us, ms in reversed(progress or ()) if age_us // 1000 >= (lasted_ms or 0))
+            from_ms = min(next(before, 0), event_ms)
+        if self.sure_ms is not None:
+            from_ms = min(from_ms, self.sure_ms)
         return max(from_ms - MARGIN_MS, 0), to_ms + MARGIN_MS

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from polybus.runtime import feed
 from polybus.runtime.custody import Mark
 from polybus.runtime.feed import Batch, Change
+from polybus.runtime.log import Log
 from polybus.runtime.roster import TIMEOUT_SECS
 from polybus.wire.books import CLOSED
 from polybus.wire.market import Market
@@ -18,6 +19,8 @@ LISTEN_SECS = feed.IDLE_SECS + 0.1
 RESUME_SECS = 2.0
 FIRST_BOOKS_SECS = 0.7
 """An ingestor that is new to a market sends its books unasked, and is given this long."""
+
+log = Log(__name__)
 
 
 class Partition:
@@ -60,6 +63,7 @@ class Partition:
         if batch.seq < expected:
             return
         self.positions[source], self._heard_at[source] = batch.seq, desk.now
+        (desk.sequenced.add if batch.sequenced else desk.sequenced.discard)(source)
         if late:
             if source not in self._late:
                 self._late.add(source)
@@ -68,13 +72,17 @@ class Partition:
         if batch.seq != expected or source in self._late:
             self._recover(source, gap=0 <= expected != batch.seq)
         if batch.records:
-            self._apply(batch)
+            try:
+                self._apply(batch)
+            except Exception:
+                self._fail(batch)
 
     def tick(self) -> None:
         now = self._desk.now
         for source in [source for source, at in self._heard_at.items() if now - at >= TIMEOUT_SECS]:
             del self.positions[source], self._heard_at[source]
             self._late.discard(source)
+            self._desk.sequenced.discard(source)
             self._lose(source, "silence", "its ingestor is silent")
         for market in list(self._expecting):
             if market.expected_by is None or market.removed:
@@ -93,14 +101,24 @@ class Partition:
                 if market is None or market.source != source or market.expected_by is not None:
                     continue
                 recv_us = record.recv_us
-                market.change(record.raw, recv_us)
+                market.change(record.raw, recv_us, record.sequenced)
             elif (market := self._signal(market, record, source)) is None:
                 continue
             touched[market] = None
         desk.counts.events += len(batch.records)
         for market in touched:
-            market.say_changes()
+            market.flush()
         desk.observer.changed(touched, recv_us or desk.wall_us())
+
+    def _fail(self, batch: Batch) -> None:
+        """It is not known how much of the batch was applied, so all of its markets start again from fresh books."""
+        log.exception("cannot apply a batch of the feed", partition=self.number)
+        self._desk.counts.feed_faults["error"] += 1
+        named = (self.markets.get(key) for key in dict.fromkeys(record.market for record in batch.records))
+        failed = [market for market in named if market and market.status != CLOSED]
+        for market in failed:
+            market.fail()
+        self._desk.observer.changed(failed, self._desk.wall_us())
 
     def _signal(self, market: MarketState | None, record: feed.Record, source: str) -> MarketState | None:
         if market is None and isinstance(record, feed.Books):
@@ -124,7 +142,7 @@ class Partition:
         elif market.source != source:
             return None
         elif isinstance(record, feed.Suspect):
-            market.doubt(record.reason)
+            market.doubt(record.reason, record.ms)
         elif isinstance(record, feed.Leave):
             market.source, market.expected_by = record.to, self._desk.now + RESUME_SECS
             self._expecting[market] = None

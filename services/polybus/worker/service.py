@@ -7,10 +7,12 @@ from redis import RedisError
 
 from polybus.exchange.factory import load_exchange
 from polybus.registry import Registry, connect_redis
+from polybus.runtime.log import Log
 from polybus.runtime.member import hand_over
 from polybus.runtime.membership import TICK_SECS
 from polybus.runtime.reports import Report
 from polybus.runtime.service import Service
+from polybus.runtime.web import http_session
 from polybus.wire import subjects
 from polybus.wire.books import Trade
 from polybus.worker import telemetry
@@ -19,12 +21,16 @@ from polybus.worker.node import Worker
 from polybus.worker.replies import Replies
 
 LOOK_UP_SECS = 0.5
+AUDIT_SECS = 5.0
+
+log = Log(__name__)
 
 
 async def run(service: Service) -> None:
     settings, bus = service.settings, service.bus
     extensions = Extensions(settings, bus.publish, service.clock, service.metrics)
-    worker = Worker(service.member, settings, load_exchange(settings.exchange), bus, service.clock, extensions)
+    exchange = load_exchange(settings.exchange)
+    worker = Worker(service.member, settings, exchange, bus, service.clock, extensions)
     registry = Registry(connect_redis(settings))
     reported = 0
 
@@ -37,6 +43,14 @@ async def run(service: Service) -> None:
             return await asyncio.wait_for(registry.market(market), LOOK_UP_SECS) is not None
         except (RedisError, TimeoutError):
             return None
+
+    async def audit() -> None:
+        if tokens := worker.audits_due():
+            try:
+                worker.auditor.answered(await asyncio.wait_for(exchange.books(settings, http, tokens), AUDIT_SECS))
+            except Exception as error:  # whatever the adapter raises, the feed must go on
+                worker.auditor.failed()
+                log.sparingly("cannot fetch books from REST", cause=f"{type(error).__name__}: {error}")
 
     def pass_trade(subject: str, payload: bytes, reply: str) -> None:
         if subject.rpartition(".")[2] in worker.holdings.markets:
@@ -64,6 +78,8 @@ async def run(service: Service) -> None:
         bus.subscribe(subjects.trade(), pass_trade)
     service.spawn(follow_plan())
     service.every(TICK_SECS, tick)
-    await service.stopping.wait()
-    await hand_over(worker.member)
-    worker.stop()
+    async with http_session() as http:
+        service.every(TICK_SECS, audit)
+        await service.stopping.wait()
+        await hand_over(worker.member)
+        worker.stop()

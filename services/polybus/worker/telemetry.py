@@ -6,10 +6,15 @@ from polybus.wire.books import LIVE
 from polybus.worker.node import Worker
 
 LAGGING_SECS = 2.0
+UNVERIFIABLE_SECS = 60.0
 
 
 def is_lagging(worker: Worker) -> bool:
     return worker.desk.clock.now() - worker.late_at < LAGGING_SECS
+
+
+def unverifiable(worker: Worker) -> int:
+    return sum(worker.desk.now - since > UNVERIFIABLE_SECS for since in worker.desk.unchecked.values())
 
 
 def load(worker: Worker) -> WorkerLoad:
@@ -19,7 +24,10 @@ def load(worker: Worker) -> WorkerLoad:
         partitions=sorted(map(int, worker.member.custody.held)),
         books=dict(counts.books),
         followed_live=[market.id for market in followed if market and market.status == LIVE],
-        unverifiable=counts.unverifiable,
+        unverifiable=unverifiable(worker),
+        audits=dict(counts.audits),
+        audit_failing=worker.auditor.is_failing,
+        mismatches=dict(counts.mismatches),
         lagging=is_lagging(worker),
         events=counts.events,
         latency=list(counts.total.counts),
@@ -33,6 +41,8 @@ def stats(worker: Worker) -> dict[str, object]:
         "books": counts.books,
         "events": counts.events,
         "hash_checks": counts.checks,
+        "mismatches": counts.mismatches,
+        "audits": counts.audits,
         "resyncs": counts.resyncs,
         "gaps": counts.gaps,
         "latency_ms": {f"p{share}": quantile_ms(counts.total.counts, share / 100) for share in (50, 95, 99)},
@@ -59,14 +69,16 @@ def export(worker: Worker, metrics: Metrics) -> None:
     )
     counter("worker_gaps", "Gaps announced", lambda: counts.gaps)
     counter("worker_bad_events", "Book events refused", lambda: counts.bad_events)
-    counter("worker_hash_checks", "Books compared with the venue's hash", lambda: counts.checks, "result")
+    counter("worker_hash_checks", "Books compared in full with the venue's", lambda: counts.checks, "result")
+    counter("worker_mismatches", "Live books found wrong", lambda: counts.mismatches, "check")
+    counter("ingestor_audits", "Markets compared with REST", lambda: counts.audits, "result")
     counter("worker_resync_requests", "Requests for a market's fresh books", lambda: counts.resyncs)
     counter("worker_feed_faults", "Times that a partition's books went stale", lambda: counts.feed_faults, "kind")
     counter("worker_requests", "Requests for a book or a top", lambda: counts.requests, "result")
     gauge("worker_books", "Markets", lambda: counts.books, "status")
     gauge("worker_partitions", "Partitions held", lambda: len(worker.member.custody.held))
-    gauge("worker_unverifiable", "Markets whose fresh books fail their own hash", lambda: counts.unverifiable)
-    gauge("worker_unchecked", "Markets waiting for a hash check", lambda: len(desk.unchecked))
+    gauge("worker_unverifiable", "Books with changes unverified for over a minute", lambda: unverifiable(worker))
+    gauge("worker_unchecked", "Books with changes that are not verified yet", lambda: len(desk.unchecked))
     gauge("worker_backlog_seconds", "How long the latest batch of the feed waited", lambda: worker.backlog_secs)
     gauge("worker_lagging", "Whether the feed comes too late to be shown", lambda: is_lagging(worker))
     worker.member.export(metrics)

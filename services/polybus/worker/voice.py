@@ -11,6 +11,8 @@ from polybus.worker.books import TokenBook
 from polybus.worker.desk import Desk
 
 encode = msgspec.json.Encoder().encode
+Journal = list[tuple[int, list[Levels]]]
+"""The venue time and the levels of each update."""
 
 
 class Voice(ABC):
@@ -18,7 +20,7 @@ class Voice(ABC):
 
     __slots__ = (
         *("_book_subject", "_desk", "_top_subject", "book_said_at", "books", "epoch", "event_ms", "id", "reason"),
-        *("record", "recv_us", "seq", "status", "tick_size", "top_said_at", "verified_ms"),
+        *("journal", "record", "recv_us", "seq", "status", "tick_size", "top_said_at", "verified_ms"),
     )
 
     def __init__(self, record: Market, desk: Desk, epoch: int) -> None:
@@ -29,6 +31,7 @@ class Voice(ABC):
         self.reason: str | None = "waiting for the opening books"
         self.event_ms = self.recv_us = 0
         self.verified_ms: int | None = None
+        self.journal: Journal | None = None
         self.book_said_at = self.top_said_at = desk.now
         self._desk = desk
         self._book_subject = subjects.book(record.group, record.market)
@@ -78,7 +81,12 @@ class Voice(ABC):
         self.seq += 1
         desk, recv_us, source = self._desk, self.recv_us, self.record.source
         sent_us = desk.wall_us()
-        self._say(Update(source, self.id, self.epoch, self.seq, self.status, self.event_ms, recv_us, sent_us, levels))
+        ms = self.event_ms
+        self._say(
+            Update(source, self.id, self.epoch, self.seq, self.status, ms, recv_us, sent_us, levels, self.verified_ms)
+        )
+        if self.journal is not None:
+            self.journal.append((ms, levels))
         desk.counts.updates += 1
         desk.counts.total.add(sent_us - recv_us)
         if top_moved:

@@ -43,10 +43,14 @@ class PoolSettings(Section):
     breaker_failures: int = Field(5, ge=1, description="Quick failures in a row that open a shard's breaker")
     breaker_open_secs: float = Field(60, gt=0, description="How long the breaker stays open")
     dials_per_sec: float = Field(20, gt=0, description="The pace of one ingestor's dials")
-    audit_interval_secs: float = Field(15, gt=0, description="Between REST audits of books quiet for this long")
+    audit_interval_secs: float = Field(
+        15, gt=0, description="Between REST audits of a book; at most 2 without trusted sequence numbers"
+    )
     library: Literal["picows", "websockets"] = Field("picows", description="The WebSocket client")
 
 
 class WorkerSettings(Section):
     max_lag_secs: float = Field(1, gt=0, description="A worker this far behind its feed marks its books `stale`")
-    verify_cpu_share: float = Field(0.15, gt=0, le=1, description="The share of a core that hash checks may use")
+    verify_cpu_share: float = Field(
+        0.15, gt=0, le=1, description="The share of a core that comparing books with REST may use"
+    )

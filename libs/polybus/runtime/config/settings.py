@@ -28,7 +28,7 @@ PROFILES: dict[str, dict[str, Any]] = {
         "resources": {"auto_detect": False, "worker_threads": 2},
         "governor": {"enabled": False},
         "exchange_config": {"market_filter": {"max_markets": 50, "max_subscriptions": 200}},
-        "connection_pool": {"num_shards": 1, "connections_per_shard": 1},
+        "connection_pool": {"num_shards": 1},
     },
 }
 

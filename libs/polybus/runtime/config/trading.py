@@ -18,7 +18,10 @@ class StrategySettings(Section):
     min_edge: Amount = Field(Decimal(0), ge=0, description="The least profit as a share of cost and fees")
     confirm_ms: int = Field(20, ge=0, le=60_000, description="An opportunity must last this long before it opens")
     unverified_ms: int = Field(
-        500, ge=0, le=60_000, description="The wait for a leg's hash to match; a basket then goes by `live` alone"
+        500,
+        ge=0,
+        le=60_000,
+        description="An opportunity closes after this long on a crossed book, or an unverified one if `needs_hash`",
     )
     interval_ms: int = Field(
         100, ge=1, le=60_000, description="The least time between walks of a group's depth, for every 6 open legs"

@@ -1,0 +1,56 @@
+"""Paces all of an ingestor's requests for opening books by the venue's answers."""
+
+from collections.abc import Iterable, Set
+
+from polybus.ingestor.leg import Leg
+from polybus.ingestor.stream import Stream
+
+MAX_IN_FLIGHT = 256
+"""Markets whose books are asked for and not yet answered. More would only slow a venue that is already slow."""
+MAX_IN_FLIGHT_ON_A_LEG = 128
+"""So that a dead socket cannot hold up the others."""
+RESERVED_FOR_FOLLOWED = 64
+RENEWAL_GAP_SECS = 0.1
+"""A renewal unsubscribes for a moment, so two legs that renewed a market together could both miss a trade."""
+
+
+class SubscriptionQueue:
+    """Followed markets go first. Among equals, a market that lacks books goes before a second socket for one."""
+
+    def __init__(self) -> None:
+        self.followed: Set[str] = frozenset()
+        self._by_priority: list[dict[tuple[Leg, Stream], None]] = [{}, {}, {}, {}]
+
+    def __len__(self) -> int:
+        return sum(map(len, self._by_priority))
+
+    def add(self, leg: Leg, streams: Iterable[Stream]) -> None:
+        """Subscribe to these markets, or renew their subscriptions, as soon as there is room."""
+        for stream in streams:
+            arbiter = stream.arbiter
+            spare = not arbiter.wants_books and bool(arbiter.covered or arbiter.has_joiners or stream.queued)
+            if leg.enqueue(stream):
+                self._by_priority[2 * (stream.id not in self.followed) + spare][leg, stream] = None
+
+    def send(self, in_flight: int, now: float, exact_now: float) -> None:
+        batches: dict[Leg, list[Stream]] = {}
+        for priority, queue in enumerate(self._by_priority):
+            reserved = RESERVED_FOR_FOLLOWED if priority < 2 else 0
+            done = []
+            for leg, stream in queue:
+                if in_flight >= MAX_IN_FLIGHT + reserved:
+                    break
+                if leg.queued.get(stream.id) is stream and stream not in (batch := batches.setdefault(leg, [])):
+                    if len(leg.awaiting) + len(batch) >= MAX_IN_FLIGHT_ON_A_LEG + reserved:
+                        continue
+                    if leg.is_on_wire(stream):
+                        if now - stream.renewed_at < RENEWAL_GAP_SECS:
+                            continue
+                        stream.renewed_at = now
+                    batch.append(stream)
+                    in_flight += 1
+                done.append((leg, stream))
+            for key in done:
+                del queue[key]
+        for leg, batch in batches.items():
+            leg.subscribe(batch, now, exact_now, in_flight)
