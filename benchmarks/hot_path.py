@@ -10,6 +10,7 @@ from benchmarks.timing import one_pass
 from benchmarks.traffic import Traffic
 from polybus.exchange.factory import load_exchange
 from polybus.exchange.stream import BookEvent, Event
+from polybus.exchange.sequence import SequenceRule
 from polybus.ingestor.intake import Intake
 from polybus.ingestor.leg import MEMBER
 from polybus.ingestor.outlet import Outlet
@@ -97,8 +98,8 @@ def frame_to_messages(traffic: Traffic) -> list[float]:
         recv_us = desk.wall_us()
         for event in events:
             market = markets[event.market]
-            market.change(event.raw, recv_us)
-            market.say_changes()
+            market.change(event.raw, recv_us, True)
+            market.flush()
 
     return one_pass(work, traffic.events)
 
@@ -106,15 +107,17 @@ def frame_to_messages(traffic: Traffic) -> list[float]:
 def merging(traffic: Traffic) -> list[float]:
     """An ingestor's work for both copies of every event: reading them, merging, and encoding a batch for each."""
     settings, nowhere = make_settings(), Nowhere()
-    outlet = Outlet("ingestor", nowhere)
-    pool = Pool(settings, EXCHANGE, nowhere, outlet, Random(0))
+    rule = SequenceRule()
+    outlet = Outlet("ingestor", nowhere, rule)
+    pool = Pool(settings, EXCHANGE, nowhere, outlet, rule, Random(0))
     intake = Intake(pool, Memory(settings.exchange_config.dedup), SystemClock())
     legs = [pool.dial(0, MEMBER, now) for now in (0, 1)]
     for key, record in traffic.markets.items():
-        stream = Stream(record, 0, outlet, Requests(), dedup=True)
+        stream = Stream(record, 0, outlet, Requests(), rule, pool.counts, dedup=True)
         stream.arbiter.resume(None, [], 0)
         for leg in legs:
-            leg.subscribe([stream], 0)
+            leg.enqueue(stream)
+            leg.subscribe([stream], 0, 0, 0)
             intake.frames(leg, traffic.openings[key], 0)
 
     def copied(events: list[Event]) -> list[list[bytes]]:

@@ -7,7 +7,6 @@ from aiohttp import web
 from yarl import URL
 
 from polybus.client import Gap, connect
-from tests.end_to_end.toy import checksum
 from tests.support.cluster import FEED, Cluster
 from tests.support.waiting import until
 
@@ -21,9 +20,14 @@ class ToyVenue:
         self.watchers = {}
         self.app = web.Application()
         self.app.add_routes([web.get("/gamma", self.catalogue), web.get("/ws/market", self.channel)])
+        self.app.add_routes([web.post("/gamma", self.books)])
 
     async def catalogue(self, request):
         return web.Response(text=" ".join(COINS))
+
+    async def books(self, request):
+        tokens = (await request.text()).split()
+        return web.Response(text="\n".join(self._line("open", each, self.bids[each]) for each in tokens))
 
     async def channel(self, request):
         socket = web.WebSocketResponse()
@@ -39,7 +43,7 @@ class ToyVenue:
 
     def _line(self, kind, token, levels, tag=None):
         coin, pairs = token[:-2], " ".join(f"{cents}:{size}" for cents, size in levels.items())
-        return f"{kind} {coin} {self.ms[coin]} {token} {tag or checksum(self.bids[token])} {pairs}"
+        return f"{kind} {coin} {self.ms[coin]} {token} {tag} {pairs}"
 
     async def send(self, kind, token, cents, size, *, tag=None, silently=False):
         self.ms[token[:-2]] += 1
@@ -68,7 +72,7 @@ async def test_a_toy_exchange_runs_end_to_end(tmp_path):
             await venue.send("set", "dime-h", 55, "2.5")
             await until(lambda: book["Heads"].best_bid.price == Decimal("0.55"))
 
-            await venue.send("set", "dime-t", 7, "3", silently=True)  # only the exchange's own checksum shows this
+            await venue.send("set", "dime-t", 7, "3", silently=True)  # only the audit shows this
             await venue.send("set", "dime-t", 8, "4")
             await until(
                 lambda: book.live and book.replica.books["dime-t"].bids == {"0.4": "1", "0.07": "3", "0.08": "4"}

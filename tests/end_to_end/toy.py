@@ -1,6 +1,5 @@
-"""A second exchange that shares nothing with Polymarket: lines of words, prices in cents, and a CRC."""
+"""A second exchange that shares nothing with Polymarket: lines of words, prices in cents, and no numbering."""
 
-import zlib
 from types import SimpleNamespace
 
 import msgspec
@@ -14,16 +13,12 @@ from polybus.wire.market import Market, Outcome
 KINDS = {"open": stream.OPENING, "set": stream.DELTA, "deal": stream.TRADE}
 
 
-def checksum(bids_in_cents):
-    return str(zlib.crc32(repr(sorted(bids_in_cents.items())).encode()))
-
-
 def dollars(cents):
     return f"0.{int(cents):02}"
 
 
 class Codec:
-    """`<kind> <market> <ms> <token> <checksum or id> <cents>:<size>...`. There are only bids."""
+    """`<kind> <market> <ms> <token> <id> <cents>:<size>...`. There are only bids."""
 
     ping = "knock"
 
@@ -43,12 +38,11 @@ class Codec:
         return [stream.Event(KINDS[w[0]], line, w[1], int(w[2]), hash(line), w[3]) for line, w in lines]
 
     def book_event(self, raw):
-        kind, _, ms, token, crc, *pairs = raw.decode().split()
-        common = {"token": token, "hash": crc, "side": "BUY", "best_bid": None, "best_ask": None}
+        kind, _, ms, token, _, *pairs = raw.decode().split()
+        common = {"token": token, "side": "BUY", "best_bid": None, "best_ask": None}
         levels = [SimpleNamespace(price=dollars(c), size=s, **common) for c, s in (pair.split(":") for pair in pairs)]
         changes = levels if kind == "set" else None
-        unknown = {"tick_size": None, "last_trade_price": None}
-        return SimpleNamespace(ms=int(ms), changes=changes, bids=levels, asks=[], **common, **unknown)
+        return SimpleNamespace(ms=int(ms), changes=changes, bids=levels, asks=[], tick_size=None, **common)
 
     def trade(self, raw):
         *_, token, number, pair = raw.decode().split()
@@ -57,13 +51,6 @@ class Codec:
 
     def notice(self, raw):
         raise stream.BadEvent("the toy exchange has no lifecycle events")
-
-
-class Checksum:
-    def learn(self, tick_size, last_trade_price): ...
-
-    def matches(self, token, book, ms, expected, effort):
-        return checksum({int(price[2:].ljust(2, "0")): size for price, size in book.bids.items()}) == expected
 
 
 class Catalogue:
@@ -120,14 +107,12 @@ class Toy:
     def codec(self):
         return Codec()
 
-    def book_hash(self, market):
-        return Checksum()
-
     def catalogue(self, settings, http):
         return Catalogue(settings.exchange_config.connections.gamma_url, http)
 
     def scorer(self, settings):
         return Scorer()
 
-    async def book_times(self, settings, http, tokens):
-        return {}
+    async def books(self, settings, http, tokens):
+        async with http.post(settings.exchange_config.connections.gamma_url, data=" ".join(tokens)) as response:
+            return dict(zip(tokens, (await response.read()).splitlines(), strict=True))

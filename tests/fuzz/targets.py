@@ -10,6 +10,7 @@ import msgspec
 import zstandard
 
 from polybus.book import exact_price, exact_size
+from polybus.exchange.sequence import SequenceRule
 from polybus.ingestor.intake import Intake
 from polybus.ingestor.leg import MEMBER
 from polybus.ingestor.outlet import Outlet
@@ -47,8 +48,9 @@ class Pipeline:
 
     def __init__(self):
         clock, self.published = Clock(Time()), []
-        self.outlet = Outlet("ingestor", self)
-        pool = Pool(SETTINGS, EXCHANGE, self, self.outlet, Random(0))
+        rule = SequenceRule()
+        self.outlet = Outlet("ingestor", self, rule)
+        pool = Pool(SETTINGS, EXCHANGE, self, self.outlet, rule, Random(0))
         self.intake = Intake(pool, Memory(SETTINGS.exchange_config.dedup), clock)
         desk = Desk(EXCHANGE, self.publish, clock, NoObserver(), lambda after: after + 1)
         self.partition = Partition(0, desk, lambda record: self.partition.markets[record.market])
@@ -56,10 +58,11 @@ class Pipeline:
         self.leg = pool.dial(0, MEMBER, 0)
         for record in (MARKET, NEIGHBOUR):
             self.partition.markets[record.market] = MarketState(record, desk)
-            stream = Stream(record, 0, self.outlet, Requests(), dedup=True)
+            stream = Stream(record, 0, self.outlet, Requests(), rule, pool.counts, dedup=True)
             stream.partition = 0
             stream.arbiter.resume(None, [], 0)
-            self.leg.subscribe([stream], 0)
+            self.leg.enqueue(stream)
+            self.leg.subscribe([stream], 0, 0, 0)
             for token in record.tokens:
                 opening = frames.opening(5, token, [("0.4", "1")], [("0.6", "1")])
                 self.give(opening.replace(MARKET.market.encode(), record.market.encode()))
@@ -86,19 +89,19 @@ def frame(data):
         pipeline.give(line)
     assert before.status == "live" and (neighbour.snapshot() == before or b"neighbour" in data)
     market = pipeline.partition.markets[MARKET.market]
-    market.verifies()
+    assert not market._desk.counts.feed_faults["error"]
     for levels in market.snapshot().books:
         assert all((exact_price(price), exact_size(size)) == (price, size) for price, size in levels.bids + levels.asks)
     assert all(0 <= message.get("event_ms", 0) < 2**53 for message in pipeline.published)
 
 
 def frame_samples():
-    stated = {"hash": "ab" * 20, "best_bid": "0.41", "best_ask": "0.6"}
+    stated = {"hash": "", "epoch": "e", "seq": 7, "best_bid": "0.41", "best_ask": "0.6"}
     events = [
         frames.delta(6, entry("BUY", "0.41", "2.5", **stated), entry("SELL", "0.59", "2.5", NO)),
         frames.delta(7, entry("BUY", "0.41", "0", NEIGHBOUR.tokens[0])),
-        frames.book(8, bids=[("0.1", "3")], hash="cd" * 20),
-        frames.opening(9, YES, [("0.3", "1")], hash="ef" * 20) + b"\n" + frames.opening(9, NO),
+        frames.book(8, bids=[("0.1", "3")], epoch="e", seq="8"),
+        frames.opening(9, YES, [("0.3", "1")], epoch="f", seq=1) + b"\n" + frames.opening(9, NO),
         frames.event("price_change", 6, asset_id=YES, changes=[{"price": "0.4", "size": "7", "side": "BUY"}]),
         frames.event("last_trade_price", 6, asset_id=YES, price="0.6", size="1", side="BUY", transaction_hash="0x1"),
         frames.event("tick_size_change", 6, asset_id=YES, new_tick_size="0.001"),

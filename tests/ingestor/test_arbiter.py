@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from polybus.exchange.sequence import SequenceRule
 from polybus.exchange.stream import BOOK, DELTA, OPENING, Event
 from polybus.ingestor import arbiter as module
 from polybus.ingestor import millisecond
@@ -29,7 +30,7 @@ class Follower:
     def __init__(self, *legs, dedup=True):
         self.state, self.ms, self.settled = {}, 0, {}
         self.forwarded, self.signals = [], []
-        self.arbiter = Arbiter(["t"], self, dedup=dedup)
+        self.arbiter = Arbiter(["t"], self, SequenceRule(), dedup=dedup)
         for leg in legs:
             self.arbiter.join(leg)
             self.give(leg, books(0))
@@ -39,7 +40,7 @@ class Follower:
         for event in events:
             self.arbiter.receive(leg, event, now)
 
-    def change(self, raw):
+    def change(self, raw, sequenced=False):
         ms, levels = json.loads(raw)
         assert ms >= self.ms, "the stream went back in time"
         self.ms = ms
@@ -47,7 +48,7 @@ class Follower:
         self.settled[ms] = dict(self.state)
         self.forwarded.append(raw)
 
-    def books(self, openings, events, *, gap, rewound):
+    def books(self, openings, events, *, gap, rewound, sequenced):
         before = 0 if rewound else self.ms
         self.ms, self.state = json.loads(openings[0])
         for raw in events:
@@ -58,10 +59,10 @@ class Follower:
     def stale(self, reason):
         self.signals.append("stale")
 
-    def missed(self, reason):
+    def missed(self, reason, ms):
         self.signals.append("missed")
 
-    def resubscribe(self, leg):
+    def resubscribe(self, leg, at_once=False):
         self.signals.append(f"resubscribe {leg}")
 
     def overtaken(self): ...

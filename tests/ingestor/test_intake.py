@@ -3,6 +3,14 @@ from tests.support import frames
 from tests.support.frames import entry
 
 
+def test_a_trade_from_the_far_future_does_not_shut_out_later_ones():
+    pipeline = Pipeline()
+    for ms in (10**15, 8):
+        pipeline.give(frames.event("last_trade_price", ms, asset_id=frames.YES, price="0.5", size="1", side="BUY"))
+        pipeline.intake._memory.expire(1000)
+    assert [each["event_ms"] for each in pipeline.published if each.get("type") == "trade"] == [10**15, 8]
+
+
 def test_a_frame_is_parsed_once_for_both_legs_however_long_the_stream(monkeypatch):
     pipeline, parsed = Pipeline(), []
     split = pipeline.intake._codec.split

@@ -69,6 +69,29 @@ def test_identity_is_the_whole_content_in_any_order():
     assert identity(delta(1, yes)) != identity(delta(1, entry("BUY", "0.22", "269.2", hash="a")))
 
 
+def test_sequence_numbers_are_no_part_of_an_identity():
+    def identities(**numbers):
+        frames = delta(1, entry("BUY", "0.4", "1", **numbers)), book(1, bids=[("0.4", "1")], **numbers)
+        return [codec.split(frame)[0].identity for frame in frames]
+
+    assert identities(epoch="a", seq=1) == identities(epoch="b", seq="9") == identities() == identities(seq=[])
+
+
+@pytest.mark.parametrize(("seq", "read"), [(7, 7), ("7", 7), (str(2**63), 2**63), (None, None)])
+def test_a_sequence_number_may_be_a_number_or_a_string(seq, read):
+    for frame in delta(1, entry("BUY", "0.4", "1", epoch="e", seq=seq)), book(1, epoch="e", seq=seq):
+        assert [(each.token, each.epoch, each.seq) for each in codec.split(frame)[0].numbers] == [(YES, "e", read)]
+
+
+@pytest.mark.parametrize("key", ["epoch", "seq"])
+@pytest.mark.parametrize("junk", ["[1]", '{"a":1}', "true", "1.5", "1e999"])
+def test_malformed_sequence_numbers_never_cost_the_event(key, junk):
+    numbers = {"epoch": "e", "seq": 1, key: "JUNK"}
+    for frame, kind in (delta(1, entry("BUY", "0.4", "1", **numbers)), stream.DELTA), (book(1, **numbers), stream.BOOK):
+        (read,) = codec.split(frame.replace(b'"JUNK"', junk.encode()))
+        assert (read.kind, read.numbers[0].seq, codec.book_event(read.raw).ms) == (kind, None, 1)
+
+
 def test_a_trade_has_exact_numbers_and_an_id_of_its_content():
     read = codec.trade(trade(transaction_hash="0xab"))
     assert (read.token, read.price, read.size, read.side, read.tx) == (YES, "0.5", "2.01", "BUY", "0xab")

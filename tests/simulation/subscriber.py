@@ -29,11 +29,16 @@ def _same(books, state):
     return all(books[token] == (dict(depth.bids), dict(depth.asks)) for token, depth in state.books.items())
 
 
+def _content(trade):
+    return trade.token, trade.ms, trade.price, trade.size
+
+
 class Subscriber:
     def __init__(self, venue, time):
         self.venue, self.time = venue, time
         self.copies = defaultdict(Copy)
-        self.trades = Counter()
+        self.trades, self.trade_ids = Counter(), set()
+        self.false_verified = []
         self.faults = []
         self.seq_gaps = 0
         self.oldest_live_secs = 0
@@ -66,14 +71,18 @@ class Subscriber:
     def lost_trades(self, market):
         first_ms = self.copies[market].first_ms + 1000
         trades = (trade for trade in self.venue.trades if trade.market == market and trade.ms > first_ms)
-        return [trade.ms for trade in trades if not self.trades[trade.tx]]
+        return [ms for _, ms, _, _ in (Counter(map(_content, trades)) - self.trades).elements()]
+
+    def repeated_trades(self):
+        return self.trades - Counter(map(_content, self.venue.trades))
 
     def hear(self, subject, message):
         copy, kind = self.copies[message["market"]], message["type"]
         if kind == "trade":
-            self.trades[message["tx"]] += 1
-            if self.trades[message["tx"]] > 1:
+            self.trades[message["token"], message["event_ms"], message["price"], message["size"]] += 1
+            if message["id"] in self.trade_ids:
                 self._fault("a trade was repeated", message)
+            self.trade_ids.add(message["id"])
         elif kind == "gap":
             copy.gaps.append((message["from_ms"], message["to_ms"], message["reason"]))
         elif message["epoch"] >= copy.epoch:
@@ -128,6 +137,8 @@ class Subscriber:
         if copy.status != "live" or true:
             copy.wrong_since = None
         else:
+            if message["verified_ms"] >= ms:
+                self.false_verified.append(message)
             copy.wrong_since = copy.wrong_since or self.time.now
             copy.longest_wrong = max(copy.longest_wrong or 0, self.time.now - copy.wrong_since)
         if copy.status == "live":

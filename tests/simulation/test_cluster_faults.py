@@ -73,6 +73,21 @@ def test_a_member_that_was_paused_publishes_nothing_old_as_live(role, members):
     assert world.subscriber.oldest_live_secs < 2.2 and not world.subscriber.faults
 
 
+def test_gaps_cover_all_that_was_missed_while_one_worker_was_paused_and_the_other_dead():
+    world = cluster(workers=2)
+    world.run(16)
+    paused, killed = world.of("worker")
+    paused.paused = True
+    killed.kill()
+    world.run(15)
+    paused.paused = False
+    world.run_until(world.all_live, 8)
+    world.settle()
+    for market in world.markets:
+        gaps = [(start, end) for start, end, reason in world.subscriber.copies[market].gaps if start]
+        assert all(any(start <= ms <= end for start, end in gaps) for ms in world.subscriber.missed(market))
+
+
 def test_a_worker_that_cannot_keep_up_flags_its_books():
     world = cluster()
     world.of("worker")[0].port.delay = 1.3

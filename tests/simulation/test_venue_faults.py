@@ -45,7 +45,7 @@ def test_a_failing_leg_is_replaced_and_nothing_is_lost(fault):
     assert_lossless(world)
 
 
-@pytest.mark.parametrize("kind", ["batch", "old_shape", "junk"])
+@pytest.mark.parametrize("kind", ["batch", "junk"])
 def test_other_shapes_and_junk_give_the_same_books_on_the_same_sockets(kind):
     world = World().warm()
     world.venue.inject(kind)
@@ -79,7 +79,7 @@ def test_fifty_sockets_refused_together_are_redialled_at_a_pace_and_apart():
 
 @pytest.mark.parametrize("values", [{}, ONE_LEG])
 def test_frozen_sockets_are_found_by_a_probe(values):
-    world = World(values=values).warm()
+    world = World(values=values).warm().earn_trust()
     world.venue.inject("freeze", socket="open")
     world.run_until(lambda: not world.all_live(), 12.5)
     world.run_until(world.all_live, 2)
@@ -122,45 +122,6 @@ def test_a_leg_that_alone_lacks_a_book_is_replaced():
     world.run(8)
     assert world.is_whole()
     assert world.ingestor.pool.counts.recycles["completed"] == 1
-
-
-def test_a_market_silent_on_every_socket_is_found_by_the_audit():
-    world = World().warm()
-    market = world.markets[0]
-    world.venue.inject("silence", market=market)
-    world.run_until(lambda: reasons(world, market), 35)
-    assert reasons(world, market)[0] == "the venue has a newer book than the stream"
-    world.run(15)
-    world.settle(5)
-    assert all(not reasons(world, other) for other in world.markets[1:])
-
-
-@pytest.mark.parametrize("values", [{}, ONE_LEG])
-def test_a_change_that_no_socket_gets_is_found_by_the_hash(values):
-    world = World(values=values).warm()
-    market = world.markets[0]
-    world.venue.pause()
-    world.run(0.5)
-    world.venue.inject("lose", count=1)
-    world.venue.set_levels(market, bids={"0.01": "77"})
-    lost_ms = world.venue.truth(market).ms
-    world.run(0.1)
-    world.venue.set_levels(market, bids={"0.02": "5"})
-    world.run_until(lambda: world.subscriber.status(market) == "suspect", 0.8)
-    world.settle(1)
-    start, end, _ = world.subscriber.copies[market].gaps[-1]
-    assert start <= lost_ms <= end
-
-
-def test_a_new_hash_recipe_leaves_books_live_and_unverified_without_a_storm_of_resyncs():
-    world = World().warm()
-    world.venue.inject("new_hash")
-    world.run(3)
-    resyncs = world.worker.desk.counts.resyncs
-    world.run(10)
-    assert world.all_live() and world.worker.desk.counts.resyncs == resyncs
-    assert world.worker.desk.counts.unverifiable == 3
-    assert {market.verified_ms for market in world.worker.holdings.markets.values()} == {None}
 
 
 @pytest.mark.parametrize("variant", ["unparsable", "nan", "negative", "above_one", "seven_decimals", "far_future"])

@@ -9,6 +9,7 @@ from random import Random
 from polybus.exchange.factory import load_exchange
 from polybus.ingestor.node import Ingestor
 from polybus.polymarket.rest import split_books
+from polybus.runtime import feed
 from polybus.runtime.membership import TICK_SECS
 from polybus.runtime.plan import Plan
 from polybus.sim import SimSettings, Venue
@@ -133,6 +134,9 @@ class World:
         records = {key: self.plan.markets.get(key) or self._record(key) for key in shard_of}
         self.plan = Plan(self.plan.version + 1, records, dict(shard_of), frozenset(followed), closed=frozenset(closed))
 
+    def resync(self, markets):
+        self.broker.route(feed.RESYNC, json.dumps(markets).encode())
+
     def after(self, secs, action):
         heapq.heappush(self._agenda, (self.time.now + secs, next(self._numbers), action))
 
@@ -165,6 +169,23 @@ class World:
         """Run until every market is live on all of its legs."""
         self.run_until(lambda: self.all_live() and self.is_whole(), 30)
         self.warm_at = self.time.now
+        return self
+
+    def trusts_numbers(self):
+        nodes = (process.node for process in self.of("ingestor"))
+        return all(node.pool.rule.trusted for node in nodes if node.holdings.streams)
+
+    def earn_trust(self):
+        """Make traffic until the sequence numbers are trusted and verify every book."""
+        for _ in range(400):
+            if self.trusts_numbers():
+                break
+            for market in self.markets * 3:
+                self.venue.step(market)
+            self.step()
+        assert self.trusts_numbers()
+        self.run(0.2)
+        self.run_until(lambda: not any(process.node.desk.unchecked for process in self.of("worker")), 5)
         return self
 
     def is_whole(self):

@@ -127,7 +127,7 @@ def test_figures_are_exact_whatever_the_decimal_context():
     assert found.profit == "99998999999999999.99900001"
 
 
-def test_a_pair_needs_both_hashes():
+def test_a_pair_needs_verified_books():
     view = View(1, {"0.45": "30"}, {"0.5": "100"}, mirror=False)
     found = opportunity([view])
     assert (found.strategy, found.size, found.profit, found.basket) == ("pair", "30", "1.5", None)

@@ -93,26 +93,12 @@ def test_half_a_batch_does_not_close_it(views):
     assert bench.story == ["opened", "changed"]
 
 
-def test_a_half_applied_burst_is_not_announced(views):
+def test_a_basket_of_live_books_does_not_wait_for_them_to_be_verified(views):
     views[0].verified = False
-    bench = Bench(views)
-    bench.wait(50)
-    views[0].verified = True
-    bench.change(views[0].quote(no={"0.45": "100"}))
-    bench.wait(50)
-    assert [each.profit for each in bench.sent] == ["5"]
+    assert Bench(views).story == ["opened"]
 
 
-def test_a_basket_of_books_that_cannot_be_verified_opens_after_the_wait(views):
-    views[0].verified = False
-    bench = Bench(views)
-    bench.wait(499)
-    assert bench.sent == []
-    bench.wait(1)
-    assert bench.story == ["opened"]
-
-
-def test_a_pair_closes_when_its_hash_stops_matching():
+def test_a_pair_closes_when_its_book_stays_unverified():
     view = View(1, {"0.45": "30"}, {"0.5": "100"}, mirror=False)
     bench = Bench([view])
     view.verified = False

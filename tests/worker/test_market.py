@@ -9,7 +9,7 @@ from polybus.worker.desk import Desk
 from polybus.worker.market import MarketState
 from tests.simulation.network import Clock, Time
 from tests.simulation.world import EXCHANGE, NoObserver
-from tests.support.frames import MARKET, NO, YES, book, delta, entry, event, opening
+from tests.support.frames import MARKET, NO, YES, book, delta, entry, opening
 
 
 class Bench:
@@ -24,13 +24,13 @@ class Bench:
         self.heard.append(json.loads(payload))
 
     def load(self, *openings, events=(), gap=False):
-        whole_us = 1 if self.market.books else None
-        self.market.load(feed.Books(MARKET.market, 1, MARKET, list(openings), list(events), gap, False, whole_us), "i")
+        progress = [] if self.market.books else None
+        self.market.load(feed.Books(MARKET.market, 1, MARKET, list(openings), list(events), gap, False, progress), "i")
 
-    def give(self, *raws):
+    def give(self, *raws, sequenced=True):
         for raw in raws:
-            self.market.change(raw, 1)
-        self.market.say_changes()
+            self.market.change(raw, self.market._desk.wall_us(), sequenced)
+        self.market.flush()
 
     def of(self, kind):
         return [message for message in self.heard if message.get("type") == kind]
@@ -64,9 +64,9 @@ def test_a_stated_empty_side_empties_it():
     assert bench.levels == ([], [])
 
 
-def test_changes_that_share_a_hash_are_each_applied():
+def test_the_changes_of_a_burst_are_each_applied():
     bench = Bench()
-    bench.give(delta(2, entry("SELL", "0.26", "10", hash="h")), delta(2, entry("BUY", "0.22", "269.2", hash="h")))
+    bench.give(delta(2, entry("SELL", "0.26", "10")), delta(2, entry("BUY", "0.22", "269.2")))
     assert bench.levels == ([("0.22", "269.2")], [("0.26", "10")])
 
 
@@ -91,11 +91,55 @@ def test_a_change_behind_the_best_sends_no_top():
     assert bench.market.top().books[0].bid == ("0.94", "1")
 
 
-def test_the_older_shape_of_price_change_gives_the_same_book():
-    old, new = Bench(), Bench()
-    old.give(event("price_change", 2, asset_id=YES, hash="h", changes=[{"price": "0.4", "size": "7", "side": "BUY"}]))
-    new.give(delta(2, entry("BUY", "0.4", "7", best_bid="0.4", best_ask="1")))
-    assert old.levels == new.levels == ([("0.4", "7")], [])
+def test_a_burst_that_ends_stating_a_better_price_than_ours_is_not_live():
+    bench = Bench(bids=[("0.62", "1")])
+    bench.give(delta(5000, entry("BUY", "0.3", "1", best_bid="0.63")))
+    assert bench.market.status == "live" and not bench.market.verifies()
+    bench.give(delta(5001, entry("BUY", "0.3", "2", best_bid="0.63")))
+    assert [each["status"] for each in bench.of("update")] == ["live", "suspect"]
+    bench.load(opening(5001, YES, [("0.63", "1"), ("0.62", "1"), ("0.3", "2")]), opening(5001, NO))
+    assert bench.market.status == "live" and [gap["from_ms"] for gap in bench.of("gap")] == [0]
+
+
+def test_a_burst_may_bring_its_best_price_in_a_later_batch():
+    bench = Bench(bids=[("0.62", "1")])
+    bench.give(delta(2, entry("BUY", "0.3", "1", best_bid="0.63")))
+    bench.give(delta(2, entry("BUY", "0.63", "1", best_bid="0.63")))
+    bench.give(delta(3, entry("BUY", "0.3", "2", best_bid="0.63")))
+    assert [(each["status"], each["verified_ms"]) for each in bench.of("update")] == [("live", ms) for ms in (1, 2, 3)]
+
+
+def test_books_that_were_on_their_way_before_a_fault_do_not_clear_it():
+    bench = Bench(bids=[("0.62", "1")])
+    changes = [delta(ms, entry("BUY", "0.3", str(ms), best_bid="0.63")) for ms in (5, 6)]
+    bench.give(*changes)
+    bench.load(opening(1, YES, [("0.62", "1")]), opening(1, NO), events=changes)
+    assert bench.market.status == "suspect"
+
+
+def test_a_later_book_that_differs_gives_a_gap_back_to_the_last_full_comparison():
+    bench = Bench()
+    bench.give(book(5000), book(5000, NO), delta(7000, entry("BUY", "0.3", "1")))
+    bench.give(book(9000, bids=[("0.3", "2")]))
+    assert bench.market.status == "suspect"
+    bench.give(book(9000, NO))
+    assert [(gap["from_ms"], gap["to_ms"]) for gap in bench.of("gap")] == [(4000, 10_000)]
+    assert bench.market.verifies() and bench.market._desk.counts.mismatches["book"] == 1
+
+
+def test_numbers_verify_a_book_again_only_once_it_has_been_compared_in_full():
+    bench = Bench()
+    bench.give(delta(2, entry("BUY", "0.3", "1")))
+    bench.give(delta(3, entry("BUY", "0.3", "2")), sequenced=False)
+    bench.give(delta(4, entry("BUY", "0.3", "3")))
+    bench.give(book(4, bids=[("0.3", "3")]), book(4, NO), delta(5, entry("BUY", "0.3", "4")))
+    assert [each["verified_ms"] for each in bench.of("update")] == [2, 2, 2, 5]
+
+
+def test_deltas_cannot_grow_a_book_past_the_limit():
+    bench = Bench()
+    bench.give(delta(2, *(entry("BUY", f"0.{n:06}", "1") for n in range(1, 10_003))))
+    assert {message["status"] for message in bench.heard} == {"stale"}
 
 
 def test_the_streams_tick_size_outlasts_the_catalogues_and_an_older_opening_books():

@@ -83,7 +83,11 @@ class Repair:
         for stream, resync in list(self._resyncs.items()):
             if not stream.arbiter.wants_books or self._shard.streams.get(stream.id) is not stream:
                 del self._resyncs[stream]
-            elif now >= resync.due and not any(leg.owes_books(stream) for leg in self._shard.legs):
+            elif now >= resync.due and any(leg.owes_books(stream) for leg in self._shard.legs):
+                resync.due = now + ATTEMPT_SECS  # asking again would only add to the venue's work
+            elif now >= resync.due and resync.attempts and stream.arbiter.ready_ms() is not None:
+                continue  # they have come, and wait for the stream to reach them
+            elif now >= resync.due:
                 if leg := self._leg_to_renew(stream, resync.attempts, members, now):
                     renewing.setdefault(leg, []).append(stream)
                 elif resync.attempts or not stream.arbiter.has_joiners:  # else books are on their way

@@ -122,7 +122,7 @@ class MarketState(Voice):
         unbroken = not fresh.gap and source == self.source and self.expected_by is None
         if same and unbroken and self.status == SUSPECT and opened_ms < self._wrong_ms:
             return  # they were on their way before the fault, and have it too
-        self._judge(same=same, unbroken=unbroken, fresh=fresh)
+        self._judge(fresh, ms, same=same, unbroken=unbroken)
         quietly = same and self.status == LIVE
         for token, book in books.items() if quietly else ():
             kept = self.books[token]
@@ -305,7 +305,7 @@ class MarketState(Voice):
             self.say_changes()
             self.say_status()
 
-    def _judge(self, *, same: bool, unbroken: bool, fresh: feed.Books) -> None:
+    def _judge(self, fresh: feed.Books, ms: int, *, same: bool, unbroken: bool) -> None:
         """Note what fresh books show of ours."""
         counts = self._desk.counts
         if self._rest_differs:
@@ -320,7 +320,7 @@ class MarketState(Voice):
             if not same:
                 counts.mismatches["fresh_books"] += self.status == LIVE
                 self._begin_outage(WRONG["fresh_books"], self.compared_ms)
-        elif self._rest_differs and not same:
+        elif not same and (self._rest_differs or ms == self.event_ms):
             self._begin_outage(WRONG["fresh_books"], self.compared_ms)
         else:
             self._begin_outage("the connection was lost", self.verified_ms)

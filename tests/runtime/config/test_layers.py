@@ -26,7 +26,7 @@ def profile_figures(settings):
 @pytest.mark.parametrize(
     ("text", "figures"),
     [
-        ("", (50, 200, 1, 1, False, False, 2)),
+        ("", (50, 200, 1, 2, False, False, 2)),
         ('profile = "production"', (500, 2000, 3, 2, True, True, None)),
         ('profile = "custom"', (500, 2000, 3, 2, True, True, None)),
     ],
