@@ -175,3 +175,12 @@ def test_a_live_book_is_always_a_true_state_and_never_goes_back(steps):
         replica.receive(message, 0)
     replica.reply(source.snapshot(), 0)
     assert replica.status == "live" and source.matches(replica.books)
+
+
+def test_a_cluster_that_restarts_with_an_earlier_clock_is_followed_once_the_old_one_is_silent(source, replica):
+    source.epoch, source.seq = source.epoch - 1, 1
+    assert not replica.receive(source.snapshot(), 1)
+    replica.tick(5.5)
+    replica.receive(source.status(), 6)
+    assert replica.needs_snapshot and replica.reply(source.snapshot(), 6)
+    assert (replica.status, replica.epoch) == ("live", source.epoch)
