@@ -16,27 +16,69 @@ def brisk(monkeypatch):
     monkeypatch.setattr(venue, "SETTLE_SECS", 0.15)
 
 
-async def results(**fault):
-    async with serve(SimSettings(markets=4, rate=300, series=()), port=0) as sim:
+async def results(save_to=None, settings=None, **fault):
+    async with serve(SimSettings(**{"markets": 4, "rate": 300, "series": (), **(settings or {})}), port=0) as sim:
         if fault:
             sim.venue.inject(**fault)
-        verdicts = await examine_venue(make_settings(venue_urls(f"{sim.host}:{sim.port}")), 0.2 if fault else 2)
+        secs = 0.2 if fault or save_to else 2
+        verdicts = await examine_venue(make_settings(venue_urls(f"{sim.host}:{sim.port}")), secs, save_to)
         assert not sim.venue.provocations
     assert all(verdict.fix for verdict in verdicts if verdict.result in ("warn", "fail"))
     return {verdict.check: verdict.result for verdict in verdicts}
 
 
 async def test_every_assumption_holds_on_the_simulator():
-    checks = ["Gamma", "REST books", "socket", "clock", "ping", "opening books", "hash", "two sockets", "unsubscribe"]
+    checks = ["Gamma", "REST books", "socket", "clock", "ping", "opening books", "two sockets", "unsubscribe"]
+    checks += ["seq type", "seq counts", "seq agreement", "sequence check", "tick size", "trade hashes"]
+    checks += ["best prices", "later books", "REST content", "REST timestamp"]
     assert await results() == dict.fromkeys(checks, "ok")
+
+
+async def test_a_venue_without_numbers_or_marked_opening_books_only_warns():
+    found = await results(settings={"numbering": "none", "opening_tick_size": False})
+    assert (found["sequence check"], found["opening books"], found["unsubscribe"]) == ("warn", "ok", "ok")
+    assert "fail" not in found.values()
+
+
+async def test_listening_ends_when_there_are_enough_events(monkeypatch):
+    monkeypatch.setattr(venue, "ENOUGH_EVENTS", 1000)
+    monkeypatch.setattr(venue, "REST_AFTER_SECS", 0.1)
+    async with serve(SimSettings(markets=4, rate=500, series=()), port=0) as sim:
+        verdicts = await examine_venue(make_settings(venue_urls(f"{sim.host}:{sim.port}")), 600)
+    assert {verdict.result for verdict in verdicts} == {"ok"}
+
+
+async def test_the_frames_of_both_sockets_are_saved_as_they_came(tmp_path):
+    path = tmp_path / "frames.jsonl"
+    assert (await results(path))["saved frames"] == "ok"
+    lines = [json.loads(line) for line in path.read_text().splitlines()]
+    assert [line["received_us"] for line in lines] == sorted(line["received_us"] for line in lines)
+    for socket in (1, 2):
+        frames = [line["frame"] for line in lines if line["socket"] == socket]
+        assert "PONG" in frames
+        assert any(frame.endswith("]\n") and len(json.loads(frame)) == 8 for frame in frames)
+
+
+async def test_a_run_without_frames_leaves_an_earlier_file_alone(tmp_path):
+    path = tmp_path / "frames.jsonl"
+    path.write_text("earlier")
+    assert (await results(path, kind="refuse"))["saved frames"] == "skip"
+    assert path.read_text() == "earlier"
+
+
+async def test_an_unwritable_path_is_refused_before_any_check(tmp_path):
+    path = tmp_path / "missing" / "frames.jsonl"
+    done = await Cluster(tmp_path).command("doctor", "--save", str(path))
+    assert (done.returncode, done.stdout) == (1, "")
+    assert f"cannot write {path}: No such file or directory" in done.stderr
 
 
 @pytest.mark.parametrize(
     ("fault", "check", "result"),
     [
-        ({"kind": "new_hash"}, "hash", "warn"),
+        ({"kind": "sparse_numbers"}, "sequence check", "warn"),
         ({"kind": "ignore_unsubscribe"}, "unsubscribe", "warn"),
-        ({"kind": "withhold_book"}, "opening books", "fail"),
+        ({"kind": "withhold_book", "settings": {"rate": 0}}, "opening books", "fail"),
         ({"kind": "refuse"}, "socket", "fail"),
         ({"kind": "rest_error", "status": 403}, "REST books", "fail"),
     ],

@@ -159,7 +159,7 @@ async def test_watch_prints_json_in_a_pipe_and_a_ladder_on_a_terminal(demo, slug
 async def test_doctor_looks_at_the_running_demo(demo):
     report = json.loads(await demo.command("doctor", "--json", "--secs", "0.2"))
     checks = {check["check"]: check for check in report["checks"]}
-    assert {checks[name]["result"] for name in ("NATS", "Redis", "Gamma", "hash")} == {"ok"}
+    assert {checks[name]["result"] for name in ("NATS", "Redis", "Gamma", "seq type")} == {"ok"}
     assert checks["NATS"]["detail"] == demo.chosen["POLYBUS_NATS_URL"] and "SIMULATED" in checks["Gamma"]["detail"]
 
 

@@ -1,5 +1,6 @@
 """`doctor` and `smoke`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,6 +17,7 @@ def run_doctor(
     config: ConfigFile = None,
     as_json: AsJson = False,
     secs: Annotated[float, typer.Option(min=0.2, max=600, help="How long to listen to the venue.")] = 5,
+    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep the raw frames of both sockets.")] = None,
 ) -> None:
     """Check the configuration, NATS, Redis, the venue and the clock, and say how to mend each."""
     import asyncio
@@ -23,7 +25,7 @@ def run_doctor(
     from polybus.cli.checks.doctor import examine
     from polybus.cli.checks.verdict import report
 
-    report(asyncio.run(examine(config, secs)), as_json)
+    report(asyncio.run(examine(config, secs, save)), as_json)
 
 
 def run_smoke(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from redis import AuthenticationError, RedisError
 
+from polybus.cli.checks.capture import check_writable
 from polybus.cli.checks.venue import examine_venue
 from polybus.cli.checks.verdict import Verdict, judge
 from polybus.cli.connection import load_running, open_client
@@ -19,13 +20,17 @@ from polybus.wire.health import HEALTHY
 REPLY_SECS = 4.0
 
 
-async def examine(config: Path | None, secs: float) -> list[Verdict]:
+async def examine(config: Path | None, secs: float, save_to: Path | None) -> list[Verdict]:
+    if save_to:
+        check_writable(save_to)
     try:
         loaded = load_running(config)
     except ConfigError as error:
         fix = "Correct that key; docs/configuration.md lists them all."
         return [Verdict("configuration", "fail", line, fix) for line in str(error).splitlines()]
-    nats, redis, venue = await asyncio.gather(_nats(loaded), _redis(loaded), examine_venue(loaded.settings, secs))
+    nats, redis, venue = await asyncio.gather(
+        _nats(loaded), _redis(loaded), examine_venue(loaded.settings, secs, save_to)
+    )
     source = os.fspath(loaded.file) if loaded.file else "no file"
     return [Verdict("configuration", "ok", f"profile {loaded.settings.profile}, {source}"), redis, *nats, *venue]
 

@@ -4,18 +4,21 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 from websockets import ClientConnection, WebSocketException, connect
 
-from polybus.book import BadNumber, Book, exact_price, exact_size
+from polybus.cli.checks.capture import LISTEN_LONGER, Capture, save
+from polybus.cli.checks.content import ContentSurvey
+from polybus.cli.checks.numbering import NumberingSurvey
 from polybus.cli.checks.verdict import Verdict, judge
 from polybus.exchange.catalogue import CatalogueError
 from polybus.exchange.factory import load_exchange
 from polybus.exchange.protocol import Exchange
-from polybus.exchange.stream import DELTA, OPENING, PONG, BadEvent, Event
+from polybus.exchange.stream import DELTA, PONG, Event
 from polybus.runtime.config import Settings
 from polybus.runtime.web import USER_AGENT, http_session
 from polybus.wire.market import Market
@@ -23,51 +26,64 @@ from polybus.wire.market import Market
 MARKETS = 10
 ANSWER_SECS = 5.0
 SETTLE_SECS = 0.5
-MAX_EVENTS = 500_000
+REST_AFTER_SECS = 2.0
+ENOUGH_EVENTS = 50_000
+"""On one socket. Listening ends there, and reading at twice as many."""
 MAX_OFFSET_MS = 1000
 
+_REST_ERRORS = (aiohttp.ClientError, OSError, ValueError)
 _NETWORK = "Check the network, HTTPS_PROXY and exchange_config.connections.{}. `polybus up --demo` needs no venue."
 _CHANGED = "The venue may have changed. {}"
 
 
-@dataclass
-class Tap:
-    """What one socket has sent."""
-
-    socket: ClientConnection
-    events: list[Event] = field(default_factory=list)
-    least_delay_ms: int | None = None
-
-    def of(self, kind: int, since: int = 0) -> list[Event]:
-        return [event for event in self.events[since:] if event.kind == kind]
-
-    def opened(self, since: int = 0) -> set[str]:
-        return {event.token for event in self.of(OPENING, since)}
-
-    async def read(self, split: Callable[[bytes], list[Event]]) -> None:
-        with contextlib.suppress(WebSocketException):
-            while len(self.events) < MAX_EVENTS:
-                for event in split(await self.socket.recv(False)):
-                    self.events.append(event)
-                    delay = time.time_ns() // 10**6 - event.ms
-                    if event.kind == DELTA and (self.least_delay_ms is None or delay < self.least_delay_ms):
-                        self.least_delay_ms = delay
+class _Socket(NamedTuple):
+    connection: ClientConnection
+    capture: Capture
 
 
-async def examine_venue(settings: Settings, secs: float) -> list[Verdict]:
+async def examine_venue(settings: Settings, secs: float, save_to: Path | None = None) -> list[Verdict]:
     exchange = load_exchange(settings.exchange)
-    async with http_session() as http:
-        catalogue, markets = await _catalogue(exchange, settings, http)
-        verdicts = [catalogue, *([await _rest(exchange, settings, http, markets)] if markets else [])]
-    url = settings.exchange_config.connections.ws_url
+    captures = Capture(exchange.codec()), Capture(exchange.codec())
     try:
-        async with _tap(exchange, url) as first, _tap(exchange, url) as second:
-            verdicts.append(Verdict("socket", "ok", url))
-            if markets:
-                return verdicts + await _assumptions(exchange, markets, first, second, secs)
+        async with http_session() as http:
+            verdicts = await _examine(exchange, settings, http, captures, secs)
+    finally:  # also after Ctrl-C
+        saved = [_save(save_to, captures)] if save_to else []
+    return verdicts + saved
+
+
+async def _examine(
+    exchange: Exchange, settings: Settings, http: aiohttp.ClientSession, captures: tuple[Capture, Capture], secs: float
+) -> list[Verdict]:
+    catalogue, markets = await _catalogue(exchange, settings, http)
+    tokens = [token for market in markets for token in market.tokens]
+    verdicts = [catalogue, *([await _rest(exchange, settings, http, tokens)] if tokens else [])]
+    url = settings.exchange_config.connections.ws_url
+    rest: dict[str, bytes] = {}
+    heard, delivery = captures, []
+    try:
+        async with _open(exchange, url, captures[0]) as one, _open(exchange, url, captures[1]) as two:
+            if tokens:
+                rest = await _listen(exchange, tokens, (one, two), secs, lambda: exchange.books(settings, http, tokens))
+                heard = captures[0].so_far(), captures[1].so_far()
+                delivery = [*_delivery(tokens, *heard), await _unsubscribe(exchange, tokens, one)]
+        verdicts.append(Verdict("socket", "ok", url))
     except (OSError, WebSocketException, ImportError, ValueError) as error:
         verdicts.append(Verdict("socket", "fail", f"{url}: {str(error) or 'no answer'}", _NETWORK.format("ws_url")))
-    return [*verdicts, Verdict("clock", "skip", "it is measured against the venue's stream")]
+    if not (delivery or captures[0].events):
+        return [*verdicts, Verdict("clock", "skip", "it is measured against the venue's stream")]
+    # A socket that closed midway still shows the rules.
+    surveys = NumberingSurvey(*heard).verdicts() + ContentSurvey(exchange.codec(), heard, rest).verdicts()
+    return [*verdicts, check_clock(captures[0].least_delay_ms), *delivery, *surveys]
+
+
+def _save(path: Path, captures: tuple[Capture, Capture]) -> Verdict:
+    if not any(capture.frames for capture in captures):
+        return Verdict("saved frames", "skip", "no frame came")
+    try:
+        return Verdict("saved frames", "ok", f"{save(path, captures)} in {path}")
+    except OSError as error:
+        return Verdict("saved frames", "fail", f"cannot write {path}: {error.strerror}", "Give --save another path.")
 
 
 async def _catalogue(
@@ -85,18 +101,23 @@ async def _catalogue(
     return judge("Gamma", bool(markets), detail, fix), markets[:MARKETS]
 
 
-async def _rest(exchange: Exchange, settings: Settings, http: aiohttp.ClientSession, markets: list[Market]) -> Verdict:
-    url, tokens = settings.exchange_config.connections.api_url, _tokens(markets)
-    fix = "Without it, a market that goes silent on every socket is not found. " + _NETWORK.format("api_url")
+async def _rest(exchange: Exchange, settings: Settings, http: aiohttp.ClientSession, tokens: list[str]) -> Verdict:
+    url = settings.exchange_config.connections.api_url
+    fix = "Without it, books are not audited, and a silent market is not found. " + _NETWORK.format("api_url")
     try:
-        times = await exchange.book_times(settings, http, tokens)
-    except (aiohttp.ClientError, OSError, ValueError) as error:
+        books = await exchange.books(settings, http, tokens)
+    except _REST_ERRORS as error:
         return Verdict("REST books", "fail", f"{url}: {str(error) or 'no answer'}", fix)
-    return judge("REST books", bool(times), f"{url}: {len(times)} of {len(tokens)} books", fix)
+    return judge("REST books", bool(books), f"{url}: {len(books)} of {len(tokens)} books", fix)
 
 
 @contextlib.asynccontextmanager
-async def _tap(exchange: Exchange, url: str) -> AsyncIterator[Tap]:
+async def _open(exchange: Exchange, url: str, capture: Capture) -> AsyncIterator[_Socket]:
+    async def read() -> None:
+        with contextlib.suppress(WebSocketException):
+            while len(capture.events) < 2 * ENOUGH_EVENTS:
+                capture.add(await connection.recv(False), time.time_ns() // 1000)
+
     async with connect(
         url,
         compression=None,
@@ -105,70 +126,86 @@ async def _tap(exchange: Exchange, url: str) -> AsyncIterator[Tap]:
         close_timeout=0.2,
         max_size=exchange.limits.max_frame_bytes,
         user_agent_header=USER_AGENT,
-    ) as socket:
-        tap = Tap(socket)
-        reading = asyncio.create_task(tap.read(exchange.codec().split))
+    ) as connection:
+        reading = asyncio.create_task(read())
         try:
-            yield tap
+            yield _Socket(connection, capture)
         finally:
             reading.cancel()
 
 
-def _tokens(markets: list[Market]) -> list[str]:
-    return [token for market in markets for token in market.tokens]
-
-
-async def _wait(condition: Callable[[], object]) -> bool:
-    deadline = time.monotonic() + ANSWER_SECS
+async def _wait(condition: Callable[[], object], secs: float | None = None) -> None:
+    deadline = time.monotonic() + (ANSWER_SECS if secs is None else secs)
     while not condition() and time.monotonic() < deadline:  # noqa: ASYNC110
         await asyncio.sleep(0.05)
-    return bool(condition())
 
 
-async def _assumptions(exchange: Exchange, markets: list[Market], one: Tap, two: Tap, secs: float) -> list[Verdict]:
-    codec, tokens = exchange.codec(), _tokens(markets)
-    for tap in (one, two):
-        await tap.socket.send(codec.subscribe(tokens, first=True))
-    await _wait(lambda: one.opened() >= set(tokens) and two.opened() >= set(tokens))
+async def _flush(exchange: Exchange, socket: _Socket) -> None:
+    """Wait for all that the venue has sent so far: the answer to a ping comes after it."""
+    asked = len(socket.capture.events)
+    await socket.connection.send(exchange.codec().ping)
+    await _wait(lambda: socket.capture.of(PONG, since=asked))
+
+
+async def _listen(
+    exchange: Exchange,
+    tokens: list[str],
+    sockets: tuple[_Socket, _Socket],
+    secs: float,
+    fetch_books: Callable[[], Awaitable[dict[str, bytes]]],
+) -> dict[str, bytes]:
+    """Subscribe and listen. Returns REST's books, fetched early so that the stream has time to reach them."""
+
+    def has_enough() -> bool:
+        return len(sockets[0].capture.events) >= ENOUGH_EVENTS
+
+    for socket in sockets:
+        await socket.connection.send(exchange.codec().subscribe(tokens, first=True))
+    await _wait(lambda: all(socket.capture.openings().keys() >= set(tokens) for socket in sockets))
     end = time.monotonic() + secs
-    while (left := end - time.monotonic()) > 0:
-        for tap in (one, two):
-            await tap.socket.send(codec.ping)
-        await asyncio.sleep(min(left, exchange.limits.ping_secs))
-    answered, opened = await _wait(lambda: one.of(PONG)), len(one.opened() & set(tokens))
-    missing = "Markets without one are retried, then reported as bookless."
+    await asyncio.sleep(min(secs / 2, REST_AFTER_SECS))
+    try:
+        rest = await fetch_books()
+    except _REST_ERRORS:
+        rest = {}
+    while True:
+        await _wait(has_enough, min(end - time.monotonic(), exchange.limits.ping_secs))
+        for socket in sockets:
+            await _flush(exchange, socket)
+        if has_enough() or time.monotonic() >= end:
+            return rest
+
+
+def _delivery(tokens: list[str], one: Capture, two: Capture) -> list[Verdict]:
+    answered, opened = bool(one.of(PONG)), len(one.openings().keys() & set(tokens))
+    missing = _CHANGED.format("Markets without one are retried, then reported as bookless.")
     return [
-        check_clock(one.least_delay_ms),
         judge("ping", answered, "answered" if answered else "not answered", "Sockets will be taken for dead."),
         judge(
             "opening books",
             opened == len(tokens),
             f"{opened} of {len(tokens)} came",
-            _CHANGED.format(missing),
+            missing,
             "warn" if opened else "fail",
         ),
-        check_hashes(exchange, markets, one.of(OPENING)),
         check_agreement(one.of(DELTA), two.of(DELTA)),
-        await _unsubscribe(exchange, tokens, one),
     ]
 
 
-async def _unsubscribe(exchange: Exchange, tokens: list[str], tap: Tap) -> Verdict:
-    codec, held = exchange.codec(), tap.opened()
+async def _unsubscribe(exchange: Exchange, tokens: list[str], socket: _Socket) -> Verdict:
+    codec, capture = exchange.codec(), socket.capture
+    held = set(capture.openings())
     if not held:
         return Verdict("unsubscribe", "skip", "no opening book came")
-    await tap.socket.send(codec.unsubscribe(tokens))
-    # The answer to a ping comes after all that was sent before the command.
-    asked = len(tap.events)
-    await tap.socket.send(codec.ping)
-    await _wait(lambda: tap.of(PONG, asked))
+    await socket.connection.send(codec.unsubscribe(tokens))
+    await _flush(exchange, socket)
     await asyncio.sleep(SETTLE_SECS)
-    quiet_from = len(tap.events)
+    quiet_from = len(capture.events)
     await asyncio.sleep(SETTLE_SECS)
-    late = len(tap.of(DELTA, quiet_from))
-    await tap.socket.send(codec.subscribe(tokens, first=False))
-    await _wait(lambda: tap.opened(quiet_from) >= held)
-    fresh = len(tap.opened(quiet_from))
+    late = len(capture.of(DELTA, since=quiet_from))
+    await socket.connection.send(codec.subscribe(tokens, first=False))
+    await _wait(lambda: capture.openings(quiet_from).keys() >= held)
+    fresh = len(capture.openings(quiet_from))
     detail = f"{late} changes came after it; subscribing again gave {fresh} of {len(held)} fresh books"
     fix = _CHANGED.format("Repairs will need new sockets, and so take longer.")
     return judge("unsubscribe", not late and fresh >= len(held), detail, fix, "warn")
@@ -176,31 +213,10 @@ async def _unsubscribe(exchange: Exchange, tokens: list[str], tap: Tap) -> Verdi
 
 def check_clock(least_delay_ms: int | None) -> Verdict:
     if least_delay_ms is None:
-        return Verdict("clock", "skip", "no book changed while we listened; try a larger --secs")
+        return Verdict("clock", "skip", f"no book changed while we listened; {LISTEN_LONGER}")
     detail = f"{least_delay_ms} ms from the venue's timestamp to our clock, at the least"
     fix = "Turn on time synchronisation (NTP). Books stay right, but venue lag and series windows go by this clock."
     return judge("clock", -MAX_OFFSET_MS / 10 <= least_delay_ms <= MAX_OFFSET_MS, detail, fix, "warn")
-
-
-def check_hashes(exchange: Exchange, markets: list[Market], openings: list[Event]) -> Verdict:
-    records = {market.market: market for market in markets}
-    results = [_verifies(exchange, records[event.market], event) for event in openings if event.market in records]
-    if not results:
-        return Verdict("hash", "skip", "no opening book came")
-    fix = _CHANGED.format("Such books stay live with verified_ms null, and a lost change goes unnoticed for longer.")
-    return judge("hash", all(results), f"{sum(results)} of {len(results)} opening books match", fix, "warn")
-
-
-def _verifies(exchange: Exchange, market: Market, opening: Event) -> bool:
-    try:
-        event = exchange.codec().book_event(opening.raw)
-        sides = ([(exact_price(x.price), exact_size(x.size)) for x in side] for side in (event.bids, event.asks))
-        book = Book(*sides)
-    except (BadEvent, BadNumber):
-        return False
-    checker = exchange.book_hash(market)
-    checker.learn(event.tick_size, event.last_trade_price)
-    return checker.matches(event.token, book, event.ms, event.hash or "", effort=2)
 
 
 def check_agreement(one: list[Event], two: list[Event]) -> Verdict:
@@ -212,9 +228,9 @@ def check_agreement(one: list[Event], two: list[Event]) -> Verdict:
         for events in both:
             sockets.update({event.identity for event in events if start < event.ms < end})
     if not sockets:
-        return Verdict("two sockets", "skip", "too few changes to compare; try a larger --secs")
+        return Verdict("two sockets", "skip", f"too few changes to compare; {LISTEN_LONGER}")
     shared = sum(count == 2 for count in sockets.values())
     fix = _CHANGED.format(
-        "Set connection_pool.connections_per_shard to 2 or more, so that each fills the other's holes."
+        "Keep connection_pool.connections_per_shard at 2 or more, so that each fills the other's holes."
     )
     return judge("two sockets", shared == len(sockets), f"{shared} of {len(sockets)} changes came on both", fix, "warn")
