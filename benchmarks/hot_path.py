@@ -9,8 +9,8 @@ import msgspec
 from benchmarks.timing import one_pass
 from benchmarks.traffic import Traffic
 from polybus.exchange.factory import load_exchange
-from polybus.exchange.stream import BookEvent, Event
 from polybus.exchange.sequence import SequenceRule
+from polybus.exchange.stream import BookEvent, Event
 from polybus.ingestor.intake import Intake
 from polybus.ingestor.leg import MEMBER
 from polybus.ingestor.outlet import Outlet

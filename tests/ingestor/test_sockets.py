@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 import websockets
@@ -14,6 +15,7 @@ from polybus.runtime.web import http_session
 from polybus.sim import SimSettings
 from polybus.sim.server import serve
 from tests.simulation.world import EXCHANGE
+from tests.support.servers import free_port
 from tests.support.settings import make_settings, venue_urls
 from tests.support.waiting import until
 
@@ -111,14 +113,26 @@ async def test_the_socket_and_http_both_go_through_https_proxy(library, monkeypa
         await until(lambda: leg.close)
         async with http_session() as http:
             with pytest.raises(Exception, match="403"):
-                await EXCHANGE.book_times(leg.settings, http, ["1"])
+                await EXCHANGE.books(leg.settings, http, ["1"])
     assert asked == [["CONNECT", "127.0.0.1:9"]] * 2
 
 
-async def test_rest_gives_the_time_of_each_book_that_exists(sim, library):
+@pytest.mark.parametrize("named", ["127.0.0.1", "example.test, 127.0.0.1:{port}", "*"])
+async def test_a_venue_that_no_proxy_names_is_dialled_directly(sim, library, monkeypatch, named):
+    port = urlsplit(sim.settings_urls["exchange_config.connections.ws_url"]).port
+    for name in ("http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", named.format(port=port))
+    leg = Leg(library, sim.settings_urls, sim.tokens)
+    await until(lambda: leg.close or sim.venue.connections)
+    assert not leg.close
+
+
+async def test_rest_gives_each_book_that_exists(sim, library):
     market = next(iter(sim.venue.markets.values()))
     async with http_session() as http:
-        times = await EXCHANGE.book_times(make_settings(sim.settings_urls), http, [*market.tokens, "404"])
+        books = await EXCHANGE.books(make_settings(sim.settings_urls), http, [*market.tokens, "404"])
+    times = {token: EXCHANGE.codec().book_event(raw).ms for token, raw in books.items()}
     assert times == dict.fromkeys(market.tokens, sim.venue.truth(market.id).ms)
 
 

@@ -9,7 +9,9 @@ from msgspec.structs import replace
 
 from polybus.exchange.catalogue import Observed
 from polybus.registry import Registry, connect_redis, table
+from polybus.registry.plan import revised
 from polybus.registry.records import Assignment, Budget, Candidate, Follow, Survey
+from polybus.runtime.plan import Plan
 from tests.support.listings import by_id, make_candidate, make_listing, market_id
 from tests.support.markets import make_market
 from tests.support.servers import redis_server
@@ -35,8 +37,10 @@ async def plans(redis):
     seen = []
 
     async def watch():
-        async for plan in Registry(redis).watch_plan():
-            seen.append(plan)
+        stored = Registry(redis).plan
+        async for changed in stored.watch(restore=True):
+            if changed or not seen:
+                seen.append(revised(seen[-1] if seen else Plan(), stored, changed))
 
     task = asyncio.create_task(watch())
     yield seen
@@ -199,7 +203,7 @@ async def test_nothing_is_left_behind_as_markets_come_and_go(redis):
 async def test_a_watcher_outlasts_the_time_out_of_an_idle_connection(server, monkeypatch, caplog):
     monkeypatch.setattr(table, "BLOCK_MS", 10)
     async with connect_redis(make_settings({"redis_url": server.url})) as redis:
-        watching = asyncio.ensure_future(anext(Registry(redis).watch_plan()))
+        watching = asyncio.ensure_future(anext(Registry(redis).plan.watch()))
 
         async def waited_often():
             return (await redis.info("commandstats")).get("cmdstat_xread", {}).get("calls", 0) > 5
@@ -207,8 +211,29 @@ async def test_a_watcher_outlasts_the_time_out_of_an_idle_connection(server, mon
         await until(waited_often)
         assert not watching.done()
         await Registry(redis).plan.write(plan_of({1: 0}))
-        assert list((await watching).markets) == [market_id(1)]
+        assert await watching == {market_id(1)}
     assert "waiting for Redis" not in caplog.text
+
+
+async def test_a_second_outage_after_a_long_one_is_logged(server, redis, caplog):
+    stored = Registry(redis).plan
+    server.kill()
+    for _ in range(40):
+        await stored.read()
+    server.start()
+    await until(stored.write)
+    caplog.clear()
+    server.kill()
+    await stored.read()
+    assert caplog.messages == ["waiting for Redis"]
+
+
+async def test_a_connection_that_drops_after_watch_is_an_outage_and_no_contention(server, redis, monkeypatch):
+    stored = Registry(redis).plan
+    assert await stored.write(plan_of({1: 0}))
+    put = stored._put
+    monkeypatch.setattr(stored, "_put", lambda *args: server.kill() or put(*args))
+    assert not await stored.write(plan_of({2: 0})) and stored.reachable_since is None
 
 
 SAMPLES = {

@@ -167,3 +167,18 @@ async def test_reconnecting_discards_the_rest_of_what_was_read(nats_url):
 def test_text_with_a_space_or_anything_unprintable_is_no_subject(subject):
     with pytest.raises(ValueError, match="not a subject"):
         Bus(make_settings(), "test").subscribe(subject, print)
+
+
+async def test_a_flood_past_the_limit_is_dropped_with_its_connection():
+    with nats_server() as server:
+        bus, heard = Bus(make_settings({"nats_url": server.url}), "test", most_per_sec=10), []
+        bus.subscribe("ask", lambda subject, payload, reply: heard.append(payload))
+        task = asyncio.create_task(bus.run())
+        await bus.connected()
+        for _ in range(1000):
+            bus.publish("ask", b"")
+        await until(lambda: bus.connections == 2)
+        bus.publish("ask", b"later")
+        await until(lambda: b"later" in heard)
+        assert bus.dropped["flood"] and len(heard) < 1000
+        task.cancel()

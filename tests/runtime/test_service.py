@@ -127,3 +127,27 @@ def test_limits_are_read_from_either_version_of_cgroups(tmp_path, files, limits)
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert (resources.cpu_limit(tmp_path), resources.memory_limit(tmp_path)) == limits
+
+
+@pytest.mark.parametrize("route", ["/stats", "/metrics", "/readyz"])
+async def test_other_sites_are_refused_and_prometheus_is_not(route):
+    settings = make_settings({"http.allowed_hosts": ["worker.corp.example"]})
+    async with running("test", settings, idle, bus=False) as service, aiohttp.ClientSession() as http:
+        await until(lambda: service.http_url)
+        for headers, status in (
+            ({"Host": "evil.example:9100"}, 421),
+            ({"Origin": "http://evil.example"}, 403),
+            *(({"Host": host}, 200) for host in ("172.18.0.5:9100", "worker:9100", "[fd00::2]", "worker.corp.example")),
+        ):
+            async with http.get(service.http_url + route, headers=headers) as response:
+                assert response.status == status, headers
+
+
+def test_a_warning_that_returns_after_a_quiet_time_is_logged_again(caplog, monkeypatch):
+    log = Log("test")
+    for _ in range(100):
+        log.sparingly("trouble")
+    caplog.clear()
+    monkeypatch.setattr("polybus.runtime.log.QUIET_SECS", 0)
+    log.sparingly("trouble")
+    assert caplog.messages == ["trouble"]

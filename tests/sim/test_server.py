@@ -132,3 +132,11 @@ async def test_bad_requests_name_the_cause(http, path, body, status, named):
     response = await http.post(path, data=body)
     assert response.status == status
     assert named in (await response.json())["error"]
+
+
+@pytest.mark.parametrize(("header", "status"), [("Origin", 403), ("Host", 421)])
+async def test_another_site_cannot_steer_the_venue(header, status):
+    async with serve(SimSettings(markets=1, series=())) as simulator:
+        headers = {header: "evil.example"}
+        async with aiohttp.request("POST", f"{simulator.url}/sim/pause", headers=headers) as response:
+            assert (response.status, simulator.venue.paused) == (status, False)

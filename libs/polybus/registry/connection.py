@@ -1,5 +1,9 @@
 """Connections to Redis."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from redis import RedisError, WatchError
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
@@ -9,6 +13,21 @@ from polybus.runtime.config import Settings
 MAX_CONNECTIONS = 16
 CONNECT_SECS = 2
 REPLY_SECS = 10
+
+
+class Contended(Exception):
+    """Another process wrote a watched key first."""
+
+
+@contextmanager
+def contention() -> Iterator[None]:
+    """Raises `Contended` only for that. The library raises the same error when the connection drops after `WATCH`."""
+    try:
+        yield
+    except WatchError as error:
+        if isinstance(error.__context__, RedisError | OSError):
+            raise error.__context__ from None
+        raise Contended from None
 
 
 def connect_redis(settings: Settings) -> Redis:

@@ -1,7 +1,7 @@
 """The registry's three tables, and look-ups across them."""
 
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
@@ -10,7 +10,6 @@ from redis.asyncio import Redis
 
 from polybus.registry.records import Assignment, Budget, Candidate, Follow, Survey
 from polybus.registry.table import Table
-from polybus.runtime.plan import Plan
 from polybus.wire.catalogue import CLOSED, PENDING, SUBSCRIBED
 from polybus.wire.market import Market
 
@@ -57,10 +56,6 @@ def _assignment_terms(assignment: Assignment) -> Iterator[str]:
         yield _term("shard", assignment.shard)
 
 
-def _plan_table(redis: Redis) -> Table[Assignment, Budget]:
-    return Table(redis, "plan", Assignment, Budget(), _assignment_terms)
-
-
 def _registered(candidate: bytes | None, assignment: bytes | None) -> Registered | None:
     """A market stays subscribed until the plan says otherwise."""
     planned = _decode_assignment(assignment) if assignment else None
@@ -75,7 +70,7 @@ class Registry:
     def __init__(self, redis: Redis) -> None:
         self.candidates = Table(redis, "candidates", Candidate, Survey(), _candidate_terms)
         self.follows = Table(redis, "follows", Follow, None)
-        self.plan = _plan_table(redis)
+        self.plan = Table(redis, "plan", Assignment, Budget(), _assignment_terms)
         self._redis: Any = redis
         self._look_up = redis.register_script(_LOOK_UP)
 
@@ -91,14 +86,6 @@ class Registry:
             table.version or (table.reachable_since is not None and table.reachable_since < cutoff)
             for table in (self.candidates, self.follows, self.plan)
         )
-
-    async def watch_plan(self) -> AsyncIterator[Plan]:
-        """Yield the first plan and each change. It outlasts a Redis that is away, and refills an empty one."""
-        plan = None
-        async for changed in (table := _plan_table(self._redis)).watch(restore=True):
-            if changed or plan is None:
-                plan = _revised(plan or Plan(), table, changed)
-                yield plan
 
     async def market(self, condition_id: str) -> Market | None:
         async with self._redis.pipeline() as pipe:
@@ -130,21 +117,3 @@ class Registry:
         keys = [index, self.candidates.rows_key, self.plan.rows_key]
         pairs = await self._look_up(keys, [f"[{first} ", f"({last or first}!"])  # "!" follows the space
         return [found for pair in pairs if (found := _registered(*pair))]
-
-
-def _revised(plan: Plan, table: Table[Assignment, Budget], changed: set[str]) -> Plan:
-    markets, shard_of = dict(plan.markets), dict(plan.shard_of)
-    followed, closed = set(plan.followed - changed), set(plan.closed - changed)
-    for market in changed:
-        before, row = markets.pop(market, None), table.rows.get(market)
-        shard_of.pop(market, None)
-        if row is None:
-            continue
-        if row.shard is None:
-            closed.add(market)
-            continue
-        markets[market] = before if before is not None and before == row.record else row.record
-        shard_of[market] = row.shard
-        if row.followed:
-            followed.add(market)
-    return Plan(table.version, markets, shard_of, frozenset(followed), frozenset(closed))

@@ -19,9 +19,10 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
-from redis import RedisError, WatchError
+from redis import RedisError
 from redis.asyncio import Redis
 
+from polybus.registry.connection import Contended, contention
 from polybus.registry.records import FORMAT
 from polybus.runtime.log import Log
 
@@ -31,6 +32,7 @@ BLOCK_MS = 3000
 RETRY_SECS = 0.25
 OLDER_SECS = 5.0
 """A Redis restored from disk can be behind us. The table's writer gets this long to put that right."""
+WAITING = "waiting for Redis"
 _ARGUMENTS = 1000
 
 T = TypeVar("T")
@@ -95,7 +97,7 @@ class Table(Generic[Row, Header]):
             try:
                 self._stored = stored = _version(await self._redis.xrevrange(self._head, count=1))
                 if restore and self.version and not stored:
-                    with contextlib.suppress(WatchError):  # another holder was quicker
+                    with contextlib.suppress(Contended), contention():  # another holder was quicker
                         await self._restore()
                 changed = await self._catch_up(stored) if self._is_news(stored) else None
             except RedisError as error:
@@ -111,14 +113,25 @@ class Table(Generic[Row, Header]):
         """Make Redis hold exactly these, and say whether it does. What is left out stays as it is in the copy."""
         async with self._lock:
             try:
-                await self._write(self.rows if rows is None else dict(rows), self.header if header is None else header)
-            except WatchError:  # someone was refilling it
+                with contention():
+                    rows = self.rows if rows is None else dict(rows)
+                    await self._write(rows, self.header if header is None else header)
+            except Contended:  # someone was refilling it
                 return False
             except RedisError as error:
                 self._lost(error)
                 return False
             self._reached()
             return True
+
+    def dump(self) -> bytes:
+        """The copy, for another process to `take`."""
+        return _encode((self.version, self.header, self.rows))
+
+    def take(self, dump: bytes) -> set[str] | None:
+        """Adopt another process's copy if it is newer, and return the ids that changed."""
+        version, header, rows = msgspec.json.decode(dump, type=tuple[int, Raw, dict[str, Raw]])
+        return self._apply(dict.fromkeys(self.rows) | rows, header, version) if version > self.version else None
 
     def _is_news(self, stored: int) -> bool:
         if not 0 < stored < self.version:
@@ -211,11 +224,13 @@ class Table(Generic[Row, Header]):
         await pipe.execute()
 
     def _reached(self) -> None:
-        self.reachable_since = self.reachable_since or time.monotonic()
+        if self.reachable_since is None:
+            self.reachable_since = time.monotonic()
+            log.reset(WAITING)
 
     def _lost(self, error: RedisError) -> None:
         self.reachable_since = None
-        log.sparingly("waiting for Redis", cause=str(error)[:200])
+        log.sparingly(WAITING, cause=str(error)[:200])
 
 
 def _version(entries: list[tuple[bytes, object]]) -> int:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import random
 import ssl
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from itertools import count
@@ -16,6 +17,7 @@ from polybus.runtime import parts
 from polybus.runtime.config import Settings
 from polybus.runtime.log import Log
 from polybus.runtime.ports import Handler
+from polybus.runtime.rate import TokenBucket
 from polybus.runtime.tap import OURS, Message, Tap
 
 INTERNAL = "polybus."
@@ -57,7 +59,10 @@ class Bus:
     stays in the server, which ends the connection when that grows too large.
     """
 
-    def __init__(self, settings: Settings, name: str) -> None:
+    def __init__(self, settings: Settings, name: str, *, most_per_sec: float | None = None) -> None:
+        """Past `most_per_sec` incoming messages, the connection is dropped together with its backlog."""
+        self._allowance = None if most_per_sec is None else TokenBucket(most_per_sec, most_per_sec)
+        self._flooded = False
         self.connection = 0
         self.connections = 0
         self.dropped: Counter[str] = Counter()
@@ -148,11 +153,14 @@ class Bus:
             try:
                 self._begin(client)
                 await self._lost.wait()
-                log.warning("lost the connection to NATS")
+                log.sparingly("too many requests; dropping them" if self._flooded else "lost the connection to NATS")
                 self.on_lost()
             finally:
                 self.reconnect()
                 await _close(client)
+            if self._flooded:
+                self._flooded = False
+                await asyncio.sleep(RETRY_SECS)
 
     def _begin(self, client: Client) -> None:
         socket = _socket_of(client)
@@ -190,6 +198,7 @@ class Bus:
                     await _close(client)
                 else:
                     log.info("connected to NATS", url=server)
+                    log.reset("waiting for NATS")
                     self._lost.clear()
                     return client
             await asyncio.sleep(RETRY_SECS)
@@ -241,7 +250,13 @@ class Bus:
             self._queue.clear()
 
     def _deliver(self, messages: list[Message]) -> None:
-        self.at_once(lambda: self._handle(messages))
+        if self._allowance is None or self._allowance.take(time.monotonic(), len(messages)):
+            self.at_once(lambda: self._handle(messages))
+        elif socket := self._socket:
+            self.dropped["flood"] += len(messages)
+            self._flooded = True
+            self.reconnect()
+            socket.abort()
 
     def _handle(self, messages: list[Message]) -> None:
         for key, raw_subject, reply, headers, part in messages:

@@ -4,10 +4,13 @@ import json
 import logging
 import re
 import sys
+import time
 from datetime import UTC, datetime
 
 from polybus.runtime.config.settings import LogSettings
 
+QUIET_SECS = 30.0
+"""A warning that has not recurred for this long is logged as if it were new."""
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 
 
@@ -19,7 +22,7 @@ def redact(text: str) -> str:
 class Log:
     def __init__(self, name: str) -> None:
         self._logger = logging.getLogger(name)
-        self._times: dict[str, int] = {}
+        self._times: dict[str, tuple[int, float]] = {}
 
     def debug(self, message: str, /, **fields: object) -> None:
         self._logger.debug(message, extra={"fields": fields})
@@ -38,9 +41,16 @@ class Log:
 
     def sparingly(self, message: str, /, **fields: object) -> None:
         """Warn of something that can recur by the thousand: the first ten times, then ever more rarely."""
-        times = self._times[message] = self._times.get(message, 0) + 1
+        now = time.monotonic()
+        times, last_at = self._times.get(message, (0, now))
+        times = times + 1 if now - last_at < QUIET_SECS else 1
+        self._times[message] = times, now
         if times <= 10 or times & (times - 1) == 0 or times % 4096 == 0:
             self.warning(message, **fields, times=times)
+
+    def reset(self, message: str) -> None:
+        """What `sparingly` warned of is over, so its next occurrence is news."""
+        self._times.pop(message, None)
 
 
 class _Formatter(logging.Formatter):
@@ -49,17 +59,17 @@ class _Formatter(logging.Formatter):
         self._service, self._as_json = service, as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         level, message = record.levelname.lower(), record.getMessage()
         fields = dict(getattr(record, "fields", {}))
         if record.exc_info:
             fields["traceback"] = self.formatException(record.exc_info)
         if self._as_json:
-            head = {"time": time, "level": level, "service": self._service, "message": message}
+            head = {"time": at, "level": level, "service": self._service, "message": message}
             return redact(json.dumps(head | fields | head, default=str))
         # JSON's escapes keep the venue's text from driving a terminal.
         shown = (f"{name}={json.dumps(value, default=str)}" for name, value in fields.items())
-        return redact(" ".join([time[11:23], level, f"{self._service}:", json.dumps(message)[1:-1], *shown]))
+        return redact(" ".join([at[11:23], level, f"{self._service}:", json.dumps(message)[1:-1], *shown]))
 
 
 def configure(service: str, settings: LogSettings) -> None:

@@ -8,6 +8,7 @@ import signal
 import socket
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -18,6 +19,7 @@ from aiohttp import web
 from polybus.runtime import collector, reports, resources
 from polybus.runtime.bus import Bus
 from polybus.runtime.config import ConfigError, Settings
+from polybus.runtime.guards import refuse_foreign
 from polybus.runtime.log import Log, configure
 from polybus.runtime.metrics import Metrics, zeros
 from polybus.runtime.ports import SystemClock
@@ -25,6 +27,8 @@ from polybus.runtime.reports import Report
 
 STOP_SECS = 4.0  # with the last flush and the exit, that makes under 5
 STUCK_SECS = 30.0
+MAX_REQUESTS_PER_SEC = 10_000
+"""More are not even refused, since that too takes time."""
 
 log = Log(__name__)
 
@@ -39,6 +43,8 @@ class Service:
         self.bus = Bus(settings, self.member)
         self.metrics = Metrics()
         self.stopping = asyncio.Event()
+        self.signalled = False
+        """Set by SIGINT and SIGTERM, even while the event loop is stuck."""
         self.http_url = ""
         self.stats: Callable[[], object] = dict
         """The service's part of `/stats`."""
@@ -46,13 +52,22 @@ class Service:
         """Why the service cannot do its job, if so."""
         self.extend_report: Callable[[Report], None] = lambda report: None
         self._failed = False
-        self._uses_bus = False
+        self._buses: list[Bus] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._deadlines: dict[object, tuple[str, float]] = {}
         self._process = psutil.Process()
         self._started = time.monotonic()
         self._cores, self._cpu_at = 0.0, float("-inf")
         self._limits = resources.cpu_limit(), resources.memory_limit()
+
+    @cached_property
+    def requests(self) -> Bus:
+        """A connection for answering requests, so that a flood of them cannot hold up the feed or the heartbeats."""
+        bus = Bus(self.settings, f"{self.member}-requests", most_per_sec=MAX_REQUESTS_PER_SEC)
+        bus.dropped = self.bus.dropped
+        self._buses.append(bus)
+        self.spawn(bus.run())
+        return bus
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run `work` until the service ends. If it raises, the service fails."""
@@ -82,10 +97,10 @@ class Service:
     async def run(self, body: Callable[["Service"], Coroutine[Any, Any, None]], *, bus: bool = True) -> int:
         """Run `body` to its end, and return the exit code."""
         runner = await self._listen()
-        self._uses_bus = bus
         self.metrics.gauge("ready", "Whether the service can do its job", lambda: self._why_not_ready() is None)
         self.metrics.gauge("tasks", "Asyncio tasks", lambda: len(asyncio.all_tasks()))
         if bus:
+            self._buses.append(self.bus)
             self._export_bus()
             self.spawn(self.bus.run())
             self.every(reports.INTERVAL_SECS, self.report)
@@ -95,7 +110,7 @@ class Service:
         main.add_done_callback(lambda _: self.stopping.set())
         await self.stopping.wait()
         await asyncio.wait([main], timeout=STOP_SECS)
-        await self.bus.flush(0.3)
+        await asyncio.gather(*(bus.flush(0.3) for bus in self._buses))
         for task in (tasks := list(self._tasks)):
             task.cancel()
         if tasks:
@@ -122,13 +137,13 @@ class Service:
         metrics.gauge("bus_connected", "Whether NATS is connected", lambda: bool(bus.connection))
         metrics.counter("bus_connections", "Connections made to NATS", lambda: bus.connections)
         metrics.gauge("bus_queued_bytes", "Bytes waiting to be sent to NATS", lambda: bus.queued_bytes)
-        bus.dropped.update(zeros("disconnected", "overflow", "too_large", "unhandled"))
+        bus.dropped.update(zeros("disconnected", "overflow", "too_large", "unhandled", "flood"))
         metrics.counter("bus_dropped", "Messages that were not sent or not handled", lambda: bus.dropped, "cause")
 
     def _why_not_ready(self) -> str | None:
         if self.stopping.is_set():
             return "stopping"
-        if self._uses_bus and not self.bus.connection:
+        if not all(bus.connection for bus in self._buses):
             return "waiting for NATS"
         return self.not_ready()
 
@@ -176,14 +191,14 @@ class Service:
             body = {"service": self.name, "member": self.member, "stats": self.stats()}
             return web.Response(body=msgspec.json.encode(body), content_type="application/json")
 
-        app = web.Application()
+        http = self.settings.http
+        app = web.Application(middlewares=[refuse_foreign((http.host, *http.allowed_hosts), "http.allowed_hosts")])
         app.router.add_get("/healthz", verdict(self._why_stuck))
         app.router.add_get("/readyz", verdict(self._why_not_ready))
         app.router.add_get("/metrics", metrics)
         app.router.add_get("/stats", stats)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
-        http = self.settings.http
         try:
             await web.TCPSite(runner, http.host, http.port).start()
         except OSError as error:
@@ -198,9 +213,15 @@ def run_service(
     """Run a service in the foreground until SIGINT or SIGTERM, and return the exit code."""
 
     async def main() -> int:
-        service = Service(name, settings)
+        service, loop = Service(name, settings), asyncio.get_running_loop()
+
+        def stop(*_: object) -> None:
+            service.signalled = True
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(service.stopping.set)
+
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, service.stopping.set)
+            signal.signal(number, stop)
         return await service.run(body, bus=bus)
 
     configure(name, settings.log)

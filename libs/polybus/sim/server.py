@@ -10,6 +10,7 @@ import msgspec
 from aiohttp import WSMsgType, web
 
 from polybus.runtime.config.sim import SimSettings
+from polybus.runtime.guards import refuse_foreign
 from polybus.sim import control, reply
 from polybus.sim.channel import Refusal
 from polybus.sim.connection import ABNORMAL, Connection
@@ -81,7 +82,8 @@ class _Server:
         self._sockets: dict[Connection, tuple[web.Request, asyncio.Event]] = {}
 
     def application(self) -> web.Application:
-        application = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        guard = refuse_foreign((self.venue.settings.host,), "sim.host", "/sim/")
+        application = web.Application(client_max_size=MAX_REQUEST_BYTES, middlewares=[guard])
         application.add_routes(
             [
                 web.get("/ws/market", self._socket),

@@ -119,7 +119,7 @@ class Discovery:
             except TimeoutError:
                 raise RequestError(NOT_READY, "the venue's catalogue is slow to answer; try again") from None
 
-        serve(self._service.bus, subject, guarded)
+        serve(self._service.requests, subject, guarded)
 
     def _hear_notice(self, subject: str, payload: bytes, reply: str) -> None:
         notice = msgspec.json.decode(payload, type=Notice)

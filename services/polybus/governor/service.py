@@ -14,6 +14,7 @@ from polybus.governor.load import Host
 from polybus.governor.policy import HOLD
 from polybus.registry import Registry, connect_redis
 from polybus.registry.duty import Duty, Step, pause_secs
+from polybus.registry.plan import share_plan
 from polybus.runtime import reports
 from polybus.runtime.log import Log
 from polybus.runtime.requests import serve
@@ -51,7 +52,8 @@ class GovernorService:
     async def run(self) -> None:
         service = self._service
         service.bus.subscribe(f"{reports.SUBJECT}.*", self._hear_report)
-        serve(service.bus, subjects.GET_STATUS, self._answer_status)
+        share_plan(service.bus, self._registry.plan)
+        serve(service.requests, subjects.GET_STATUS, self._answer_status)
         status.export(service, self._duty, self._governor, lambda: self._assessment)
         service.stats = lambda: {"active": self._duty.is_active, "status": self._status()}
         steps: list[tuple[float, Step]] = [

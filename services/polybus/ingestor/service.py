@@ -7,6 +7,7 @@ from polybus.ingestor.node import Ingestor
 from polybus.ingestor.sockets import WebSockets
 from polybus.ingestor.telemetry import Telemetry
 from polybus.registry import Registry, connect_redis
+from polybus.registry.plan import follow_plan
 from polybus.runtime.member import hand_over
 from polybus.runtime.membership import TICK_SECS
 from polybus.runtime.requests import parse_request, serve
@@ -27,10 +28,6 @@ async def run(service: Service) -> None:
     service.extend_report, service.not_ready = telemetry.extend, telemetry.not_ready
     service.stats = lambda: telemetry.load
 
-    async def follow_plan() -> None:
-        async for plan in Registry(connect_redis(settings)).watch_plan():
-            ingestor.set_plan(plan)
-
     async def recycle(subject: str, payload: bytes) -> Recycling | None:
         """Every ingestor acts on the request, and one answers it."""
         answering = ingestor.member.membership.is_leader
@@ -43,9 +40,9 @@ async def run(service: Service) -> None:
         ingestor.recycle(shards)
         return Recycling(sorted(shards)) if answering else None
 
-    service.spawn(follow_plan())
+    follow_plan(service, Registry(connect_redis(settings)), ingestor.set_plan)
     service.every(TICK_SECS, ingestor.tick)
-    serve(service.bus, subjects.RECYCLE, recycle)
+    serve(service.requests, subjects.RECYCLE, recycle)
     await service.stopping.wait()
     await hand_over(ingestor.member)
     ingestor.stop()

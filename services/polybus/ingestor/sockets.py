@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from polybus.runtime.config import Settings
 from polybus.runtime.log import redact
-from polybus.runtime.web import USER_AGENT
+from polybus.runtime.web import USER_AGENT, socket_proxy
 
 DIAL_SECS = 6.0
 NO_CODE = 1005
@@ -38,8 +38,6 @@ class Listener(Protocol):
 
 
 class WebSockets:
-    """Both libraries take a proxy from the environment."""
-
     listener: Listener
 
     def __init__(self, settings: Settings, max_frame_bytes: int, host: Host, at_once: AtOnce) -> None:
@@ -68,6 +66,7 @@ class WebSockets:
             async with asyncio.timeout(DIAL_SECS):
                 socket = await self._library.connect(
                     self._url,
+                    proxy=socket_proxy(self._url),
                     compression=None,
                     ping_interval=None,  # the venue counts only the text PING
                     close_timeout=0.2,

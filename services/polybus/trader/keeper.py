@@ -65,6 +65,7 @@ class Keeper:
                 self._release([message for message in self._outbox if isinstance(message, Rejected)])
             else:
                 self.can_store = True
+                log.reset("waiting for Redis")
 
     async def _sync(self) -> None:
         head = await self._store.head()

@@ -57,9 +57,9 @@ class Trader:
         bus.subscribe(subjects.arb(), self._on_opportunity)
         bus.subscribe(subjects.HEALTH, self._on_health)
         bus.subscribe(subjects.lifecycle(), self._on_lifecycle)
-        serve(bus, subjects.HALT, self._halt)
-        serve(bus, subjects.RESUME, self._resume)
-        serve(bus, GET_LEDGER, self._ledger)
+        serve(self._service.requests, subjects.HALT, self._halt)
+        serve(self._service.requests, subjects.RESUME, self._resume)
+        serve(self._service.requests, GET_LEDGER, self._ledger)
         service.not_ready = lambda: None if self._keeper.can_store else "waiting for Redis"
         service.stats, service.extend_report = self._stats, self._add_alerts
         self._meters.export(service, self._keeper, self._books.__len__)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
-from redis import WatchError
 from redis.asyncio import Redis
 
+from polybus.registry.connection import Contended, contention
 from polybus.runtime.config import ConfigError
 from polybus.trading.ledger import VERSION, Ledger, State
 from polybus.wire.orders import OrderMessage
@@ -78,8 +78,9 @@ class Store:
             if fresh:
                 pipe.zadd(HISTORY, fresh)
             try:
-                await pipe.execute()
-            except WatchError:
+                with contention():
+                    await pipe.execute()
+            except Contended:
                 return False
         return True
 

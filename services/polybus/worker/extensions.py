@@ -41,6 +41,7 @@ class Extensions:
             if kind.name not in BUILT_IN:
                 self._guards.append(Guard(kind.name, settings.handlers, clock))
                 kinds[index] = guarded(kind, self._guards[-1])
+        self.runs_user_code = bool(self._guards)
         self._names = [kind.name for kind in kinds]
         self._engine = Engine(kinds, settings.strategies, self._announce)
         self._errors, self._failed_at = 0, float("-inf")
@@ -74,6 +75,12 @@ class Extensions:
     def trade(self, trade: Trade) -> None:
         for guard, method in self._hooks["on_trade"]:
             guard.call(method, trade)
+
+    def disable(self, names: list[str]) -> None:
+        for guard in self._guards:
+            if guard.name in names and not guard.disabled:
+                guard.disabled = True
+                log.error("disabled user code that hung a worker", name=guard.name)
 
     def alerts(self) -> list[str]:
         alerts = [f"{guard.name} is disabled after repeated faults" for guard in self._guards if guard.disabled]

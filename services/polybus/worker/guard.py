@@ -18,6 +18,8 @@ WINDOW_SECS = 60
 SECS_PER_FAULT = 0.1
 MAX_FAULTS_PER_CALL = 5
 SAMPLE_SECS = 0.01
+STUCK_SECS = 0.5
+"""A call that goes on for this long after its interruption will not return."""
 
 T = TypeVar("T")
 log = Log(__name__)
@@ -34,6 +36,9 @@ class _Watchdog:
 
     def __init__(self) -> None:
         self.deadline: float | None = None
+        self.calling = ""
+        self.on_stuck: Callable[[str], None] = lambda name: None
+        """Called in the watchdog's thread, with the name of the class."""
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGUSR2, self._interrupt)
             threading.Thread(target=self._watch, args=[threading.get_ident()], name="watchdog", daemon=True).start()
@@ -43,18 +48,24 @@ class _Watchdog:
         return deadline is not None and time.monotonic() > deadline
 
     def _watch(self, main: int) -> None:
+        polls, deadline = 0, None
         while True:
             time.sleep(self.POLL_SECS)
-            if self._overdue():
+            # Counted in polls, so that a pause of the whole process is not held against the call.
+            polls, deadline = polls + 1 if deadline == self.deadline else 0, self.deadline
+            if not self._overdue():
+                polls = 0
+            elif polls * self.POLL_SECS >= STUCK_SECS:
+                self.on_stuck(self.calling)
+            else:
                 signal.pthread_kill(main, signal.SIGUSR2)
 
     def _interrupt(self, *_: object) -> None:
         if self._overdue():
-            self.deadline = None
             raise Interrupted
 
 
-_watchdog = cache(_Watchdog)
+watchdog = cache(_Watchdog)
 
 
 def starved_secs() -> float:
@@ -73,7 +84,7 @@ class Guard:
         self.disabled = False
         self.calls, self.secs = 0, 0.0
         self.faults = Counter({"error": 0, "slow": 0})
-        self._settings, self._now, self._watchdog = settings, clock.now, _watchdog()
+        self._settings, self._now, self._watchdog = settings, clock.now, watchdog()
         self._recent: deque[float] = deque(maxlen=settings.max_faults)
         self._second_ends = self._second_used = 0.0
         self._starved, self._sampled_at = 0.0, float("-inf")
@@ -88,11 +99,13 @@ class Guard:
             self._sampled_at = started = self._now()
         try:
             try:
+                self._watchdog.calling = self.name
                 self._watchdog.deadline = time.monotonic() + self._settings.interrupt_ms / 1000
                 result = method(*args)
             finally:
                 self._watchdog.deadline = None
         except Interrupted:
+            self._watchdog.deadline = None  # the signal may have come just before that line
             log.exception("interrupted user code that did not return", name=self.name)
             self._fault("error", started)
         except BaseException:  # even `sys.exit()` must not end the worker

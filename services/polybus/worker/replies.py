@@ -13,19 +13,23 @@ from polybus.worker.node import Worker
 from polybus.worker.voice import encode
 
 REQUESTS_PER_SEC = 2000
-"""Encoding a deep book takes a few hundred microseconds, and the feed must not wait for a flood of them."""
+TIME_SHARE = 0.25
+"""Of each second, for encoding answers. A deep book takes a few hundred microseconds, and the feed must go on."""
 
 
 class Replies:
     def __init__(
         self,
         worker: Worker,
+        publish: Callable[[str, bytes], None],
         is_listed: Callable[[str], Awaitable[bool | None]],
         spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
     ) -> None:
         """`is_listed` says whether the catalogue has a market, or None if it cannot be read."""
         self._worker, self._desk, self._is_listed, self._spawn = worker, worker.desk, is_listed, spawn
         self._allowance = TokenBucket(REQUESTS_PER_SEC, 2 * REQUESTS_PER_SEC)
+        self._publish, self._time = publish, TokenBucket(TIME_SHARE, TIME_SHARE)
+        self._last_secs = 0.0
         self._looking_up = 0
 
     def receive(self, subject: str, payload: bytes, reply: str) -> None:
@@ -36,8 +40,9 @@ class Replies:
             return
         if not worker.member.in_good_standing(now):
             return
-        if not self._allowance.take(now) or self._looking_up >= MAX_IN_FLIGHT:
-            self._refuse(reply, OVER_LIMIT, f"more than {REQUESTS_PER_SEC} requests a second; try again shortly")
+        allowed = self._allowance.take(now) and self._time.take(now, self._last_secs)
+        if not allowed or self._looking_up >= MAX_IN_FLIGHT:
+            self._refuse(reply, OVER_LIMIT, "too many requests; try again shortly")
         elif not subjects.is_part(key):
             self._refuse(reply, BAD_REQUEST, "the subject must end in a market's id")
         elif market is None:
@@ -47,7 +52,8 @@ class Replies:
             self._refuse(reply, NOT_READY, f"there is no book yet: {market.reason or market.status}")
         else:
             self._desk.counts.requests["answered"] += 1
-            self._desk.publish(reply, encode(market.snapshot() if kind == subjects.GET_BOOK else market.top()))
+            self._publish(reply, encode(market.snapshot() if kind == subjects.GET_BOOK else market.top()))
+            self._last_secs = min(self._desk.clock.now() - now, TIME_SHARE)
 
     def _speaks_for_strangers(self, key: str) -> bool:
         """A market outside the plan has no worker, so the one that its bare id hashes to answers for it."""
@@ -68,4 +74,4 @@ class Replies:
 
     def _refuse(self, reply: str, code: str, message: str) -> None:
         self._desk.counts.requests["refused"] += 1
-        self._desk.publish(reply, encode(Failure(message, code)))
+        self._publish(reply, encode(Failure(message, code)))

@@ -7,6 +7,7 @@ from redis import RedisError
 
 from polybus.exchange.factory import load_exchange
 from polybus.registry import Registry, connect_redis
+from polybus.registry.plan import follow_plan
 from polybus.runtime.log import Log
 from polybus.runtime.member import hand_over
 from polybus.runtime.membership import TICK_SECS
@@ -18,6 +19,7 @@ from polybus.wire.books import Trade
 from polybus.worker import telemetry
 from polybus.worker.extensions import Extensions
 from polybus.worker.node import Worker
+from polybus.worker.quarantine import quarantine
 from polybus.worker.replies import Replies
 
 LOOK_UP_SECS = 0.5
@@ -29,14 +31,11 @@ log = Log(__name__)
 async def run(service: Service) -> None:
     settings, bus = service.settings, service.bus
     extensions = Extensions(settings, bus.publish, service.clock, service.metrics)
+    quarantine(service, extensions)
     exchange = load_exchange(settings.exchange)
     worker = Worker(service.member, settings, exchange, bus, service.clock, extensions)
     registry = Registry(connect_redis(settings))
     reported = 0
-
-    async def follow_plan() -> None:
-        async for plan in registry.watch_plan():
-            worker.set_plan(plan)
 
     async def is_listed(market: str) -> bool | None:
         try:
@@ -71,12 +70,12 @@ async def run(service: Service) -> None:
     service.extend_report = extend_report
     service.not_ready = lambda: telemetry.not_ready(worker)
     service.stats = lambda: telemetry.stats(worker) | extensions.stats()
-    replies = Replies(worker, is_listed, service.spawn)
-    bus.subscribe(f"{subjects.GET_BOOK}.*", replies.receive)
-    bus.subscribe(f"{subjects.GET_TOP}.*", replies.receive)
+    replies = Replies(worker, service.requests.publish, is_listed, service.spawn)
+    service.requests.subscribe(f"{subjects.GET_BOOK}.*", replies.receive)
+    service.requests.subscribe(f"{subjects.GET_TOP}.*", replies.receive)
     if extensions.wants_trades:
         bus.subscribe(subjects.trade(), pass_trade)
-    service.spawn(follow_plan())
+    follow_plan(service, registry, worker.set_plan)
     service.every(TICK_SECS, tick)
     async with http_session() as http:
         service.every(TICK_SECS, audit)

@@ -1,26 +1,14 @@
 """Settings of the gateway."""
 
-import re
-from typing import Annotated
+from pydantic import Field
 
-from pydantic import AfterValidator, Field
-
-from polybus.runtime.config.section import Names, Section
-
-_HOST = re.compile(r"[a-z0-9_.-]+|\[[0-9a-f:.]+\]")
-
-
-def _check_hosts(names: tuple[str, ...]) -> tuple[str, ...]:
-    names = tuple(name.lower() for name in names)
-    if not all(map(_HOST.fullmatch, names)):
-        raise ValueError("each must be a name or an address without a scheme or a port, such as desk.lan or [fd00::2]")
-    return names
+from polybus.runtime.config.section import Hosts, Section
 
 
 class GatewaySettings(Section):
     host: str = Field("127.0.0.1", min_length=1, description="Where the page and the API listen. They have no login")
     port: int = Field(8080, ge=0, le=65535, description="0 takes a free port, which is logged")
-    allowed_hosts: Annotated[Names, AfterValidator(_check_hosts)] = Field(
+    allowed_hosts: Hosts = Field(
         (), description="Names and addresses that a request's `Host` may have, besides `host` and the loopback ones"
     )
     max_browsers: int = Field(32, ge=1, le=1000, description="Open pages; one more is told to wait")

@@ -1,5 +1,6 @@
 """The base of every table in the configuration, and the value types that they share."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -45,3 +46,13 @@ def check_url(*schemes: str) -> Callable[[str], str]:
 
 
 HttpUrl = Annotated[str, AfterValidator(check_url("https", "http"))]
+
+
+def _check_hosts(names: tuple[str, ...]) -> tuple[str, ...]:
+    names = tuple(name.lower() for name in names)
+    if not all(re.fullmatch(r"[a-z0-9_.-]+|\[[0-9a-f:.]+\]", name) for name in names):
+        raise ValueError("each must be a name or an address without a scheme or a port, such as desk.lan or [fd00::2]")
+    return names
+
+
+Hosts = Annotated[Names, AfterValidator(_check_hosts)]

@@ -9,7 +9,7 @@ from polybus.exchange.factory import load_exchange
 from polybus.runtime.config.feed import ConnectionSettings, DedupSettings, PoolSettings, WorkerSettings
 from polybus.runtime.config.gateway import GatewaySettings
 from polybus.runtime.config.recorder import RecorderSettings
-from polybus.runtime.config.section import Names, Section, check_url
+from polybus.runtime.config.section import Hosts, Names, Section, check_url
 from polybus.runtime.config.selection import (
     DiscoverySettings,
     FollowSettings,
@@ -52,6 +52,7 @@ class NatsSettings(Section):
 class HttpSettings(Section):
     host: str = Field("127.0.0.1", description="Where each service offers `/metrics`, `/healthz`, `/readyz`, `/stats`")
     port: int = Field(0, ge=0, le=65535, description="0 takes a free port, which is logged")
+    allowed_hosts: Hosts = Field((), description="Names with dots that a request's `Host` may have, besides `host`")
 
 
 class LogSettings(Section):
