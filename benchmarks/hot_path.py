@@ -8,7 +8,7 @@ import msgspec
 
 from benchmarks.timing import one_pass
 from benchmarks.traffic import Traffic
-from polybus.exchange.factory import load_exchange
+from polybus.exchange.protocol import load_exchange
 from polybus.exchange.sequence import SequenceRule
 from polybus.exchange.stream import BookEvent, Event
 from polybus.ingestor.intake import Intake
@@ -17,7 +17,7 @@ from polybus.ingestor.outlet import Outlet
 from polybus.ingestor.pool import Pool
 from polybus.ingestor.stream import Requests, Stream
 from polybus.ingestor.trades import Memory
-from polybus.runtime import feed
+from polybus.runtime.messages import feed
 from polybus.runtime.ports import SystemClock
 from polybus.worker.books import TokenBook, apply
 from polybus.worker.desk import Desk

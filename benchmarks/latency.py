@@ -24,7 +24,7 @@ from websockets.frames import Frame, Opcode
 from benchmarks import traffic
 from polybus.registry import Registry, connect_redis
 from polybus.registry.records import Assignment
-from polybus.runtime.bus import Bus
+from polybus.runtime.bus.connection import Bus
 from polybus.wire import subjects
 from tests.support.cluster import Cluster
 from tests.support.waiting import until
@@ -93,7 +93,7 @@ def quantiles(values: list[float]) -> str:
 
 
 async def measure(cluster: Cluster, sample: traffic.Traffic, rate: float) -> None:
-    player, bus, heard = Player(sample), Bus(cluster.settings, "benchmark"), []
+    player, bus, heard = Player(sample), Bus(cluster.settings.nats_options(), "benchmark"), []
     bus.subscribe(subjects.book(), lambda subject, payload, reply: heard.append((time.monotonic(), payload)))
     bus.subscribe(subjects.top(), lambda subject, payload, reply: None)
     listening = asyncio.create_task(bus.run())

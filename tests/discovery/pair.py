@@ -9,7 +9,7 @@ import nats.errors
 from polybus.discovery import service as discovery
 from polybus.governor import service as governor
 from polybus.registry import Registry, connect_redis
-from polybus.runtime.reports import NOTICES
+from polybus.runtime.messages.reports import NOTICES
 from polybus.sim import SimSettings
 from polybus.sim.server import serve
 from tests.support.cluster import running

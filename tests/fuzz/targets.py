@@ -20,8 +20,8 @@ from polybus.ingestor.trades import Memory
 from polybus.polymarket import gamma_rows, names
 from polybus.recording import Recording, RecordingError
 from polybus.recording.tables import TABLES, Tabulator
-from polybus.runtime import feed
-from polybus.runtime.requests import parse_request
+from polybus.runtime.bus.requests import parse_request
+from polybus.runtime.messages import feed
 from polybus.sim import SimSettings, Venue
 from polybus.wire import subjects
 from polybus.wire.catalogue import FollowRequest, MarketRequest, SearchRequest, UnfollowRequest

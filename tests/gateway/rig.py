@@ -9,7 +9,7 @@ import aiohttp
 import msgspec
 
 from polybus.gateway.service import run
-from polybus.runtime.service import Service
+from polybus.runtime.service.runner import Service
 from polybus.wire import subjects
 from polybus.wire.catalogue import Factors, MarketPage, MarketRow
 from tests.client.publisher import Publisher, publishing

@@ -4,7 +4,7 @@ import socket
 from urllib.parse import quote
 
 from polybus.gateway.service import run
-from polybus.runtime.service import Service
+from polybus.runtime.service.runner import Service
 from polybus.wire import subjects
 from polybus.wire.catalogue import EventReply, SeriesReply
 from polybus.wire.errors import NOT_SUBSCRIBED, Failure

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from polybus.governor.load import Host, Load, LoadMeter, Quantiles, quantiles
 from polybus.governor.policy import recommend
-from polybus.runtime.metrics import LATENCY_BOUNDS_MS, Latency
+from polybus.runtime.service.metrics import LATENCY_BOUNDS_MS, Latency
 from tests.support.reports import make_report, worker_report
 from tests.support.settings import make_settings
 

@@ -11,7 +11,7 @@ import websockets
 
 from polybus.exchange import stream
 from polybus.ingestor.sockets import WebSockets
-from polybus.runtime.web import http_session
+from polybus.runtime.service.http_client import http_session
 from polybus.sim import SimSettings
 from polybus.sim.server import serve
 from tests.simulation.world import EXCHANGE

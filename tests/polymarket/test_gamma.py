@@ -5,7 +5,7 @@ import pytest
 from polybus.exchange.catalogue import CatalogueError, Name
 from polybus.polymarket import gamma as module
 from polybus.polymarket.gamma import Gamma
-from polybus.runtime.web import http_session
+from polybus.runtime.service.http_client import http_session
 from polybus.sim import SimSettings
 from polybus.sim.server import serve
 from tests.support.settings import make_settings, venue_urls

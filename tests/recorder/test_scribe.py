@@ -5,7 +5,7 @@ import pytest
 from polybus.client import Replica
 from polybus.recording import Gap, VenueEvent
 from polybus.recording.format import Line
-from polybus.runtime import feed
+from polybus.runtime.messages import feed
 from polybus.wire.books import BookMessage, Snapshot, Status, Top, Trade, Update
 from polybus.wire.market import Market
 from tests.recording.studio import ScriptedWorker, Studio, encode

@@ -9,7 +9,7 @@ import nats
 
 from polybus.recorder.service import run
 from polybus.recording import Gap, Recording, RecordingError, VenueEvent
-from polybus.runtime import feed
+from polybus.runtime.messages import feed
 from polybus.runtime.ports import SystemClock
 from polybus.wire import subjects
 from polybus.wire.books import Snapshot, Update

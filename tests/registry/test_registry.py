@@ -11,7 +11,7 @@ from polybus.exchange.catalogue import Observed
 from polybus.registry import Registry, connect_redis, table
 from polybus.registry.plan import revised
 from polybus.registry.records import Assignment, Budget, Candidate, Follow, Survey
-from polybus.runtime.plan import Plan
+from polybus.runtime.messages.plan import Plan
 from tests.support.listings import by_id, make_candidate, make_listing, market_id
 from tests.support.markets import make_market
 from tests.support.servers import redis_server

@@ -6,9 +6,9 @@ import os
 import nats
 import pytest
 
-from polybus.runtime import requests
-from polybus.runtime.bus import Bus
-from polybus.runtime.requests import parse_request, serve
+from polybus.runtime.bus import requests
+from polybus.runtime.bus.connection import Bus
+from polybus.runtime.bus.requests import parse_request, serve
 from polybus.wire.recycle import RecycleRequest
 from tests.support.servers import nats_server
 from tests.support.settings import make_settings
@@ -17,7 +17,7 @@ from tests.support.waiting import until
 
 @contextlib.asynccontextmanager
 async def running_bus(*urls):
-    bus = Bus(make_settings({"nats_url": list(urls)}), "test")
+    bus = Bus(make_settings({"nats_url": list(urls)}).nats_options(), "test")
     task = asyncio.create_task(bus.run())
     yield bus
     task.cancel()
@@ -25,13 +25,15 @@ async def running_bus(*urls):
 
 
 async def test_it_outlasts_any_outage_and_never_sends_what_was_published_during_one(monkeypatch, caplog):
-    monkeypatch.setattr("polybus.runtime.bus.RETRY_SECS", 0.001)
+    monkeypatch.setattr("polybus.runtime.bus.connection.RETRY_SECS", 0.001)
     heard, dials = [], []
     with nats_server() as server:
         async with running_bus(server.url) as bus:
             bus.subscribe("ticks", lambda subject, payload, reply: heard.append(payload))
             await bus.connected()
-            monkeypatch.setattr("polybus.runtime.bus.log.sparingly", lambda message, **_: dials.append(message))
+            monkeypatch.setattr(
+                "polybus.runtime.bus.connection.log.sparingly", lambda message, **_: dials.append(message)
+            )
             server.kill()
             await until(lambda: dials.count("waiting for NATS") > 100)  # the library gives up after 60
             bus.publish("ticks", b"old")
@@ -166,12 +168,12 @@ async def test_reconnecting_discards_the_rest_of_what_was_read(nats_url):
 @pytest.mark.parametrize("subject", ["", "a b", "a\tb", "a\rb", "a\nPUB b 0", "a\udc80", "a\x00", "a\x1b[2J"])
 def test_text_with_a_space_or_anything_unprintable_is_no_subject(subject):
     with pytest.raises(ValueError, match="not a subject"):
-        Bus(make_settings(), "test").subscribe(subject, print)
+        Bus(make_settings().nats_options(), "test").subscribe(subject, print)
 
 
 async def test_a_flood_past_the_limit_is_dropped_with_its_connection():
     with nats_server() as server:
-        bus, heard = Bus(make_settings({"nats_url": server.url}), "test", most_per_sec=10), []
+        bus, heard = Bus(make_settings({"nats_url": server.url}).nats_options(), "test", most_per_sec=10), []
         bus.subscribe("ask", lambda subject, payload, reply: heard.append(payload))
         task = asyncio.create_task(bus.run())
         await bus.connected()

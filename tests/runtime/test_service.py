@@ -7,11 +7,10 @@ from random import Random
 import aiohttp
 import pytest
 
-from polybus.runtime import resources
-from polybus.runtime.config.settings import LogSettings
 from polybus.runtime.log import Log, configure
-from polybus.runtime.metrics import LATENCY_BOUNDS_MS, Latency, Metrics, quantile_ms
-from polybus.runtime.service import Service
+from polybus.runtime.service import cgroup
+from polybus.runtime.service.metrics import LATENCY_BOUNDS_MS, Latency, Metrics, quantile_ms
+from polybus.runtime.service.runner import Service
 from tests.support.cluster import running
 from tests.support.servers import nats_server
 from tests.support.settings import make_settings
@@ -67,7 +66,7 @@ async def test_a_task_that_fails_ends_the_service_with_an_error():
 @pytest.mark.parametrize("form", ["json", "text"])
 def test_logs_hide_passwords_and_keep_outside_text_on_one_line(form, capsys, monkeypatch):
     monkeypatch.setattr(logging.root, "handlers", [])
-    configure("test", LogSettings(format=form))
+    configure("test", "info", form)
     Log("polybus.test").info("waiting", url="redis://me:s3cr@t@host:1", slug="a\x1b[2J\nb")
     (line,) = capsys.readouterr().err.splitlines()
     assert "s3cr" not in line and "\x1b" not in line and "redis://***@host:1" in line
@@ -126,7 +125,7 @@ def test_limits_are_read_from_either_version_of_cgroups(tmp_path, files, limits)
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert (resources.cpu_limit(tmp_path), resources.memory_limit(tmp_path)) == limits
+    assert (cgroup.cpu_limit(tmp_path), cgroup.memory_limit(tmp_path)) == limits
 
 
 @pytest.mark.parametrize("route", ["/stats", "/metrics", "/readyz"])

@@ -4,7 +4,7 @@ import socket
 
 import aiohttp
 
-from polybus.runtime.service import Service
+from polybus.runtime.service.runner import Service
 from polybus.sim.service import run
 from tests.support.cluster import running
 from tests.support.servers import free_port

@@ -11,7 +11,7 @@ def cluster(**sizes):
 
 
 def busiest(world, role):
-    return max(world.of(role), key=lambda process: len(process.node.member.custody.held))
+    return max(world.of(role), key=lambda process: len(process.node.member.handover.held))
 
 
 @pytest.mark.parametrize("role", ["worker", "ingestor"])
@@ -117,7 +117,7 @@ def test_two_halves_of_a_split_bus_end_with_one_holder_each():
         for port in half:
             port.reaches = half
     world.run(6)
-    assert all(len(process.node.member.custody.held) in (12, 64) for process in world.processes)
+    assert all(len(process.node.member.handover.held) in (12, 64) for process in world.processes)
     for process in world.processes:
         process.port.reaches = None
     world.run(1)

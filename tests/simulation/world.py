@@ -6,12 +6,12 @@ from functools import cache
 from itertools import count
 from random import Random
 
-from polybus.exchange.factory import load_exchange
+from polybus.exchange.protocol import load_exchange
 from polybus.ingestor.node import Ingestor
 from polybus.polymarket.rest import split_books
-from polybus.runtime import feed
-from polybus.runtime.membership import TICK_SECS
-from polybus.runtime.plan import Plan
+from polybus.runtime.cluster.membership import TICK_SECS
+from polybus.runtime.messages import feed
+from polybus.runtime.messages.plan import Plan
 from polybus.sim import SimSettings, Venue
 from polybus.wire.market import Outcome
 from polybus.worker.node import Worker
@@ -193,7 +193,7 @@ class World:
         streams = [stream for process in self.of("ingestor") for stream in process.node.holdings.streams.values()]
         members = [process.node.member for process in self.processes]
         return (
-            all(member.members is not None and member.custody.settled for member in members)
+            all(member.members is not None and member.handover.settled for member in members)
             and len(streams) == len(self.plan.markets)
             and all(len(stream.arbiter.trusted) >= legs for stream in streams)
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
-from polybus.runtime.service import Service
+from polybus.runtime.service.runner import Service
 from tests.support.servers import free_port, nats_server, redis_server
 from tests.support.settings import environment, make_settings, venue_urls
 from tests.support.waiting import until

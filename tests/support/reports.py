@@ -1,6 +1,6 @@
 """Made-up reports of ingestors and workers."""
 
-from polybus.runtime.reports import IngestorLoad, Report, ShardReport, WorkerLoad
+from polybus.runtime.messages.reports import IngestorLoad, Report, ShardReport, WorkerLoad
 from polybus.wire.health import LegStatus
 
 

@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from polybus.runtime.membership import TICK_SECS
+from polybus.runtime.cluster.membership import TICK_SECS
 from polybus.worker.chores import Heartbeats
 
 START = 1234.567

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from polybus.runtime.config import ConfigError
-from polybus.runtime.metrics import Metrics
+from polybus.runtime.service.metrics import Metrics
 from polybus.wire.arb import Opportunity
 from polybus.wire.books import Snapshot, Status, Trade, Update
 from polybus.worker.extensions import Extensions

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from polybus.runtime import feed
+from polybus.runtime.messages import feed
 from polybus.worker.desk import Desk
 from polybus.worker.market import MarketState
 from tests.simulation.network import Clock, Time

@@ -1,9 +1,11 @@
-"""An exchange, as the factory returns it."""
+"""An exchange's adapter, and how to load one."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+from polybus.runtime.config.adapters import load_adapter
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -38,3 +40,7 @@ class Exchange(Protocol):
     def scorer(self, settings: Settings) -> Scorer: ...
     async def books(self, settings: Settings, http: ClientSession, tokens: Sequence[str]) -> dict[str, bytes]:
         """Each token's book from outside the stream, as `Codec.book_event` reads it. Bookless ones are left out."""
+
+
+def load_exchange(name: str) -> Exchange:
+    return cast("Exchange", load_adapter(name))

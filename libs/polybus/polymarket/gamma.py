@@ -18,7 +18,7 @@ from polybus.polymarket import names
 from polybus.polymarket.gamma_rows import UNREADABLE, read_event, read_market
 from polybus.runtime.config import Settings
 from polybus.runtime.log import Log, redact
-from polybus.runtime.rate import TokenBucket
+from polybus.runtime.pacing import TokenBucket
 
 PAGE_ROWS = 100  # a larger limit is clamped to this
 MAX_PAGES = 50_000

@@ -7,9 +7,9 @@ import msgspec
 from polybus.registry.records import Assignment, Budget
 from polybus.registry.registry import Registry
 from polybus.registry.table import Table
-from polybus.runtime.plan import Plan
+from polybus.runtime.messages.plan import Plan
 from polybus.runtime.ports import Port
-from polybus.runtime.service import Service
+from polybus.runtime.service.runner import Service
 
 ASK = "polybus.plan.ask"
 ANSWER = "polybus.plan.for"

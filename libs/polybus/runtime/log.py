@@ -7,8 +7,6 @@ import sys
 import time
 from datetime import UTC, datetime
 
-from polybus.runtime.config.settings import LogSettings
-
 QUIET_SECS = 30.0
 """A warning that has not recurred for this long is logged as if it were new."""
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
@@ -72,8 +70,8 @@ class _Formatter(logging.Formatter):
         return redact(" ".join([at[11:23], level, f"{self._service}:", json.dumps(message)[1:-1], *shown]))
 
 
-def configure(service: str, settings: LogSettings) -> None:
+def configure(service: str, level: str, form: str) -> None:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter(service, settings.format == "json"))
+    handler.setFormatter(_Formatter(service, form == "json"))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.getLogger("polybus").setLevel(settings.level.upper())
+    logging.getLogger("polybus").setLevel(level.upper())

@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import WSMsgType, web
 
 from polybus.runtime.config.sim import SimSettings
-from polybus.runtime.guards import refuse_foreign
+from polybus.runtime.service.http_guards import refuse_foreign
 from polybus.sim import control, reply
 from polybus.sim.channel import Refusal
 from polybus.sim.connection import ABNORMAL, Connection

@@ -4,7 +4,7 @@ import contextlib
 
 from polybus.runtime.config import ConfigError
 from polybus.runtime.log import Log
-from polybus.runtime.service import Service
+from polybus.runtime.service.runner import Service
 from polybus.sim.control import summary
 from polybus.sim.server import serve
 

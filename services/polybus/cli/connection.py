@@ -59,12 +59,11 @@ def _chosen_by_up(path: Path) -> dict[str, str]:
 def open_client(settings: Settings, timeout: float = 6) -> Client:
     """The default `timeout` outlasts a failover."""
     from polybus.client import connect
-    from polybus.runtime.bus import connect_options
 
     if settings.nats.credentials_file and not find_spec("nkeys"):
         raise CommandError("nats.credentials_file needs the nkeys extra: pip install 'polybus[nkeys]'")
     try:
-        options = connect_options(settings)
+        options = settings.nats_options()
     except OSError as error:
         raise CommandError(f"nats.tls_ca_file, tls_cert_file or tls_key_file cannot be used: {error}") from None
     return connect(heartbeat_secs=settings.heartbeat_secs, timeout=timeout, name="polybus-cli", **options)

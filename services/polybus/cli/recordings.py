@@ -189,7 +189,9 @@ def _run(player: Player) -> None:
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         await task
 
-    logging.getLogger("polybus.runtime.bus").setLevel(logging.CRITICAL)  # the player says what matters of the bus
+    logging.getLogger("polybus.runtime.bus.connection").setLevel(
+        logging.CRITICAL
+    )  # the player says what matters of the bus
     try:
         uvloop.run(main())
     except ReplayError as error:

@@ -27,7 +27,7 @@ def _register(app: typer.Typer, name: str, about: str) -> None:
     @app.command(name, help=about, rich_help_panel="Services")
     def command(config: ConfigFile = None) -> None:
         from polybus.runtime.config import load_settings
-        from polybus.runtime.service import run_service
+        from polybus.runtime.service.runner import run_service
 
         settings = load_settings(config)
         body = import_module(f"polybus.{name}.service").run

@@ -13,7 +13,7 @@ from polybus.discovery.search import Search
 from polybus.discovery.shortlist import Shortlist
 from polybus.exchange.catalogue import Catalogue, Scorer
 from polybus.registry import Registry
-from polybus.registry.duty import Duty, pause_secs
+from polybus.registry.leadership import Leadership, pause_secs
 from polybus.runtime.config import Settings
 
 UPKEEP_SECS = 1.0
@@ -22,9 +22,11 @@ MAX_ALERTS = 5
 
 
 class Keeper:
-    """It scans from the start, so that a cold start is quick, and writes only while `duty` says that it is active."""
+    """It scans from the start, so that a cold start is quick, and writes only while this instance is active."""
 
-    def __init__(self, settings: Settings, catalogue: Catalogue, scorer: Scorer, registry: Registry, duty: Duty):
+    def __init__(
+        self, settings: Settings, catalogue: Catalogue, scorer: Scorer, registry: Registry, leadership: Leadership
+    ):
         self.inventory = inventory = Inventory(settings, scorer)
         self.crawler = Crawler(settings, catalogue, inventory)
         self._shortlist = Shortlist(settings, inventory)
@@ -32,7 +34,7 @@ class Keeper:
         resolver = Resolver(catalogue, inventory, self.crawler, self.search)
         self.answers = Answers(inventory, self._shortlist, resolver, self._save_follows)
         self._configured = ConfiguredFollows(settings.follow, inventory, resolver, self.answers)
-        self._registry, self._duty = registry, duty
+        self._registry, self._leadership = registry, leadership
         self._writing = asyncio.Lock()
         self._unwritten = True
         self._saved_follows = -1
@@ -68,13 +70,13 @@ class Keeper:
             self._next_upkeep = now + UPKEEP_SECS
             self._drop_foreign_follows()
             inventory.advance(time.time())
-        if not self._duty.is_active:
+        if not self._leadership.is_active:
             return
         inventory.settle(time.time())
         while inventory.news:
             kind, market = inventory.news.popleft()
             if listing := inventory.index.listings.get(market):
-                self._duty.announce(kind, self._shortlist.record(listing))
+                self._leadership.announce(kind, self._shortlist.record(listing))
         if upkeep or self._unwritten or self._is_due():
             await self._write()
 
@@ -104,10 +106,10 @@ class Keeper:
         follows, registry = self.inventory.follows, self._registry
         async with self._writing:
             revision, unsaved = follows.revision, follows.revision != self._saved_follows
-            if not self._duty.is_active or not await registry.follows.write(follows.rows if unsaved else None):
+            if not self._leadership.is_active or not await registry.follows.write(follows.rows if unsaved else None):
                 return False
             self._saved_follows = revision
-            if self._duty.is_active:
+            if self._leadership.is_active:
                 await self._write_candidates()
             return True
 

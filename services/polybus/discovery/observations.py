@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from polybus.exchange.catalogue import Observed
-from polybus.runtime.reports import Report
-from polybus.runtime.traffic import TrafficMeter
+from polybus.runtime.messages.reports import Report, TrafficMeter
 
 OPPORTUNITY_HALF_LIFE_SECS = 3600
 NEGLIGIBLE_OPPORTUNITIES = 0.02

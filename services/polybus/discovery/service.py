@@ -9,14 +9,14 @@ import msgspec
 
 from polybus.discovery.keeper import Keeper
 from polybus.exchange.catalogue import Catalogue, CatalogueError, Scorer
-from polybus.exchange.factory import load_exchange
+from polybus.exchange.protocol import load_exchange
 from polybus.exchange.stream import Notice
 from polybus.registry import Registry, connect_redis
-from polybus.registry.duty import Duty
-from polybus.runtime import reports
-from polybus.runtime.requests import parse_request, serve
-from polybus.runtime.service import Service
-from polybus.runtime.web import http_session
+from polybus.registry.leadership import Leadership
+from polybus.runtime.bus.requests import parse_request, serve
+from polybus.runtime.messages import reports
+from polybus.runtime.service.http_client import http_session
+from polybus.runtime.service.runner import Service
 from polybus.wire import subjects
 from polybus.wire.catalogue import KINDS, FollowRequest, MarketRequest, SearchRequest, UnfollowRequest
 from polybus.wire.errors import NOT_READY, RequestError
@@ -51,7 +51,7 @@ class Discovery:
 
     def __init__(self, service: Service, catalogue: Catalogue, scorer: Scorer, registry: Registry) -> None:
         self._service, self._catalogue, self._scorer, self._registry = service, catalogue, scorer, registry
-        self._duty = Duty(service, registry, [registry.candidates, registry.follows], self._take_over)
+        self._leadership = Leadership(service, registry, [registry.candidates, registry.follows], self._take_over)
         self._keeper = self._new_keeper()
         self._crawling: asyncio.Task[None] | None = None
         self._has_led = False
@@ -61,16 +61,16 @@ class Discovery:
         self._listen()
         self._export()
         try:
-            await self._duty.run([(STEP_SECS, self._step)], self._watch_plan())
+            await self._leadership.run([(STEP_SECS, self._step)], self._watch_plan())
         finally:
             if self._crawling:
                 self._crawling.cancel()
 
     def _new_keeper(self) -> Keeper:
-        return Keeper(self._service.settings, self._catalogue, self._scorer, self._registry, self._duty)
+        return Keeper(self._service.settings, self._catalogue, self._scorer, self._registry, self._leadership)
 
     async def _step(self) -> None:
-        if not self._duty.has_rival:
+        if not self._leadership.has_rival:
             self._crawling = self._crawling or self._service.spawn(self._keeper.crawl())
             await self._keeper.step()
         elif self._crawling:
@@ -109,7 +109,7 @@ class Discovery:
 
     def _serve(self, subject: str, answer: Callable[[str, bytes], Awaitable[object]]) -> None:
         async def guarded(subject: str, payload: bytes) -> object:
-            if not self._duty.should_answer():
+            if not self._leadership.should_answer():
                 return None
             try:
                 async with asyncio.timeout(ANSWER_SECS):
@@ -139,7 +139,7 @@ class Discovery:
     def _stats(self) -> dict[str, object]:
         inventory = self._keeper.inventory
         return {
-            "active": self._duty.is_active,
+            "active": self._leadership.is_active,
             "markets": len(inventory.index.listings),
             "eligible": inventory.ranking.eligible,
             "candidates": len(inventory.tracked),
@@ -153,8 +153,10 @@ class Discovery:
         }
 
     def _export(self) -> None:
-        service, gauge, counter = self._service, self._duty.gauge, self._service.metrics.counter
-        service.not_ready = lambda: self._duty.not_ready() or (self._keeper.not_ready() if self._crawling else None)
+        service, gauge, counter = self._service, self._leadership.gauge, self._service.metrics.counter
+        service.not_ready = lambda: (
+            self._leadership.not_ready() or (self._keeper.not_ready() if self._crawling else None)
+        )
         service.extend_report = lambda report: report.alerts.extend(self._keeper.alerts())
         service.stats = self._stats
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from polybus.runtime.guards import Refusal, foreign
+from polybus.runtime.service.http_guards import Refusal, foreign
 
 POLICY = "; ".join(
     (

@@ -16,16 +16,15 @@ from polybus.gateway.server import Server
 from polybus.gateway.stream import Stream
 from polybus.gateway.telemetry import Counts
 from polybus.gateway.watch import Watch
-from polybus.runtime.bus import connect_options
 from polybus.runtime.log import Log
-from polybus.runtime.service import Service
+from polybus.runtime.service.runner import Service
 
 log = Log(__name__)
 
 
 async def run(service: Service) -> None:
     settings, counts = service.settings, Counts()
-    options = connect_options(settings) | {"name": f"{service.member}-reader"}
+    options = settings.nats_options() | {"name": f"{service.member}-reader"}
     link = Link(options.pop("servers"), options, settings.heartbeat_secs)
     snippet_url = shareable_url(settings.nats_url[0])
     stream = Stream(settings.gateway, lambda: Watch(link, settings.heartbeat_secs, snippet_url), counts)

@@ -13,7 +13,7 @@ from polybus.gateway.telemetry import Counts
 from polybus.gateway.watch import Watch
 from polybus.runtime.config.gateway import GatewaySettings
 from polybus.runtime.log import Log
-from polybus.runtime.rate import TokenBucket
+from polybus.runtime.pacing import TokenBucket
 
 LINGER_SECS = 20.0
 """So that reloading the only page keeps the price history."""

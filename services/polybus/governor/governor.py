@@ -11,10 +11,9 @@ from polybus.governor.planner import Planner
 from polybus.governor.policy import CONTRACT, EXPAND, HOLD, REASONS, SPLIT, Advice, Pace, recommend
 from polybus.governor.traffic import Traffic
 from polybus.registry.records import Assignment, Budget, Candidate, Survey
+from polybus.runtime.cluster.assignment import partition_of
 from polybus.runtime.config import Settings
-from polybus.runtime.ownership import partition_of
-from polybus.runtime.reports import Report
-from polybus.runtime.traffic import TrafficMeter
+from polybus.runtime.messages.reports import Report, TrafficMeter
 from polybus.wire.health import Decision
 from polybus.wire.market import Market
 

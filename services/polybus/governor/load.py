@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from polybus.runtime.config import Settings
-from polybus.runtime.metrics import quantile_ms
-from polybus.runtime.reports import Report, ShardReport
+from polybus.runtime.messages.reports import Report, ShardReport
+from polybus.runtime.service.metrics import quantile_ms
 
 SLOW_CONSUMER = 1013
 RISES = 3

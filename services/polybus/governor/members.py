@@ -1,6 +1,6 @@
 """The latest report of every member of the cluster."""
 
-from polybus.runtime.reports import IngestorLoad, Report, ShardReport, WorkerLoad
+from polybus.runtime.messages.reports import IngestorLoad, Report, ShardReport, WorkerLoad
 
 SILENT_SECS = 3.0
 TRANSIT_SECS = 1.0

@@ -13,13 +13,13 @@ from polybus.governor.governor import Governor
 from polybus.governor.load import Host
 from polybus.governor.policy import HOLD
 from polybus.registry import Registry, connect_redis
-from polybus.registry.duty import Duty, Step, pause_secs
+from polybus.registry.leadership import Leadership, Step, pause_secs
 from polybus.registry.plan import share_plan
-from polybus.runtime import reports
+from polybus.runtime.bus.requests import serve
+from polybus.runtime.cluster.membership import TIMEOUT_SECS
 from polybus.runtime.log import Log
-from polybus.runtime.requests import serve
-from polybus.runtime.roster import TIMEOUT_SECS
-from polybus.runtime.service import Service
+from polybus.runtime.messages import reports
+from polybus.runtime.service.runner import Service
 from polybus.wire import subjects
 from polybus.wire.health import HEALTHY, LEVEL_NAMES, ClusterStatus
 
@@ -41,7 +41,7 @@ class GovernorService:
     def __init__(self, service: Service, registry: Registry) -> None:
         self._service, self._registry = service, registry
         self._governor = Governor(service.settings, Host(os.cpu_count() or 1, psutil.virtual_memory().total))
-        self._duty = Duty(service, registry, [registry.plan], self._take_over)
+        self._leadership = Leadership(service, registry, [registry.plan], self._take_over)
         self._announcer = Announcer()
         self._assessment = self._governor.assess(time.time())
         self._written = self._level = -1
@@ -54,15 +54,15 @@ class GovernorService:
         service.bus.subscribe(f"{reports.SUBJECT}.*", self._hear_report)
         share_plan(service.bus, self._registry.plan)
         serve(service.requests, subjects.GET_STATUS, self._answer_status)
-        status.export(service, self._duty, self._governor, lambda: self._assessment)
-        service.stats = lambda: {"active": self._duty.is_active, "status": self._status()}
+        status.export(service, self._leadership, self._governor, lambda: self._assessment)
+        service.stats = lambda: {"active": self._leadership.is_active, "status": self._status()}
         steps: list[tuple[float, Step]] = [
             (reports.INTERVAL_SECS, self._publish_health),
             (service.settings.governor.scaling.check_interval_secs, self._check),
             (STEP_SECS, self._open_windows),
             (STEP_SECS, self._plan),
         ]
-        await self._duty.run(steps, self._watch_candidates(), self._hold_follows())
+        await self._leadership.run(steps, self._watch_candidates(), self._hold_follows())
 
     def _take_over(self, inherited: bool) -> None:
         if inherited:
@@ -71,7 +71,7 @@ class GovernorService:
             self._announcer.restore(plan.rows, 1000 * (now - TIMEOUT_SECS))
         self._offer()
         self._assessment = self._governor.assess(time.time())
-        self._duty.spawn(self._plan())
+        self._leadership.spawn(self._plan())
 
     async def _watch_candidates(self) -> None:
         candidates, planner = self._registry.candidates, self._governor.planner
@@ -91,7 +91,7 @@ class GovernorService:
     async def _plan(self) -> None:
         governor, registry = self._governor, self._registry
         async with self._writing:
-            if not self._duty.is_active:
+            if not self._leadership.is_active:
                 return
             if self._outdated and (self._urgent or time.monotonic() >= self._next_offer):
                 self._offer()
@@ -100,7 +100,7 @@ class GovernorService:
                 if await registry.plan.write(rows, governor.budget):
                     self._written, self._assessment = revision, governor.assess(time.time())
                     for news in self._announcer.written(rows, governor.planner.dropped):
-                        self._duty.announce(*news)
+                        self._leadership.announce(*news)
             elif time.monotonic() >= self._next_upkeep:  # notices an emptied Redis, and refills it
                 self._next_upkeep = time.monotonic() + UPKEEP_SECS
                 await (registry.plan.write() if registry.plan.version else registry.plan.read())
@@ -114,15 +114,17 @@ class GovernorService:
 
     async def _open_windows(self) -> None:
         """Stays awake for an opening that comes before the next step."""
-        while self._duty.is_active:
+        while self._leadership.is_active:
             for news in self._announcer.opened(1000 * time.time()):
-                self._duty.announce(*news)
+                self._leadership.announce(*news)
             if (wait := self._announcer.next_opening_ms / 1000 - time.time()) > STEP_SECS:
                 return
             await asyncio.sleep(max(wait, 0.001))
 
     def _check(self) -> None:
-        if not self._duty.is_active or not self._registry.reachable:  # a plan that nobody can read relieves nothing
+        if (
+            not self._leadership.is_active or not self._registry.reachable
+        ):  # a plan that nobody can read relieves nothing
             self._governor.measure()
         elif decision := self._governor.check(time.time()):
             write = log.info if decision.action == HOLD else log.warning
@@ -133,7 +135,7 @@ class GovernorService:
     def _publish_health(self) -> None:
         self._assessment = self._governor.assess(time.time())
         health = self._assessment.health
-        if self._duty.is_active or (self._duty.is_leader and not self._registry.reachable):
+        if self._leadership.is_active or (self._leadership.is_leader and not self._registry.reachable):
             self._service.bus.publish(subjects.HEALTH, msgspec.json.encode(health))
             if health.level != self._level:
                 self._level = health.level
@@ -144,7 +146,7 @@ class GovernorService:
         self._governor.hear(_decode_report(payload), time.time())
 
     async def _answer_status(self, subject: str, payload: bytes) -> ClusterStatus | None:
-        return self._status() if self._duty.is_leader else None
+        return self._status() if self._leadership.is_leader else None
 
     def _status(self) -> ClusterStatus:
         enabled = self._service.settings.governor.enabled

@@ -8,10 +8,10 @@ import msgspec
 from polybus.governor.governor import Governor
 from polybus.governor.health import Assessment
 from polybus.governor.shards import Shard
-from polybus.registry.duty import Duty
+from polybus.registry.leadership import Leadership
 from polybus.registry.records import LIMITS
-from polybus.runtime.reports import Report, ShardReport
-from polybus.runtime.service import Service
+from polybus.runtime.messages.reports import Report, ShardReport
+from polybus.runtime.service.runner import Service
 from polybus.wire.health import ClusterStatus, GovernorStatus, Health, MemberStatus, ShardStatus
 
 ROLES = ("discovery", "governor", "ingestor", "worker", "trader", "recorder", "gateway")
@@ -55,8 +55,8 @@ def _shard(number: int, shard: Shard, claim: tuple[str, ShardReport] | None, rat
     return msgspec.convert(reported | planned | traffic, ShardStatus, from_attributes=True)
 
 
-def export(service: Service, duty: Duty, governor: Governor, latest: Callable[[], Assessment]) -> None:
-    gauge, planner, settings = duty.gauge, governor.planner, service.settings
+def export(service: Service, leadership: Leadership, governor: Governor, latest: Callable[[], Assessment]) -> None:
+    gauge, planner, settings = leadership.gauge, governor.planner, service.settings
     targets, resources = settings.governor.latency, settings.resources
 
     def members() -> dict[str, int]:

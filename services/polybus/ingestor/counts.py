@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from polybus.runtime.metrics import Latency, zeros
+from polybus.runtime.service.metrics import Latency, zeros
 
 
 @dataclass(slots=True)

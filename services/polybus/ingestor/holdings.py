@@ -9,9 +9,9 @@ from polybus.ingestor.pool import Pool
 from polybus.ingestor.shard import Shard
 from polybus.ingestor.stream import Requests, Stream
 from polybus.ingestor.trades import Memory, Recent
-from polybus.runtime import feed
-from polybus.runtime.custody import Mark
-from polybus.runtime.plan import Plan
+from polybus.runtime.cluster.handover import Positions
+from polybus.runtime.messages import feed
+from polybus.runtime.messages.plan import Plan
 
 OVERLAP_SECS = 0.5
 """Both carriers of a moving market overlap at least this long, for trades that the old one has yet to get."""
@@ -42,18 +42,18 @@ class Holdings:
         self._moving: dict[Stream, tuple[float, float | None]] = {}  # since when, and carried at home since when
         self._leaving: list[Stream] = []
 
-    def engage(self, key: str) -> None:
+    def prepare(self, key: str) -> None:
         record, home, pool = self.plan.markets[key], self.plan.shard_of[key], self._pool
         stream = Stream(record, home, self._outlet, self.requests, pool.rule, pool.counts, dedup=self._dedup)
         self.streams[key] = stream
         self._shard(stream.home).add(stream)
 
-    def mark(self, key: str) -> Mark | None:
+    def position(self, key: str) -> Positions | None:
         stream = self.streams[key]
         ms = stream.arbiter.ready_ms()
         return {"ms": ms} if ms is not None else {} if stream.bookless or stream.ended else None
 
-    def adopt(self, key: str, state: bytes | None) -> None:
+    def take_over(self, key: str, state: bytes | None) -> None:
         stream = self.streams[key]
         trades, stream.held_trades = stream.held_trades or (), None
         self._outlet.partitions[stream.partition] += 1
@@ -76,7 +76,7 @@ class Holdings:
         if handover and handover.resolved:
             stream.resolve()
 
-    def can_release(self, key: str, mark: Mark, waited: float) -> bool:
+    def can_release(self, key: str, mark: Positions, waited: float) -> bool:
         arbiter = self.streams[key].arbiter
         level = arbiter.watermark >= mark.get("ms", -1)
         return not arbiter.covered or waited >= (OVERLAP_SECS if level else MAX_OVERLAP_SECS)
@@ -88,7 +88,7 @@ class Holdings:
             Handover(stream.arbiter.position(), stream.recent, stream.resolved, stream.progress)
         )
 
-    def disengage(self, key: str) -> None:
+    def discard(self, key: str) -> None:
         stream = self.streams.pop(key)
         if not stream.arbiter.paused:
             self._outlet.partitions[stream.partition] -= 1

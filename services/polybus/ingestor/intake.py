@@ -8,8 +8,8 @@ from polybus.ingestor.leg import Leg
 from polybus.ingestor.pool import Pool
 from polybus.ingestor.stream import Stream
 from polybus.ingestor.trades import Memory, Recent
-from polybus.runtime import feed
 from polybus.runtime.log import Log
+from polybus.runtime.messages import feed
 from polybus.runtime.ports import Clock
 from polybus.wire import subjects
 from polybus.wire.books import Trade

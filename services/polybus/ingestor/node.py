@@ -14,11 +14,11 @@ from polybus.ingestor.outlet import Outlet
 from polybus.ingestor.pool import Pool
 from polybus.ingestor.stream import Stream
 from polybus.ingestor.trades import Memory
-from polybus.runtime import feed
+from polybus.runtime.cluster.assignment import assign, partition_of
+from polybus.runtime.cluster.handover import Member
 from polybus.runtime.config import Settings
-from polybus.runtime.member import Member
-from polybus.runtime.ownership import owner_of, partition_of
-from polybus.runtime.plan import Plan
+from polybus.runtime.messages import feed
+from polybus.runtime.messages.plan import Plan
 from polybus.runtime.ports import Clock, Port
 
 MAX_STEP_SECS = 0.12
@@ -55,7 +55,7 @@ class Ingestor:
                 stream.record = record
             else:
                 stream.send(feed.Closed(market) if market in plan.closed else feed.Stale(market, "dropped"))
-                self.member.custody.forget(market)
+                self.member.handover.forget(market)
         self.member.reshare()
 
     def opened(self, number: int) -> None:
@@ -77,7 +77,7 @@ class Ingestor:
         outlet = self._outlet
         if outlet.records or outlet.messages:
             now = self._clock.now()
-            if self.member.in_good_standing(now):
+            if self.member.has_lease(now):
                 outlet.flush(now)
                 if self._first_recv_us:
                     self.pool.counts.latency.add(self._clock.wall_us() - self._first_recv_us)
@@ -113,7 +113,7 @@ class Ingestor:
         holdings, pool = self.holdings, self.pool
         shard_of = holdings.plan.shard_of
         shards = set(shard_of.values())
-        ours = {shard for shard in shards if owner_of(shard, members) == self.member.me}
+        ours = {shard for shard, owner in assign(shards, members).items() if owner == self.member.me}
         spare = pool.connections.max_connections - len(shards) * pool.settings.connections_per_shard
         pool.spare = max(spare // max(len(members), 1), 1)
         for market, stream in list(holdings.streams.items()):

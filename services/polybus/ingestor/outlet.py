@@ -6,8 +6,8 @@ import msgspec
 
 from polybus.exchange.sequence import SequenceRule
 from polybus.exchange.stream import Notice
-from polybus.runtime import feed, reports
-from polybus.runtime.ownership import PARTITIONS
+from polybus.runtime.cluster.assignment import PARTITIONS
+from polybus.runtime.messages import feed, reports
 from polybus.runtime.ports import Port
 
 _SUBJECTS = [f"{feed.SUBJECT}.{partition}" for partition in range(PARTITIONS)]

@@ -10,7 +10,7 @@ from polybus.ingestor.leg import MEMBER, REPLACEMENT, Leg, Sockets
 from polybus.ingestor.outlet import Outlet
 from polybus.ingestor.subscriptions import SubscriptionQueue
 from polybus.runtime.config import Settings
-from polybus.runtime.rate import TokenBucket
+from polybus.runtime.pacing import TokenBucket
 
 MAX_RECYCLES = 2
 UNSUBSCRIBE_PAUSE_SECS = 30.0

@@ -2,16 +2,16 @@
 
 from random import Random
 
-from polybus.exchange.factory import load_exchange
+from polybus.exchange.protocol import load_exchange
 from polybus.ingestor.node import Ingestor
 from polybus.ingestor.sockets import WebSockets
 from polybus.ingestor.telemetry import Telemetry
 from polybus.registry import Registry, connect_redis
 from polybus.registry.plan import follow_plan
-from polybus.runtime.member import hand_over
-from polybus.runtime.membership import TICK_SECS
-from polybus.runtime.requests import parse_request, serve
-from polybus.runtime.service import Service
+from polybus.runtime.bus.requests import parse_request, serve
+from polybus.runtime.cluster.handover import hand_over
+from polybus.runtime.cluster.membership import TICK_SECS
+from polybus.runtime.service.runner import Service
 from polybus.wire import subjects
 from polybus.wire.errors import BAD_REQUEST, RequestError
 from polybus.wire.recycle import RecycleRequest, Recycling

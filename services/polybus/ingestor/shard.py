@@ -11,7 +11,7 @@ from polybus.ingestor.recycler import Recycler
 from polybus.ingestor.repair import Repair
 from polybus.ingestor.stream import Stream
 from polybus.runtime.log import Log
-from polybus.runtime.reports import Close, ShardReport
+from polybus.runtime.messages.reports import Close, ShardReport
 
 CHANGE_GAP_SECS = 0.25
 """Between changes to the subscriptions of two legs: sockets have been seen to close soon after one."""

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from polybus.runtime.config import Settings
 from polybus.runtime.log import redact
-from polybus.runtime.web import USER_AGENT, socket_proxy
+from polybus.runtime.service.http_client import USER_AGENT, socket_proxy
 
 DIAL_SECS = 6.0
 NO_CODE = 1005

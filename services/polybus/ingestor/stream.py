@@ -9,8 +9,8 @@ from polybus.ingestor.arbiter import Arbiter
 from polybus.ingestor.counts import Counts
 from polybus.ingestor.outlet import Outlet
 from polybus.ingestor.trades import Recent
-from polybus.runtime import feed
-from polybus.runtime.ownership import partition_of
+from polybus.runtime.cluster.assignment import partition_of
+from polybus.runtime.messages import feed
 from polybus.wire.books import Trade
 from polybus.wire.market import Market
 

@@ -4,8 +4,8 @@ from collections import Counter
 
 from polybus.exchange import sequence
 from polybus.ingestor.node import Ingestor
-from polybus.runtime.metrics import Metrics
-from polybus.runtime.reports import IngestorLoad, Report
+from polybus.runtime.messages.reports import IngestorLoad, Report
+from polybus.runtime.service.metrics import Metrics
 from polybus.wire.health import LegStatus
 
 RATES_EVERY = 5

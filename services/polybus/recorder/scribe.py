@@ -7,8 +7,8 @@ import msgspec
 from polybus.recorder.page import Page
 from polybus.recorder.track import Track
 from polybus.recording.format import ALIVE_US, ENDINGS, Header, Line, Loss, VenueEvent, check
-from polybus.runtime import feed
 from polybus.runtime.log import Log
+from polybus.runtime.messages import feed
 from polybus.runtime.ports import Clock
 from polybus.wire.books import BookMessage, Snapshot, Trade
 from polybus.wire.health import Health

@@ -11,10 +11,10 @@ from polybus.recorder.page import Page
 from polybus.recorder.rotation import Rotation
 from polybus.recorder.scribe import Scribe
 from polybus.recorder.track import Track
-from polybus.runtime import feed
 from polybus.runtime.log import Log
-from polybus.runtime.reports import Report
-from polybus.runtime.service import Service
+from polybus.runtime.messages import feed
+from polybus.runtime.messages.reports import Report
+from polybus.runtime.service.runner import Service
 from polybus.wire import subjects
 from polybus.wire.books import Snapshot
 from polybus.wire.catalogue import MarketRequest

@@ -10,8 +10,8 @@ from polybus.recording.market import RecordedMarket
 from polybus.recording.playback import Playback
 from polybus.replay import directory
 from polybus.replay.stage import Stage
-from polybus.runtime.bus import Bus
-from polybus.runtime.requests import parse_request, serve
+from polybus.runtime.bus.connection import Bus
+from polybus.runtime.bus.requests import parse_request, serve
 from polybus.wire import catalogue, replay, subjects
 from polybus.wire.catalogue import FollowRequest, Found, MarketRequest, SearchRequest, Unfollowed, UnfollowRequest
 from polybus.wire.errors import NOT_READY, NOT_SUBSCRIBED, UNKNOWN_MARKET, RequestError

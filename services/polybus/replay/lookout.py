@@ -2,7 +2,8 @@
 
 import msgspec
 
-from polybus.runtime import membership, reports
+from polybus.runtime.cluster import membership
+from polybus.runtime.messages import reports
 from polybus.runtime.ports import Port
 from polybus.wire import replay, subjects
 

@@ -15,7 +15,7 @@ from polybus.replay.answers import Answers
 from polybus.replay.lookout import LISTEN_SECS, Lookout
 from polybus.replay.pace import Audience, Metronome, Pacing
 from polybus.replay.stage import REPEAT_SECS, Stage
-from polybus.runtime.bus import Bus
+from polybus.runtime.bus.connection import Bus
 from polybus.runtime.config import Settings
 from polybus.runtime.log import redact
 from polybus.runtime.ports import SystemClock
@@ -39,7 +39,7 @@ class Player:
 
     def __init__(self, settings: Settings, recording: Recording, cursor: Cursor, pacing: Pacing) -> None:
         self._run = secrets.token_hex(4)
-        self._bus = Bus(settings, f"replay-{self._run}")
+        self._bus = Bus(settings.nats_options(), f"replay-{self._run}")
         self.stage = Stage(settings, cursor.playback, self._bus.publish, SystemClock())
         self._cursor, self._pacing = cursor, pacing
         self._servers = redact(", ".join(settings.nats_url))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import msgspec
 
 from polybus.client import Replica
-from polybus.runtime.service import Service
+from polybus.runtime.service.runner import Service
 from polybus.wire import subjects
 from polybus.wire.books import BookMessage, Snapshot
 from polybus.wire.errors import Failure

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from decimal import Decimal
 
 from polybus.runtime.log import Log
-from polybus.runtime.service import Service
+from polybus.runtime.service.runner import Service
 from polybus.trader.keeper import Keeper
 from polybus.trading.paper import NO_LIQUIDITY, NOT_LIVE, TIMED_OUT
 from polybus.trading.report import totals

@@ -9,11 +9,11 @@ import msgspec
 from polybus.book import spell
 from polybus.client import Replica
 from polybus.registry import connect_redis
+from polybus.runtime.bus.requests import parse_request, serve
+from polybus.runtime.cluster.membership import TICK_SECS, Membership
 from polybus.runtime.log import Log
-from polybus.runtime.membership import TICK_SECS, Membership
-from polybus.runtime.reports import Report
-from polybus.runtime.requests import parse_request, serve
-from polybus.runtime.service import Service
+from polybus.runtime.messages.reports import Report
+from polybus.runtime.service.runner import Service
 from polybus.trader.books import FollowedBooks
 from polybus.trader.keeper import Keeper
 from polybus.trader.meters import Meters

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Set
 from polybus.book import BadNumber
 from polybus.exchange.stream import BadEvent, BookEvent
 from polybus.runtime.log import Log
-from polybus.runtime.rate import TokenBucket
+from polybus.runtime.pacing import TokenBucket
 from polybus.wire.books import LIVE
 from polybus.worker.books import TokenBook, exact_levels
 from polybus.worker.desk import Desk

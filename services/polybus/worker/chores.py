@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Set
 
-from polybus.runtime.membership import TICK_SECS
+from polybus.runtime.cluster.membership import TICK_SECS
 from polybus.wire.books import SUSPECT
 from polybus.worker.desk import Desk
 from polybus.worker.market import MarketState

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Protocol
 
 from polybus.book import MarketView
 from polybus.exchange.protocol import Exchange
-from polybus.runtime.metrics import Latency, zeros
 from polybus.runtime.ports import Clock
+from polybus.runtime.service.metrics import Latency, zeros
 from polybus.wire.books import STATUSES, BookMessage
 
 if TYPE_CHECKING:

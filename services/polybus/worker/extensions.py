@@ -7,8 +7,8 @@ import msgspec
 from polybus.book import MarketView
 from polybus.runtime.config import Settings
 from polybus.runtime.log import Log
-from polybus.runtime.metrics import Metrics
 from polybus.runtime.ports import Clock
+from polybus.runtime.service.metrics import Metrics
 from polybus.strategy import Engine, load_strategies
 from polybus.strategy.registry import BUILT_IN
 from polybus.wire import subjects

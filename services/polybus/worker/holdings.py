@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import msgspec
 
-from polybus.runtime import feed
-from polybus.runtime.custody import Mark
-from polybus.runtime.ownership import partition_of
-from polybus.runtime.plan import Plan
+from polybus.runtime.cluster.assignment import partition_of
+from polybus.runtime.cluster.handover import Positions
+from polybus.runtime.cluster.membership import BEAT_SECS, TIMEOUT_SECS
+from polybus.runtime.messages import feed
+from polybus.runtime.messages.plan import Plan
 from polybus.runtime.ports import Handler, Port
-from polybus.runtime.roster import BEAT_SECS, TIMEOUT_SECS
 from polybus.wire.books import CLOSED, STALE
 from polybus.wire.market import Market
 from polybus.worker import handover
@@ -65,15 +65,15 @@ class Holdings:
                     self._take_planned(record, partition)
         self._has_plan = True
 
-    def engage(self, key: str) -> None:
+    def prepare(self, key: str) -> None:
         partition = Partition(int(key), self._desk, lambda record: self._admit(record, partition))
         self.partitions[key] = partition
         self._port.subscribe(f"{feed.SUBJECT}.{key}", self._reader(partition))
 
-    def mark(self, key: str) -> Mark | None:
-        return self.partitions[key].mark()
+    def position(self, key: str) -> Positions | None:
+        return self.partitions[key].position()
 
-    def adopt(self, key: str, state: bytes | None) -> None:
+    def take_over(self, key: str, state: bytes | None) -> None:
         partition, desk = self.partitions[key], self._desk
         handed = None if state is None else msgspec.msgpack.decode(state, type=handover.Handover)
         for each in handed.markets if handed else ():
@@ -86,7 +86,7 @@ class Holdings:
         desk.observer.changed(partition.markets.values(), desk.wall_us())
         partition.begin(handed.positions if handed else None)
 
-    def can_release(self, key: str, mark: Mark, waited: float) -> bool:
+    def can_release(self, key: str, mark: Positions, waited: float) -> bool:
         return self.partitions[key].has_reached(mark) or waited >= MAX_WAIT_SECS
 
     def release(self, key: str, to: str) -> bytes:
@@ -97,7 +97,7 @@ class Holdings:
             self._remove(market)
         return state
 
-    def disengage(self, key: str) -> None:
+    def discard(self, key: str) -> None:
         self._port.unsubscribe(f"{feed.SUBJECT}.{key}")
         for market in list(self.partitions.pop(key).markets.values()):
             if market.books and market.id in self.plan.markets:

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from polybus.book import BadNumber, exact_price
 from polybus.exchange.stream import BadEvent, BookEvent, Notice
-from polybus.runtime import feed, reports
 from polybus.runtime.log import Log
+from polybus.runtime.messages import feed, reports
 from polybus.wire import subjects
 from polybus.wire.books import CLOSED, LIVE, STALE, SUSPECT
 from polybus.wire.market import Lifecycle, Market

@@ -3,12 +3,12 @@
 import msgspec
 
 from polybus.exchange.protocol import Exchange
-from polybus.runtime import feed
+from polybus.runtime.cluster.assignment import PARTITIONS, assign
+from polybus.runtime.cluster.handover import Member
+from polybus.runtime.cluster.membership import TICK_SECS
 from polybus.runtime.config import Settings
-from polybus.runtime.member import Member
-from polybus.runtime.membership import TICK_SECS
-from polybus.runtime.ownership import PARTITIONS, owner_of
-from polybus.runtime.plan import Plan
+from polybus.runtime.messages import feed
+from polybus.runtime.messages.plan import Plan
 from polybus.runtime.ports import Clock, Handler, Port
 from polybus.worker.audit import Auditor
 from polybus.worker.chores import Heartbeats, resyncs_due
@@ -70,15 +70,15 @@ class Worker:
         """The tokens whose REST books `auditor` is to be given."""
         self._wake()
         holdings = self.holdings
-        share = len(self.member.custody.held) / PARTITIONS
+        share = len(self.member.handover.held) / PARTITIONS
         return self.auditor.due(holdings.markets.values(), holdings.plan.followed, share)
 
     def stop(self) -> None:
         """Flag whatever nobody took over."""
-        if self.member.in_good_standing(self._wake()):
+        if self.member.has_lease(self._wake()):
             for market in self.holdings.markets.values():
                 market.go_stale("the worker stopped")
-        self.member.custody.forget_all()
+        self.member.handover.forget_all()
         self.member.membership.sign_off()
 
     def _end_bursts(self, now: float) -> list[MarketState]:
@@ -97,7 +97,7 @@ class Worker:
 
         def read(subject: str, payload: bytes, reply: str) -> None:
             desk.now = now = clock()
-            if not self.member.in_good_standing(now):
+            if not self.member.has_lease(now):
                 return
             batch = feed.decode(payload)
             self.backlog_secs = waited = lag(batch.source, batch.sent, now)
@@ -115,7 +115,7 @@ class Worker:
         if self._members - members - {self.member.me}:
             self.holdings.note_failure()
         self._members = members
-        return {str(number) for number in range(PARTITIONS) if owner_of(number, members) == self.member.me}
+        return {str(number) for number, owner in assign(range(PARTITIONS), members).items() if owner == self.member.me}
 
     def _new_epoch(self, after: int) -> int:
         return self.member.membership.roster.new_epoch(self._clock.wall_us(), after)

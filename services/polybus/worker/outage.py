@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from polybus.runtime import feed
+from polybus.runtime.messages import feed
 
 MARGIN_MS = 1000
 """A gap is widened by this on both sides, because trades are not stamped in step with the book."""

@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Callable
 
-from polybus.runtime import feed
-from polybus.runtime.custody import Mark
-from polybus.runtime.feed import Batch, Change
+from polybus.runtime.cluster.handover import Positions
+from polybus.runtime.cluster.membership import TIMEOUT_SECS
 from polybus.runtime.log import Log
-from polybus.runtime.roster import TIMEOUT_SECS
+from polybus.runtime.messages import feed
+from polybus.runtime.messages.feed import Batch, Change
 from polybus.wire.books import CLOSED
 from polybus.wire.market import Market
 from polybus.worker.desk import Desk
@@ -37,12 +37,12 @@ class Partition:
         self._late: set[str] = set()
         self._expecting: dict[MarketState, None] = {}
 
-    def mark(self) -> Mark | None:
+    def position(self) -> Positions | None:
         if self._desk.now - self._engaged_at < LISTEN_SECS:
             return None
         return {batch.source: batch.seq for batch, _ in reversed(self.buffer or ())}
 
-    def has_reached(self, mark: Mark) -> bool:
+    def has_reached(self, mark: Positions) -> bool:
         return all(self.positions.get(source, seq) >= seq - 1 for source, seq in mark.items())
 
     def begin(self, positions: dict[str, int] | None) -> None:

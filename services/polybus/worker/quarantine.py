@@ -7,7 +7,7 @@ import time
 import msgspec
 
 from polybus.runtime.log import Log
-from polybus.runtime.service import Service
+from polybus.runtime.service.runner import Service
 from polybus.worker.extensions import Extensions
 from polybus.worker.guard import watchdog
 

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
-from polybus.runtime.ownership import partition_of_key
-from polybus.runtime.rate import TokenBucket
-from polybus.runtime.requests import MAX_IN_FLIGHT, may_reply_to
+from polybus.runtime.bus.requests import MAX_IN_FLIGHT, may_reply_to
+from polybus.runtime.cluster.assignment import partition_of_key
+from polybus.runtime.pacing import TokenBucket
 from polybus.wire import subjects
 from polybus.wire.errors import BAD_REQUEST, NOT_READY, NOT_SUBSCRIBED, OVER_LIMIT, UNKNOWN_MARKET, Failure
 from polybus.worker.node import Worker
@@ -38,7 +38,7 @@ class Replies:
         market = worker.holdings.markets.get(key)
         if not (market or self._speaks_for_strangers(key)) or not may_reply_to(reply):
             return
-        if not worker.member.in_good_standing(now):
+        if not worker.member.has_lease(now):
             return
         allowed = self._allowance.take(now) and self._time.take(now, self._last_secs)
         if not allowed or self._looking_up >= MAX_IN_FLIGHT:
@@ -58,7 +58,7 @@ class Replies:
     def _speaks_for_strangers(self, key: str) -> bool:
         """A market outside the plan has no worker, so the one that its bare id hashes to answers for it."""
         worker = self._worker
-        return key not in worker.holdings.plan.markets and str(partition_of_key(key)) in worker.member.custody.held
+        return key not in worker.holdings.plan.markets and str(partition_of_key(key)) in worker.member.handover.held
 
     async def _explain(self, key: str, reply: str) -> None:
         try:

@@ -5,15 +5,15 @@ import asyncio
 import msgspec
 from redis import RedisError
 
-from polybus.exchange.factory import load_exchange
+from polybus.exchange.protocol import load_exchange
 from polybus.registry import Registry, connect_redis
 from polybus.registry.plan import follow_plan
+from polybus.runtime.cluster.handover import hand_over
+from polybus.runtime.cluster.membership import TICK_SECS
 from polybus.runtime.log import Log
-from polybus.runtime.member import hand_over
-from polybus.runtime.membership import TICK_SECS
-from polybus.runtime.reports import Report
-from polybus.runtime.service import Service
-from polybus.runtime.web import http_session
+from polybus.runtime.messages.reports import Report
+from polybus.runtime.service.http_client import http_session
+from polybus.runtime.service.runner import Service
 from polybus.wire import subjects
 from polybus.wire.books import Trade
 from polybus.worker import telemetry
@@ -59,8 +59,8 @@ async def run(service: Service) -> None:
         """A move is reported at once, or the governor would count its books twice, or not at all."""
         nonlocal reported
         worker.tick()
-        if len(worker.member.custody.held) != reported:
-            reported = len(worker.member.custody.held)
+        if len(worker.member.handover.held) != reported:
+            reported = len(worker.member.handover.held)
             service.report()
 
     def extend_report(report: Report) -> None:

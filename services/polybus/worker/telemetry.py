@@ -1,7 +1,7 @@
 """What a worker tells the governor, Prometheus and `/stats`."""
 
-from polybus.runtime.metrics import Metrics, quantile_ms
-from polybus.runtime.reports import WorkerLoad
+from polybus.runtime.messages.reports import WorkerLoad
+from polybus.runtime.service.metrics import Metrics, quantile_ms
 from polybus.wire.books import LIVE
 from polybus.worker.node import Worker
 
@@ -21,7 +21,7 @@ def load(worker: Worker) -> WorkerLoad:
     counts, markets = worker.desk.counts, worker.holdings.markets
     followed = (markets.get(key) for key in worker.holdings.plan.followed)
     return WorkerLoad(
-        partitions=sorted(map(int, worker.member.custody.held)),
+        partitions=sorted(map(int, worker.member.handover.held)),
         books=dict(counts.books),
         followed_live=[market.id for market in followed if market and market.status == LIVE],
         unverifiable=unverifiable(worker),
@@ -37,7 +37,7 @@ def load(worker: Worker) -> WorkerLoad:
 def stats(worker: Worker) -> dict[str, object]:
     counts = worker.desk.counts
     return {
-        "partitions": sorted(map(int, worker.member.custody.held)),
+        "partitions": sorted(map(int, worker.member.handover.held)),
         "books": counts.books,
         "events": counts.events,
         "hash_checks": counts.checks,
@@ -76,7 +76,7 @@ def export(worker: Worker, metrics: Metrics) -> None:
     counter("worker_feed_faults", "Times that a partition's books went stale", lambda: counts.feed_faults, "kind")
     counter("worker_requests", "Requests for a book or a top", lambda: counts.requests, "result")
     gauge("worker_books", "Markets", lambda: counts.books, "status")
-    gauge("worker_partitions", "Partitions held", lambda: len(worker.member.custody.held))
+    gauge("worker_partitions", "Partitions held", lambda: len(worker.member.handover.held))
     gauge("worker_unverifiable", "Books with changes unverified for over a minute", lambda: unverifiable(worker))
     gauge("worker_unchecked", "Books with changes that are not verified yet", lambda: len(desk.unchecked))
     gauge("worker_backlog_seconds", "How long the latest batch of the feed waited", lambda: worker.backlog_secs)

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from polybus.exchange.factory import load_exchange
+from polybus.runtime.config.adapters import load_adapter
 from polybus.runtime.config.section import Section
 from polybus.runtime.config.settings import PROFILES, Settings
 
@@ -61,7 +61,7 @@ def load(path: Path | None = None, environ: Mapping[str, str] | None = None) -> 
     chosen = {key: str(value).strip() for key, value, _ in given}
     profile, exchange = chosen.get(("profile",), "local"), chosen.get(("exchange",), "polymarket")
     try:
-        defaults = load_exchange(exchange).defaults
+        defaults = load_adapter(exchange).defaults
     except ValueError as error:
         raise ConfigError(f"exchange: {error}") from None
     entries = [

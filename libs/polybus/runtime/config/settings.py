@@ -1,11 +1,12 @@
 """The whole configuration. Defaults are those of the `production` profile."""
 
+import ssl
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, FilePath, SecretStr, model_validator
 
-from polybus.exchange.factory import load_exchange
+from polybus.runtime.config.adapters import load_adapter
 from polybus.runtime.config.feed import ConnectionSettings, DedupSettings, PoolSettings, WorkerSettings
 from polybus.runtime.config.gateway import GatewaySettings
 from polybus.runtime.config.recorder import RecorderSettings
@@ -105,7 +106,7 @@ class Settings(Section):
             raise ValueError(f"exchange_config.type: must equal exchange, which is {self.exchange!r}")
         if not config.dedup.enabled and legs > 1:
             raise ValueError("exchange_config.dedup.enabled: false needs connection_pool.connections_per_shard = 1")
-        most = load_exchange(self.exchange).limits.tokens_per_socket
+        most = load_adapter(self.exchange).limits.tokens_per_socket
         if config.connections.subscriptions_per_connection > most:
             raise ValueError(f"exchange_config.connections.subscriptions_per_connection: the venue takes {most}")
         if (needed := self.connection_pool.num_shards * legs + 1) > config.connections.max_connections:
@@ -114,3 +115,16 @@ class Settings(Section):
                 f" and one replacement need {needed}"
             )
         return self
+
+    def nats_options(self) -> dict[str, Any]:
+        """The arguments of `nats.connect` that say where to connect, and as whom."""
+        auth = self.nats
+        options: dict[str, Any] = {"servers": list(self.nats_url), "user": auth.user}
+        options["password"] = auth.password and auth.password.get_secret_value()
+        options["token"] = auth.token and auth.token.get_secret_value()
+        options["user_credentials"] = auth.credentials_file and str(auth.credentials_file)
+        if auth.tls_ca_file or auth.tls_cert_file or any(url.startswith("tls:") for url in self.nats_url):
+            options["tls"] = context = ssl.create_default_context(cafile=auth.tls_ca_file)
+            if auth.tls_cert_file:
+                context.load_cert_chain(auth.tls_cert_file, auth.tls_key_file)
+        return options

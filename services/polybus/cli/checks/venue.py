@@ -16,11 +16,10 @@ from polybus.cli.checks.content import ContentSurvey
 from polybus.cli.checks.numbering import NumberingSurvey
 from polybus.cli.checks.verdict import Verdict, judge
 from polybus.exchange.catalogue import CatalogueError
-from polybus.exchange.factory import load_exchange
-from polybus.exchange.protocol import Exchange
+from polybus.exchange.protocol import Exchange, load_exchange
 from polybus.exchange.stream import DELTA, PONG, Event
 from polybus.runtime.config import Settings
-from polybus.runtime.web import USER_AGENT, http_session
+from polybus.runtime.service.http_client import USER_AGENT, http_session
 from polybus.wire.market import Market
 
 MARKETS = 10

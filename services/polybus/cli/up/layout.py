@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from polybus.cli.options import CommandError
 from polybus.runtime.config import Loaded, Settings
 from polybus.runtime.config.layers import FILE_VARIABLE, variable
-from polybus.runtime.resources import cpu_limit
+from polybus.runtime.service.cgroup import cpu_limit
 
 LOOPBACK = "127.0.0.1"
 DEMO_DEFAULTS: Mapping[str, object] = {

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import msgspec
 
-from polybus.runtime.bus import Bus
+from polybus.runtime.bus.connection import Bus
 from polybus.runtime.log import Log
-from polybus.runtime.rate import TokenBucket
+from polybus.runtime.pacing import TokenBucket
 from polybus.wire.errors import BAD_REQUEST, NOT_READY, OVER_LIMIT, RequestError
 from polybus.wire.subjects import PREFIX
 

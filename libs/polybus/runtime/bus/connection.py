@@ -3,22 +3,19 @@
 import asyncio
 import contextlib
 import random
-import ssl
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from itertools import count
 from typing import Any
 
 import nats.errors
 from nats.aio.client import Client
 
-from polybus.runtime import parts
-from polybus.runtime.config import Settings
+from polybus.runtime.bus.parser import OURS, Message, ParserProtocol, Parts, cut
 from polybus.runtime.log import Log
+from polybus.runtime.pacing import TokenBucket
 from polybus.runtime.ports import Handler
-from polybus.runtime.rate import TokenBucket
-from polybus.runtime.tap import OURS, Message, Tap
 
 INTERNAL = "polybus."
 MAX_QUEUED_BYTES = 128 * 2**20
@@ -28,20 +25,6 @@ RETRY_SECS = 0.25
 _HEADER_ROOM = 256
 
 log = Log(__name__)
-
-
-def connect_options(settings: Settings) -> dict[str, Any]:
-    """The arguments of `nats.connect` that say where to connect, and as whom."""
-    auth = settings.nats
-    options: dict[str, Any] = {"servers": list(settings.nats_url), "user": auth.user}
-    options["password"] = auth.password and auth.password.get_secret_value()
-    options["token"] = auth.token and auth.token.get_secret_value()
-    options["user_credentials"] = auth.credentials_file and str(auth.credentials_file)
-    if auth.tls_ca_file or auth.tls_cert_file or any(url.startswith("tls:") for url in settings.nats_url):
-        options["tls"] = context = ssl.create_default_context(cafile=auth.tls_ca_file)
-        if auth.tls_cert_file:
-            context.load_cert_chain(auth.tls_cert_file, auth.tls_key_file)
-    return options
 
 
 def _word(subject: str) -> bytes:
@@ -59,8 +42,8 @@ class Bus:
     stays in the server, which ends the connection when that grows too large.
     """
 
-    def __init__(self, settings: Settings, name: str, *, most_per_sec: float | None = None) -> None:
-        """Past `most_per_sec` incoming messages, the connection is dropped together with its backlog."""
+    def __init__(self, options: Mapping[str, Any], name: str, *, most_per_sec: float | None = None) -> None:
+        """`options` are those of `nats.connect`. Past `most_per_sec` messages, the connection and its backlog go."""
         self._allowance = None if most_per_sec is None else TokenBucket(most_per_sec, most_per_sec)
         self._flooded = False
         self.connection = 0
@@ -70,7 +53,7 @@ class Bus:
         self.on_lost: Callable[[], None] = lambda: None
         """Called between the last message of one connection and the first of the next."""
         self._socket: asyncio.Transport | None = None
-        self._settings, self._name = settings, name
+        self._options, self._name = options, name
         self._client: Client | None = None
         self._subscriptions: dict[str, tuple[bytes, bytes]] = {}  # the id, and the command that subscribes
         self._handlers: dict[bytes, Handler] = {}
@@ -78,7 +61,7 @@ class Bus:
         self._last_error: Exception | None = None
         self._queue: list[bytes] = []
         self._send_due = False
-        self._parts = parts.Parts()
+        self._parts = Parts()
         self._lost = asyncio.Event()
         self._up = asyncio.Event()
 
@@ -167,15 +150,15 @@ class Bus:
         if socket is None or socket.is_closing():
             self.reconnect()
             return
-        Tap(socket, self._deliver)
-        self._socket, self._parts, self.max_payload = socket, parts.Parts(), client.max_payload - _HEADER_ROOM
+        ParserProtocol(socket, self._deliver)
+        self._socket, self._parts, self.max_payload = socket, Parts(), client.max_payload - _HEADER_ROOM
         self.connection = self.connections = self.connections + 1
         for _, command in self._subscriptions.values():
             self._command(command)
         self._up.set()
 
     async def _dial(self) -> Client:
-        options = connect_options(self._settings)
+        options = dict(self._options)
         servers = options.pop("servers")
         while True:
             for server in random.sample(servers, len(servers)):
@@ -220,7 +203,7 @@ class Bus:
             self.dropped["too_large"] += 1
             log.sparingly("a message exceeds the max_payload of NATS", subject=subject, bytes=len(payload))
             return
-        for headers, part in parts.cut(self._name, payload, self.max_payload):
+        for headers, part in cut(self._name, payload, self.max_payload):
             sizes = len(headers), len(headers) + len(part)
             self._command(b"HPUB %b %d %d\r\n%b%b\r\n" % (_word(subject), *sizes, headers, part))
 

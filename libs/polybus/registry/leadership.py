@@ -1,4 +1,4 @@
-"""Being the one instance of a service that writes its tables, or standing by to become it."""
+"""Runs a service whose elected leader writes its tables, while the other instances stand by."""
 
 import asyncio
 import functools
@@ -10,11 +10,10 @@ import msgspec
 
 from polybus.registry.registry import Registry
 from polybus.registry.table import Table
+from polybus.runtime.cluster.membership import ACTIVE, TICK_SECS, Membership
 from polybus.runtime.log import Log
-from polybus.runtime.membership import TICK_SECS, Membership
-from polybus.runtime.metrics import Reading
-from polybus.runtime.roster import ACTIVE
-from polybus.runtime.service import Service
+from polybus.runtime.service.metrics import Reading
+from polybus.runtime.service.runner import Service
 from polybus.wire import subjects
 from polybus.wire.errors import NOT_READY, RequestError
 from polybus.wire.market import Lifecycle, Market
@@ -35,7 +34,7 @@ def pause_secs(rows: int) -> float:
     return rows / ROWS_PER_SEC
 
 
-class Duty:
+class Leadership:
     """`take_over` is called on becoming active, and told whether another instance has written `tables` meanwhile."""
 
     def __init__(
@@ -59,7 +58,7 @@ class Duty:
     @property
     def is_active(self) -> bool:
         """The leader, and up to date with the registry."""
-        return self._term == self._membership.lapses and self.is_leader
+        return self.is_leader and self._term == self._membership.term
 
     @property
     def has_rival(self) -> bool:
@@ -136,11 +135,11 @@ class Duty:
             )
 
     async def _read_and_claim(self) -> None:
-        leading, lapses = self.is_leader, self._membership.lapses
+        leading, term = self.is_leader, self._membership.term
         for table in self._tables:
             # A leader has nobody else to wait for, and writes its tables itself.
             self._inherited |= await table.read(restore=not leading) is not None
         if leading and self._registry.settled:
             log.info("this instance is now the active one")
             self._take_over(self._inherited)
-            self._term, self._inherited = lapses, False
+            self._term, self._inherited = term, False

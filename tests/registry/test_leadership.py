@@ -1,7 +1,7 @@
 import asyncio
 
 from polybus.registry import Registry, connect_redis
-from polybus.registry.duty import Duty
+from polybus.registry.leadership import Leadership
 from tests.support.cluster import running
 from tests.support.servers import redis_server
 from tests.support.settings import make_settings
@@ -21,10 +21,10 @@ async def test_a_job_that_loses_its_cancellation_still_ends_before_redis_is_clos
 
     async def body(service):
         async with connect_redis(service.settings) as redis:
-            await Duty(service, Registry(redis), [], lambda inherited: None).run([], job())
-            order.append("duty")
+            await Leadership(service, Registry(redis), [], lambda inherited: None).run([], job())
+            order.append("leadership")
 
     with redis_server() as server:
         async with running("governor", make_settings({"redis_url": server.url}), body, bus=False):
             await started.wait()
-    assert order == ["job", "duty"]
+    assert order == ["job", "leadership"]

@@ -1,4 +1,4 @@
-from polybus.runtime.roster import ACTIVE, GONE, JOINING, Beat, Roster
+from polybus.runtime.cluster.membership import ACTIVE, GONE, JOINING, Beat, Roster
 
 
 def run(rosters, start, end):

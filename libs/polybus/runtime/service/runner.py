@@ -16,14 +16,15 @@ import psutil
 import uvloop
 from aiohttp import web
 
-from polybus.runtime import collector, reports, resources
-from polybus.runtime.bus import Bus
+from polybus.runtime.bus.connection import Bus
 from polybus.runtime.config import ConfigError, Settings
-from polybus.runtime.guards import refuse_foreign
 from polybus.runtime.log import Log, configure
-from polybus.runtime.metrics import Metrics, zeros
+from polybus.runtime.messages import reports
+from polybus.runtime.messages.reports import Report
 from polybus.runtime.ports import SystemClock
-from polybus.runtime.reports import Report
+from polybus.runtime.service import cgroup, gc
+from polybus.runtime.service.http_guards import refuse_foreign
+from polybus.runtime.service.metrics import Metrics, zeros
 
 STOP_SECS = 4.0  # with the last flush and the exit, that makes under 5
 STUCK_SECS = 30.0
@@ -40,7 +41,7 @@ class Service:
         self.name, self.settings = name, settings
         self.member = f"{name}-{secrets.token_hex(4)}"
         self.clock = SystemClock()
-        self.bus = Bus(settings, self.member)
+        self.bus = Bus(settings.nats_options(), self.member)
         self.metrics = Metrics()
         self.stopping = asyncio.Event()
         self.signalled = False
@@ -58,12 +59,12 @@ class Service:
         self._process = psutil.Process()
         self._started = time.monotonic()
         self._cores, self._cpu_at = 0.0, float("-inf")
-        self._limits = resources.cpu_limit(), resources.memory_limit()
+        self._limits = cgroup.cpu_limit(), cgroup.memory_limit()
 
     @cached_property
     def requests(self) -> Bus:
         """A connection for answering requests, so that a flood of them cannot hold up the feed or the heartbeats."""
-        bus = Bus(self.settings, f"{self.member}-requests", most_per_sec=MAX_REQUESTS_PER_SEC)
+        bus = Bus(self.settings.nats_options(), f"{self.member}-requests", most_per_sec=MAX_REQUESTS_PER_SEC)
         bus.dropped = self.bus.dropped
         self._buses.append(bus)
         self.spawn(bus.run())
@@ -104,7 +105,7 @@ class Service:
             self._export_bus()
             self.spawn(self.bus.run())
             self.every(reports.INTERVAL_SECS, self.report)
-        self.spawn(collector.collect_rarely())
+        self.spawn(gc.collect_rarely())
         log.info("started", member=self.member, http=self.http_url)
         main = self.spawn(body(self))
         main.add_done_callback(lambda _: self.stopping.set())
@@ -224,8 +225,8 @@ def run_service(
             signal.signal(number, stop)
         return await service.run(body, bus=bus)
 
-    configure(name, settings.log)
-    collector.tune()
+    configure(name, settings.log.level, settings.log.format)
+    gc.tune()
     with contextlib.suppress(KeyboardInterrupt):
         return uvloop.run(main())
     return 0

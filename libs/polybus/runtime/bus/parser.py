@@ -1,10 +1,12 @@
-"""Takes our subscriptions' messages off a NATS connection, and leaves the rest of the protocol to the library.
+"""Reads our subscriptions' messages off a NATS connection, and leaves the rest of the protocol to the library.
 
 The library passes each message through two tasks and a queue, which costs more than applying an event to its book.
+An internal message that is larger than the server's limit travels in parts.
 """
 
 import asyncio
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 
 OURS = b"p"
 """Begins the ids of our subscriptions. The library numbers its own."""
@@ -15,7 +17,7 @@ Message = tuple[bytes, bytes, bytes, bytes, bytes]
 """The subscription's id, the subject, the reply subject, the headers and the payload."""
 
 
-class Splitter:
+class Parser:
     """Cuts what a server sends, in reads of any size, into our messages and everything else."""
 
     def __init__(self) -> None:
@@ -44,14 +46,14 @@ class Splitter:
         return ours, others
 
 
-class Tap(asyncio.Protocol):
+class ParserProtocol(asyncio.Protocol):
     """Puts itself between a connected socket and the library's protocol."""
 
     def __init__(self, socket: asyncio.Transport, deliver: Callable[[list[Message]], None]) -> None:
         library = socket.get_protocol()
         assert isinstance(library, asyncio.Protocol)
         self._socket, self._library, self._deliver = socket, library, deliver
-        self._split = Splitter().feed
+        self._split = Parser().feed
         socket.set_protocol(self)
 
     def data_received(self, data: bytes) -> None:
@@ -79,3 +81,35 @@ class Tap(asyncio.Protocol):
     def _resume(self) -> None:
         if not self._socket.is_closing():
             self._socket.resume_reading()
+
+
+_HEADERS = re.compile(rb"NATS/1\.0\r\nPolybus-Part: (\S+) (\d+) (\d+)\r\n\r\n")
+
+
+def cut(sender: str, payload: bytes, size: int) -> Iterator[tuple[bytes, bytes]]:
+    """The headers and the payload of each part."""
+    starts = range(0, len(payload), size)
+    for index, start in enumerate(starts):
+        yield (
+            f"NATS/1.0\r\nPolybus-Part: {sender} {index} {len(starts)}\r\n\r\n".encode(),
+            payload[start : start + size],
+        )
+
+
+class Parts:
+    def __init__(self) -> None:
+        self._begun: dict[tuple[bytes, bytes], list[bytes]] = {}
+
+    def add(self, subscription: bytes, headers: bytes, payload: bytes) -> bytes | None:
+        """Returns the whole message, once there is one."""
+        if (match := _HEADERS.fullmatch(headers)) is None:
+            return payload
+        key, index, count = (subscription, match[1]), int(match[2]), int(match[3])
+        earlier = self._begun.pop(key, [])
+        parts = [*earlier, payload] if index else [payload]
+        if len(parts) != index + 1:  # an earlier part was lost, and with it the message
+            return None
+        if len(parts) == count:
+            return b"".join(parts)
+        self._begun[key] = parts
+        return None

@@ -1,8 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polybus.runtime.parts import Parts, cut
-from polybus.runtime.tap import Splitter
+from polybus.runtime.bus.parser import Parser, Parts, cut
 
 HEADERS = b"NATS/1.0\r\nA: b\r\n\r\n"
 words = st.sampled_from([b"a.b", b"p1", b"x\x0cp2", b"\xff", b"7"])
@@ -24,7 +23,7 @@ def spelled(item):
 
 @given(st.lists(messages | controls, max_size=8), st.integers(1, 200))
 def test_reads_of_any_size_give_our_messages_and_leave_the_rest_whole(items, size):
-    splitter, data = Splitter(), b"".join(map(spelled, items))
+    splitter, data = Parser(), b"".join(map(spelled, items))
     results = [splitter.feed(data[start : start + size]) for start in range(0, len(data), size)]
     ours = [item for item in items if isinstance(item, tuple) and item[0] != b"1"]
     assert [message for found, _ in results for message in found] == ours

@@ -1,8 +1,13 @@
-"""Who is alive among the members of one role, and whether we may count ourselves."""
+"""Who is alive among the members of one role, by heartbeats on the bus; our own lease; and who leads."""
 
+from collections.abc import Callable
 from typing import Final
 
+import msgspec
 from msgspec import Struct
+
+from polybus.runtime.log import Log
+from polybus.runtime.ports import Clock, Port
 
 BEAT_SECS = 0.5
 TIMEOUT_SECS = 2.0
@@ -24,7 +29,7 @@ class Beat(Struct):
 
 
 class Roster:
-    """Our standing is a lease that runs from the sending of the last beat that came back to us.
+    """Our lease runs from the sending of the last beat that came back to us.
 
     Others hear that beat later than we sent it, so the lease ends before they take our work.
     """
@@ -63,7 +68,7 @@ class Roster:
         return self._listening_since is not None and now >= self.lease_until
 
     def restart(self) -> None:
-        """Give up our standing, and listen for a whole time-out before claiming it again."""
+        """Give up our lease, and listen for a whole time-out before claiming it again."""
         self.state = JOINING if self.state in (JOINING, ACTIVE) else GONE
         self.lease_until, self._listening_since = float("-inf"), None
         self._peers.clear()
@@ -98,3 +103,90 @@ class Roster:
         """The longest active member leads, so a newcomer disturbs nothing."""
         rivals = ((beat.rank, name) for name, (beat, _) in self._peers.items() if beat.state == ACTIVE)
         return self.state == ACTIVE and all((self._rank, self.me) < rival for rival in rivals)
+
+
+TICK_SECS = 0.05
+SUBJECT = "polybus.beat"
+
+_decode = msgspec.json.Decoder(Beat).decode
+log = Log(__name__)
+
+
+class Membership:
+    """Call `tick` every `TICK_SECS`, and ask `has_lease` before acting for the cluster."""
+
+    def __init__(self, role: str, me: str, port: Port, clock: Clock, on_lapse: Callable[[], None] | None = None):
+        self.roster = Roster(me)
+        self.lapses = 0
+        self._term: int | None = None
+        self._subject = f"{SUBJECT}.{role}"
+        self._port, self._clock, self._on_lapse = port, clock, on_lapse
+        self._connection = 0
+        self._next_beat = self._patient_until = 0.0
+        port.subscribe(self._subject, self._hear)
+
+    def has_lease(self, now: float) -> bool:
+        return (
+            now < self.roster.lease_until
+            and self._port.connection == self._connection
+            and self.roster.state in (ACTIVE, LEAVING)
+        )
+
+    @property
+    def term(self) -> int | None:
+        """None unless we lead. Each time that a member begins to, it has a higher number than any it has heard of."""
+        if not (self.has_lease(self._clock.now()) and self.roster.is_leader()):
+            self._term = None
+        elif self._term is None:
+            self._term = self.roster.new_epoch(self._clock.wall_us())
+        return self._term
+
+    @property
+    def is_leader(self) -> bool:
+        return self.term is not None
+
+    def supersede(self, term: int) -> None:
+        """Begin a new term, above one that we did not hear of on the bus."""
+        self.roster.epoch, self._term = max(self.roster.epoch, term), None
+
+    def tick(self) -> None:
+        now, roster = self._clock.now(), self.roster
+        deaf = self._connection != 0 and now > max(self._patient_until, roster.lease_until)
+        if self._port.connection == self._connection and (roster.lapsed(now) or deaf):
+            log.warning("membership lease expired")
+            self._port.reconnect()
+        if self._port.connection != self._connection:
+            self._connection = self._port.connection
+            self._patient_until, self._next_beat = now + 2 * TIMEOUT_SECS, now
+            self._lapse()
+        before = roster.state
+        roster.advance(now)
+        if self._connection and (now >= self._next_beat or roster.state != before):
+            self._send(now)
+
+    def leave(self) -> None:
+        """Tell the others to take over our work."""
+        self.roster.state = LEAVING if self.roster.state == ACTIVE else GONE
+        self._send(self._clock.now())
+
+    def sign_off(self) -> None:
+        self.roster.state = GONE
+        self._send(self._clock.now())
+
+    def _lapse(self) -> None:
+        had_lease = self.roster.state not in (JOINING, GONE)
+        self.roster.restart()
+        self._term = None
+        if had_lease:
+            self.lapses += 1
+            log.warning("giving up all work until we have rejoined the cluster")
+            if self._on_lapse:
+                self._on_lapse()
+
+    def _send(self, now: float) -> None:
+        self._next_beat = now + BEAT_SECS - TICK_SECS / 2
+        self._port.publish(self._subject, msgspec.json.encode(self.roster.beat(now)))
+
+    def _hear(self, subject: str, payload: bytes, reply: str) -> None:
+        if self._port.connection == self._connection:
+            self.roster.hear(_decode(payload), self._clock.now())

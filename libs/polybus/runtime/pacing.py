@@ -1,4 +1,18 @@
-"""A token bucket."""
+"""How often something may be done, and how long to wait before trying it again."""
+
+from typing import NamedTuple
+
+
+class Backoff(NamedTuple):
+    """Waits that grow by `factor`, from `first` seconds up to `most`."""
+
+    first: float
+    most: float
+    factor: float = 2
+
+    def wait(self, failures: int) -> float:
+        """The wait after so many failures in a row."""
+        return min(self.first * self.factor ** min(failures - 1, 64), self.most) if failures else 0.0
 
 
 class TokenBucket:

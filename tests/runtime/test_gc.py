@@ -2,7 +2,7 @@ import asyncio
 import gc
 import weakref
 
-from polybus.runtime import collector
+from polybus.runtime.service import gc as collector
 from tests.support.waiting import until
 
 

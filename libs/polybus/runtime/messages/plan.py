@@ -17,3 +17,12 @@ class Plan:
     followed: frozenset[str] = frozenset()
     closed: frozenset[str] = frozenset()
     """Markets that lately left the plan because they ended."""
+
+
+def same_market(one: Market, other: Market | None) -> bool:
+    """A record may change in anything but what decides where its books are kept and published."""
+
+    def placement(record: Market) -> object:
+        return record.group, record.tokens, record.basket and record.basket.id
+
+    return other is not None and placement(one) == placement(other)

@@ -1,0 +1,1 @@
+"""One connection to NATS, for services and for the client."""

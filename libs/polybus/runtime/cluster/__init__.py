@@ -1,0 +1,1 @@
+"""Membership, assignment, handover and leader election."""

@@ -1,0 +1,1 @@
+"""Starting and stopping a service, with its metrics and HTTP routes."""
