@@ -1,8 +1,11 @@
 from itertools import pairwise
 
 import pytest
+from msgspec.structs import replace
 
+from polybus.exchange.catalogue import Authority
 from polybus.exchange.stream import Notice
+from polybus.registry.records import Candidate, Survey
 from tests.discovery.rig import START, Rig
 from tests.support.listings import make_listing, market_id
 from tests.support.reports import ingestor_report, shard_report
@@ -72,6 +75,44 @@ def test_a_resolution_on_the_stream_is_announced_once(rig):
     rig.learn(make_listing(1, state="closed"))
     assert (rig.subscribed, rig.news) == (set(), [("resolved", 1)])
     assert (rig.record(1).state, rig.record(1).winner) == ("resolved", "102")
+
+
+def closed_row(payouts, authority, final=True):
+    listing = make_listing(1, state="closed")
+    return replace(listing, record=listing.record.with_result(payouts, final=final), authority=authority)
+
+
+def test_a_result_gives_way_only_to_one_of_at_least_its_authority(rig):
+    rig.learn(make_listing(1))
+    rig.learn(presumed := closed_row(("1", "0"), Authority.ROW))
+    assert rig.record(1).winner == "101"
+    rig.learn(disputed := closed_row(("1", "0"), Authority.ROW, final=False))
+    assert (rig.record(1).winner, rig.record(1).final) == (None, False)
+    notice(rig, "resolved", 1, winner="102")
+    rig.learn(presumed, disputed, make_listing(1))
+    assert (rig.record(1).winner, rig.record(1).payouts) == ("102", ("0", "1"))
+
+    rig.venue[market_id(1)] = closed_row(("0.5", "0.5"), Authority.CONFIRMED)
+    rig.run(20)
+    notice(rig, "resolved", 1, winner="102")
+    assert (rig.record(1).winner, rig.record(1).payouts, rig.record(1).final) == (None, ("0.5", "0.5"), True)
+    assert rig.news == [("closed", 1), ("resolved", 1), ("resolved", 1)] and not rig.inventory.checks
+
+
+@pytest.mark.parametrize(("state", "winner"), [("closed", None), ("resolved", "101")])
+def test_a_stored_winner_that_is_not_marked_final_stands_only_if_the_stream_named_it(rig, state, winner):
+    stored = Candidate(make_listing(1, state=state, winner="101"), ended_ms=1000 * START)
+    rig.shortlist.restore({market_id(1): stored}, Survey(rig.shortlist.venue), rig.now)
+    assert (rig.record(1).winner, rig.record(1).final) == (winner, winner is not None)
+    rig.venue[market_id(1)] = closed_row(("0", "1"), Authority.CONFIRMED)
+    rig.run(20)
+    assert rig.record(1).winner == "102"
+
+
+def test_a_subscribed_market_loses_a_basket_that_the_catalogue_no_longer_gives(rig):
+    rig.learn_event(make_listing(1, basket="race"), make_listing(2, basket="race"))
+    rig.learn(make_listing(1, event="race", group="race"))
+    assert rig.plan[market_id(1)].record.basket is None
 
 
 def test_a_new_market_is_asked_for_until_the_catalogue_knows_it_and_announced_once(rig):

@@ -121,3 +121,13 @@ def test_a_trade_has_exact_numbers_and_an_id_of_its_content():
 def test_lifecycle_events_become_notices(frame, kind, notice):
     assert kinds(frame) == [kind]
     assert codec.notice(frame) == notice
+
+
+@pytest.mark.parametrize("spelled", ["0x01" + "ab" * 30, "0x01" + "AB" * 30 + "00"])
+def test_every_event_and_notice_has_the_canonical_id(spelled):
+    codec, head = PolymarketCodec(), {"market": spelled, "timestamp": "1", "asset_id": "1", "new_tick_size": "0.01"}
+    kinds = ("book", "price_change", "last_trade_price", "tick_size_change", "market_resolved", "new_market")
+    frames = [json.dumps({"event_type": kind, "price_changes": []} | head).encode() for kind in kinds]
+    events = [event for frame in (*frames, frames[0][:-5]) for event in codec.split(frame)]
+    named = [each.market for each in (*events, *map(codec.notice, frames[3:]))]
+    assert named == ["0x01" + "ab" * 30 + "00"] * 10

@@ -110,6 +110,42 @@ def test_only_a_payout_of_one_names_a_winner(prices, winner):
     assert (listing.ended, listing.record.winner) == (True, winner)
 
 
+V2 = {"version": "v2", "positionIds": ["11", "22"]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "prices", "result"),
+    [
+        ({"umaResolutionStatus": "disputed"}, ["1", "0"], (None, ("1", "0"), False)),
+        ({"umaResolutionStatus": "proposed"}, ["0.5", "0.5"], (None, ("0.5", "0.5"), False)),
+        ({"umaResolutionStatus": "resolved"}, ["0", "1.0"], ("22", ("0", "1"), True)),
+        ({"umaResolutionStatus": "settled"}, ["0.25", "0.75"], (None, ("0.25", "0.75"), True)),
+        ({"umaResolutionStatus": "resolved"}, ["0.9995", "0.0005"], (None, None, False)),
+        ({"umaResolutionStatus": "resolved"}, ["0", "0"], (None, None, False)),
+        ({"umaResolutionStatus": ""}, ["1", "0"], ("11", ("1", "0"), True)),
+        ({}, ["0.50", "0.5"], (None, ("0.5", "0.5"), True)),
+        ({}, ["0.4", "0.6"], (None, None, False)),
+        ({"closed": False}, ["0.5", "0.5"], (None, None, False)),
+        (V2 | {"resolutionStatus": "active"}, ["1", "0"], (None, ("1", "0"), False)),
+        (
+            V2 | {"resolutionStatus": "resolved", "umaResolutionStatus": "proposed"},
+            ["1", "0"],
+            ("11", ("1", "0"), True),
+        ),
+    ],
+)
+def test_a_result_is_final_only_if_no_status_says_otherwise(fields, prices, result):
+    record = read(**{"closed": True, "outcomePrices": json.dumps(prices)} | fields).record
+    assert (record.winner, record.payouts, record.final) == result
+
+
+@pytest.mark.parametrize(
+    ("fields", "start", "basket"), [(V2, "0x04", None), (V2, "0x02", Basket("0xe")), ({}, "0x04", Basket("0xe"))]
+)
+def test_a_directional_market_is_in_no_basket(fields, start, basket):
+    assert read(conditionId=start + "c" * 60, negRisk=True, negRiskMarketID="0xe", **fields).record.basket == basket
+
+
 @pytest.mark.parametrize("flag", ["active", "enableOrderBook", "acceptingOrders"])
 def test_flags_that_listings_ignore_are_checked(flag):
     assert read(**{flag: False}).obstacle

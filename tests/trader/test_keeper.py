@@ -15,6 +15,7 @@ from polybus.trading import Conditions
 from polybus.trading.report import report
 from polybus.wire.orders import Approved, Executed, LedgerRequest
 from tests.support.arbitrage import START_US, event, opportunity
+from tests.support.markets import make_market
 from tests.support.servers import redis_server
 from tests.support.settings import make_settings
 
@@ -232,3 +233,14 @@ async def test_version_1_is_still_read(start, redis):
     found = member.report
     assert (found.halt_reason, found.realised, found.open_cost, found.worst_case) == ("lunch", "-40", "140", "20")
     assert len(found.orders) == 5
+
+
+@pytest.mark.parametrize("digits", [62, 64])
+async def test_a_stored_position_in_a_split_market_settles_under_either_spelling(redis, start, digits):
+    golden, market = msgspec.json.decode(GOLDEN.read_bytes())["ledger"], "0x01" + "a" * 60 + "00"
+    golden["state"]["holdings"]["race-1"]["lots"]["1102"] |= {"ended": True, "market": market[: 2 + digits]}
+    await redis.hset(LEDGER, mapping=golden | {"state": msgspec.json.encode(golden["state"])})
+    member = await start()
+    member.keeper.desk.resolve(make_market(11, market=market).with_result(("0.5", "0.5"), final=True), START_US)
+    assert (member.report.positions, member.report.realised) == ([], "-40")
+    assert [(each.cost, each.payout) for each in member.report.orders] == [("50", "50")]

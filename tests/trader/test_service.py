@@ -97,7 +97,7 @@ async def test_the_trader_on_the_bus(nats_url, nc, tmp_path):
             await nc.publish(subjects.lifecycle(split.group, split.market), encode(news))
             await nc.flush()
             shown = await asyncio.to_thread(CliRunner().invoke, app, ["ledger"], env=environment(values))
-            assert shown.stdout.count("ended, no winner") == 1 and "50-50" in shown.stdout
+            assert shown.stdout.count("ended, not final") == 1 and "result is final" in shown.stdout
 
             for subject, body in ((subjects.HALT, {"reason": "x" * 201}), (GET_LEDGER, {"orders": -1})):
                 with pytest.raises(RequestError, match="cannot read the request"):

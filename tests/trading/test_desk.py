@@ -249,6 +249,36 @@ def test_a_pair_pays_whichever_wins_and_a_record_without_a_winner_settles_nothin
     assert floor.report().realised == "1.5"
 
 
+def test_a_split_settles_at_its_payouts_once_it_is_final():
+    floor, view = Floor(), View(1, {"0.4": "100"}, {"0.5": "100"}, mirror=False)
+    assert floor.trade([view]).cost == "90"
+    closed = replace(view.record, state="closed")
+    floor.desk.resolve(closed.with_result(("1", "0"), final=False), floor.now_us)
+    assert (floor.report().realised, floor.report().open_cost) == ("0", "90")
+    floor.restart()
+    floor.desk.resolve(closed.with_result(("0.5", "0.5"), final=True), floor.now_us)
+    assert (floor.report().realised, floor.report().open_cost, floor.report().positions) == ("10", "0", [])
+
+
+def test_a_corrected_result_enters_the_difference_once(views):
+    floor = Floor()
+    floor.trade(views)
+    floor.resolve(views[0], "No")
+    assert floor.report().realised == "60"
+    floor.restart()
+    for _ in range(2):
+        floor.resolve(views[0], "Yes")
+    settled = [(each.payout, each.correction) for each in floor.sent[2:]]
+    assert (settled, floor.report().realised) == ([("100", False), ("-100", True)], "-40")
+
+
+def test_after_a_split_no_other_member_is_counted_on_to_win():
+    floor, views = Floor(), event("yes", "0.5", "0.4")
+    floor.trade(views)
+    floor.desk.resolve(views[0].record.with_result(("0.5", "0.5"), final=True), floor.now_us)
+    assert floor.report().worst_case == "-40"
+
+
 def test_another_executor_takes_the_place_of_paper(views):
     class Refusing:
         def due_us(self, order):

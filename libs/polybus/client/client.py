@@ -93,7 +93,9 @@ class Client:
             for target in targets:
                 request = FollowRequest(owner=owner, ttl_secs=ttl_secs, **target)
                 reply = await self.request(subjects.FOLLOW, request, Following)
-                scope.add(None if reply.kind == "market" else reply.group, reply.markets)
+                # A child event's markets can be in their parent's group, which has others too.
+                group = subjects.group_name(reply.name) if reply.kind == "event" else reply.group
+                scope.add(None if reply.kind == "market" else group, reply.markets)
                 requests.append(request)
         except Exception:
             await self._unfollow(requests)

@@ -15,6 +15,7 @@ from polybus.client.streams import MAX_QUEUED, Every, Latest, Messages, Stream
 from polybus.client.tracker import Tracker
 from polybus.client.views import Gap, MarketBook, Trade
 from polybus.wire import subjects
+from polybus.wire.ids import canonical_id
 from polybus.wire.market import Lifecycle, Market
 
 T = TypeVar("T")
@@ -33,12 +34,12 @@ class Scope:
     """Those known when the feed was opened."""
 
     def add(self, group: str | None, records: Iterable[Market]) -> None:
-        """Without a `group`, only these markets."""
+        """Without a `group`, only these markets. With one, those of them that are in another group too."""
         added = {record.market: record for record in records}
         self.records |= added
-        if group is None:
-            self.markets |= added.keys()
-        else:
+        if group != "*":
+            self.markets |= {market for market, record in added.items() if record.group != group}
+        if group is not None:
             self.groups.add(group)
 
     def subjects(self, subject: Callable[[str, str], str]) -> list[str]:
@@ -103,10 +104,11 @@ class Feed:
 
     async def book(self, market: str | None = None, *, timeout: float = 10) -> MarketBook:
         """Wait until a market, named by id or slug, is live. Without a name, any market of the feed."""
+        wanted = market and canonical_id(market)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 async for book in self.books():
-                    if book.live and market in (None, book.market, book.slug):
+                    if book.live and wanted in (None, canonical_id(book.market), book.slug):
                         return book
         raise TimeoutError(f"{market or 'no market'} {'was not' if market else 'was'} live within {timeout} s")
 

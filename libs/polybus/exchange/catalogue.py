@@ -1,6 +1,7 @@
 """The catalogue of an exchange, and how its markets are scored."""
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from enum import IntEnum
 from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -11,6 +12,17 @@ from polybus.wire.market import Market
 
 class CatalogueError(Exception):
     """The catalogue gave no usable answer, which says nothing about any market. The text is shown to users."""
+
+
+class Authority(IntEnum):
+    """What a result rests on. One is replaced only by another of at least its authority, as rows can be cached."""
+
+    NONE = 0
+    ROW = 1
+    """A closed market's row, which does not say that it is resolved."""
+    STREAM = 2
+    CONFIRMED = 3
+    """A row that says that it is resolved."""
 
 
 class Listing(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -24,6 +36,7 @@ class Listing(Struct, frozen=True, gc=False, omit_defaults=True):
     """Why an open market cannot be traded."""
     against: str | None = None
     """In a basket: the token that wins if this member loses."""
+    authority: Authority = Authority.NONE
 
     @property
     def ended(self) -> bool:
@@ -43,6 +56,8 @@ class EventListing(Struct, frozen=True):
     """Markets that are missing from `listings`, and may yet win."""
     exhaustive: bool = False
     """The exchange promises that one of the event's markets wins."""
+    id: str | None = None
+    """Set if the event can have child events, which `Catalogue.children` then finds."""
 
 
 class Name(NamedTuple):
@@ -70,6 +85,9 @@ class Catalogue(Protocol):
 
     async def events(self, slugs: Sequence[str]) -> list[EventListing]:
         """A few events. Those that do not exist are left out."""
+
+    async def children(self, event: EventListing) -> list[EventListing]:
+        """The events that belong to this one, such as a game's spreads. Asked only if it has an `id`."""
 
     def meanings(self, text: str, kind: Kind) -> list[Name]:
         """What `text` could name, the likeliest first. Asked for a `market`, it may name an event or series too."""

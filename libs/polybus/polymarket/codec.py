@@ -23,6 +23,7 @@ from polybus.polymarket.messages import (
     UnnumberedHead,
     Usual,
 )
+from polybus.wire.ids import canonical_id
 
 MAX_MS = 2**53 - 10**12  # leaves room for the margins of a gap
 MAX_EVENT_BYTES = 2**20
@@ -106,12 +107,12 @@ class PolymarketCodec:
         try:
             event = _notice(raw)
             if isinstance(event, TickSizeChange):
-                return Notice("tick_size", event.market, tick_size=exact_price(event.new_tick_size))
+                return Notice("tick_size", canonical_id(event.market), tick_size=exact_price(event.new_tick_size))
         except (*_UNREADABLE, BadNumber) as error:
             raise BadEvent(str(error)) from None
         if isinstance(event, MarketResolved):
-            return Notice("resolved", event.market, winner=event.winning_asset_id or None)
-        return Notice("listed", event.condition_id or event.market or "", slug=event.slug)
+            return Notice("resolved", canonical_id(event.market), winner=event.winning_asset_id or None)
+        return Notice("listed", canonical_id(event.condition_id or event.market or ""), slug=event.slug)
 
 
 def _read(raw: bytes) -> list[Event]:
@@ -124,7 +125,7 @@ def _read(raw: bytes) -> list[Event]:
             head = _unusual_head(raw)
     except _UNREADABLE:
         return _salvage(raw)
-    kind, ms = head.event_type, head.timestamp
+    kind, market, ms = head.event_type, canonical_id(head.market), head.timestamp
     if ms is None or not 0 <= ms < MAX_MS:
         return _salvage(raw)
     if kind == "price_change":
@@ -134,14 +135,14 @@ def _read(raw: bytes) -> list[Event]:
         # A set, because a copy may list the entries in another order.
         content = frozenset([(e.token, e.price, e.size, e.side, e.best_bid, e.best_ask) for e in entries])
         identity = hash((ms, content))
-        return [Event(stream.DELTA, raw, head.market, ms, identity, "", entries)]
+        return [Event(stream.DELTA, raw, market, ms, identity, "", entries)]
     if kind == "book":
         if not head.token:
             return _salvage(raw)
         book = stream.BOOK if head.tick_size is None else stream.OPENING
         identity = hash((ms, head.token, bytes(head.bids), bytes(head.asks)))
-        return [Event(book, raw, head.market, ms, identity, head.token, (head,))]
-    return [Event(_KINDS.get(kind, stream.JUNK), raw, head.market, ms)]
+        return [Event(book, raw, market, ms, identity, head.token, (head,))]
+    return [Event(_KINDS.get(kind, stream.JUNK), raw, market, ms)]
 
 
 def _unusual_head(raw: bytes) -> Head[str]:
@@ -156,7 +157,7 @@ def _unusual_head(raw: bytes) -> Head[str]:
 
 def _salvage(raw: bytes) -> list[Event]:
     """Name the markets that something unreadable may have changed."""
-    markets, types = _names(_MARKET, raw), set(_names(_TYPE, raw))
+    markets, types = list(dict.fromkeys(map(canonical_id, _names(_MARKET, raw)))), set(_names(_TYPE, raw))
     if types and types.isdisjoint(("book", "price_change", "last_trade_price")) and raw.rstrip().endswith(b"}"):
         # Lifecycle events have their own reader, which may yet manage.
         return [Event(_KINDS.get(types.pop(), stream.JUNK), raw, markets[0] if markets else "")]

@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from itertools import product
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -15,13 +16,15 @@ from yarl import URL
 
 from polybus.exchange.catalogue import CatalogueError, EventListing, Listing, Name
 from polybus.polymarket import names
-from polybus.polymarket.gamma_rows import UNREADABLE, read_event, read_market
+from polybus.polymarket.gamma_rows import UNREADABLE, read_child, read_event, read_market
 from polybus.runtime.config import Settings
 from polybus.runtime.log import Log, redact
 from polybus.runtime.pacing import TokenBucket
+from polybus.wire.ids import short_id
 
 PAGE_ROWS = 100  # a larger limit is clamped to this
 MAX_PAGES = 50_000
+MAX_CHILDREN = 1000
 MAX_BODY_BYTES = 64 * 2**20
 PAGE_RETRY_SECS = (0.5, 1, 2, 4, 8)
 MAX_PAUSE_SECS = 60
@@ -33,6 +36,10 @@ Query = list[tuple[str, str]]
 _EVERY_VERSION: Query = [("version", "v1"), ("version", "v2"), ("limit", str(PAGE_ROWS))]
 
 log = Log(__name__)
+
+
+class _Invalid(CatalogueError):
+    """Gamma found fault with a value in the request."""
 
 
 class _Page(Struct):
@@ -75,13 +82,13 @@ class Gamma:
     async def refresh(self, markets: Mapping[str, str | None]) -> list[Listing]:
         if len(markets) <= FEW:
             found = await self._by_slugs(markets)
-            return found + await self._listed("condition_ids", _lacking(markets, found))
-        found = await self._listed("condition_ids", markets)
+            return found + await self._listed("id", _lacking(markets, found))
+        found = await self._listed("id", markets)
         return found + await self._by_slugs({market: markets[market] for market in _lacking(markets, found)[:FEW]})
 
     async def find(self, name: Name) -> Listing | None:
         if name.kind != "slug":
-            found = await self._listed("condition_ids" if name.kind == "id" else "clob_token_ids", [name.value])
+            found = await self._listed(name.kind, [name.value])
             return found[0] if found else None
         listing = await self._one("markets", name.value, read_market)
         if listing is None and names.window_of(name.value):  # some windows are known only as events
@@ -94,6 +101,18 @@ class Gamma:
         found = await asyncio.gather(*(self._one("events", slug, read_event) for slug in slugs))
         return [event for event in found if event]
 
+    async def children(self, event: EventListing) -> list[EventListing]:
+        listed: dict[str, EventListing] = {}
+        query = [("parent_event_id", event.id or ""), ("include_children", "true"), *_EVERY_VERSION]
+        for offset in range(0, MAX_CHILDREN, PAGE_ROWS):
+            body = await self._get("/events", [*query, ("offset", str(offset))], optional=True)
+            rows, before = self._decode(body or b"[]", list[Raw]), len(listed)
+            listed |= {child.slug: child for parent, child in self._read(rows, read_child) if parent == event.id}
+            if len(rows) < PAGE_ROWS or len(listed) == before:
+                break
+        listed.pop(event.slug, None)
+        return list((listed | {child.slug: child for child in await self.events(list(listed))}).values())
+
     async def _by_slugs(self, markets: Mapping[str, str | None]) -> list[Listing]:
         found = []
         for slug in filter(None, markets.values()):
@@ -101,17 +120,24 @@ class Gamma:
                 found.append(await self.find(Name("slug", slug)))
         return [listing for listing in found if listing and listing.record.market in markets]
 
-    async def _listed(self, parameter: str, values: Iterable[str]) -> list[Listing]:
-        """A listing shows open markets or closed ones, never both."""
+    async def _listed(self, kind: str, values: Iterable[str]) -> list[Listing]:
+        """By `id` or `token`. A listing shows open markets or closed ones, never both."""
         found, wanted = [], set(values)
-        for closed in ("false", "true"):
-            if not wanted:
-                break
-            rows, _ = await self._page([("closed", closed), *((parameter, each) for each in sorted(wanted))])
+        failures: dict[bool, CatalogueError] = {}
+        for closed, v2 in product(("false", "true"), (False, True)):
+            if v2 in failures or not (filters := _filters(kind, wanted, v2=v2)):
+                continue
+            try:
+                rows, _ = await self._page([("closed", closed), *filters])
+            except _Invalid as error:  # the other spelling may be taken
+                failures[v2] = error
+                continue
             for listing in self._read(rows, read_market):
                 if matched := wanted.intersection((listing.record.market, *listing.record.tokens)):
                     wanted -= matched
                     found.append(listing)
+        if wanted and False in failures and (True in failures or (kind == "id" and not all(map(short_id, wanted)))):
+            raise failures[False]
         return found
 
     async def _one(self, kind: str, slug: str, read: Callable[[bytes], T]) -> T | None:
@@ -147,7 +173,7 @@ class Gamma:
                     self._pause(response.headers.get("Retry-After", ""))
                 absent = optional and response.status in (400, 404, 414, 422)  # all but 404 for a slug it cannot have
                 if response.status != 200 and not absent:
-                    raise self._failure(f"it answers HTTP {response.status}")
+                    raise self._failure(f"it answers HTTP {response.status}", invalid=response.status in (400, 422))
                 body = await self._body(response)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise self._failure(str(error) or "it does not answer in time") from error
@@ -190,9 +216,16 @@ class Gamma:
                 log.debug("skipping a row of the catalogue", cause=str(error))
         return found
 
-    def _failure(self, cause: str) -> CatalogueError:
+    def _failure(self, cause: str, *, invalid: bool = False) -> CatalogueError:
         self.counts["error"] += 1
-        return CatalogueError(redact(f"cannot reach Gamma at {self._url}: {cause[:200]}"))
+        return (_Invalid if invalid else CatalogueError)(redact(f"cannot reach Gamma at {self._url}: {cause[:200]}"))
+
+
+def _filters(kind: str, wanted: set[str], *, v2: bool) -> Query:
+    """`v2` tokens have a filter of their own, and it is not known which spelling of a `v2` id Gamma takes."""
+    if kind == "token":
+        return [("position_ids" if v2 else "clob_token_ids", token) for token in sorted(wanted)]
+    return [("condition_ids", each) for market in sorted(wanted) if (each := short_id(market) if v2 else market)]
 
 
 def _lacking(markets: Iterable[str], found: Iterable[Listing]) -> list[str]:

@@ -13,9 +13,10 @@ import msgspec
 from msgspec import Raw, Struct
 
 from polybus.book.numbers import is_canonical, spell
-from polybus.exchange.catalogue import EventListing, Listing
+from polybus.exchange.catalogue import Authority, EventListing, Listing
 from polybus.polymarket.names import Window, series_name, window_of
 from polybus.wire.catalogue import CLOSED, LISTED
+from polybus.wire.ids import canonical_id
 from polybus.wire.market import Basket, Fee, Market, Outcome
 from polybus.wire.subjects import group_name, is_part
 
@@ -24,6 +25,10 @@ USUAL_TICK = "0.01"
 USUAL_MIN_ORDER = "5"
 MAX_TEXT = 500
 MAX_DIGITS = 18
+DIRECTIONAL = "0x04"
+"""Begins the id of a `v2` market that can resolve Yes together with others of its event."""
+RESOLVED_STATUSES = ("resolved", "settled")
+USUAL_RESULTS = (("1", "0"), ("0", "1"), ("0.5", "0.5"))
 
 UNREADABLE = (ValueError, RecursionError)
 """What reading a row can raise; msgspec's errors are among the first."""
@@ -37,6 +42,8 @@ class _Parent(Struct, rename="camel"):
 
 
 class _Event(_Parent):
+    id: Any = None
+    parent_event_id: Any = None
     neg_risk_augmented: Any = None
     markets: list[Raw] | None = None
 
@@ -48,6 +55,8 @@ class _Row(Struct, rename="camel"):
     question: Any = None
     outcomes: Any = None
     outcome_prices: Any = None
+    uma_resolution_status: Any = None
+    resolution_status: Any = None
     clob_token_ids: Any = None
     position_ids: Any = None
     active: Any = None
@@ -115,17 +124,27 @@ def read_event(raw: bytes | Raw) -> EventListing:
             continue
     # An augmented event has outcomes that are not listed yet; one that does not say may be augmented.
     exhaustive = event.neg_risk_augmented is False and len(rows) > 1
-    return EventListing(slug, listings, len(rows) - len(listings), exhaustive)
+    return EventListing(slug, listings, len(rows) - len(listings), exhaustive, _event_id(event.id))
+
+
+def read_child(raw: bytes | Raw) -> tuple[str | None, EventListing]:
+    """An event, after its parent's id. Raises one of `UNREADABLE`."""
+    return _event_id(_decode_event(raw).parent_event_id), read_event(raw)
+
+
+def _event_id(value: object) -> str | None:
+    """An event's own id is a string, and its parent's an integer."""
+    return _text(str(value)) if isinstance(value, str | int) else None
 
 
 def _listing(row: _Row, parent: _Parent) -> Listing:
     market = row.condition_id
     if not isinstance(market, str) or not is_part(market):
         raise ValueError("conditionId is missing or cannot stand in a subject")
-    outcomes = _outcomes(row)
+    market, outcomes = canonical_id(market), _outcomes(row)
     slug, event = _text(row.slug) or market, _text(parent.slug)
     event = slug if event == slug else event and _shared(event)
-    window, basket = _window(row, slug, parent), _basket_of(row, parent)
+    window, basket = _window(row, slug, parent), _basket_of(row, market, parent)
     closed = row.closed is True
     record = Market(
         market=market,
@@ -143,9 +162,12 @@ def _listing(row: _Row, parent: _Parent) -> Listing:
         start_ms=window.start_ms if window else _ms(row.event_start_time or row.game_start_time or row.start_date),
         end_ms=_ms(row.end_date) or (window.end_ms if window else None),
         state=CLOSED if closed else LISTED,
-        winner=_winner(row, outcomes) if closed else None,
         source="sim" if row.simulated is True or parent.simulated is True else "venue",
     )
+    authority = Authority.NONE
+    if closed:
+        payouts, final, authority = _result(row)
+        record = record.with_result(payouts, final=final)
     return Listing(
         record,
         volume_24h=_amount(row.volume_24h) or 0.0,
@@ -153,6 +175,7 @@ def _listing(row: _Row, parent: _Parent) -> Listing:
         spread=_spread(row.spread) if isinstance(row.spread, str | int) else None,
         obstacle=_obstacle(row),
         against=next((each.token for each in outcomes if each.name.lower() == "no"), None) if basket else None,
+        authority=authority,
     )
 
 
@@ -168,7 +191,9 @@ def _outcomes(row: _Row) -> tuple[Outcome, ...]:
     return tuple(Outcome(_shared(name[:MAX_TEXT]), token) for name, token in zip(names, tokens, strict=True))
 
 
-def _basket_of(row: _Row, parent: _Parent) -> Basket | None:
+def _basket_of(row: _Row, market: str, parent: _Parent) -> Basket | None:
+    if row.version == "v2" and market.startswith(DIRECTIONAL):
+        return None
     basket = row.neg_risk is True and (row.neg_risk_market_id or parent.neg_risk_market_id or row.onchain_event_id)
     if basket and not (isinstance(basket, str) and is_part(basket)):
         raise ValueError("negRiskMarketID is not valid")
@@ -194,13 +219,30 @@ def _fee(row: _Row) -> Fee | None:
     return _shared_fee(rate, exponent) if rate and exponent else None
 
 
-def _winner(row: _Row, outcomes: tuple[Outcome, ...]) -> str | None:
-    """Only prices of exactly 1 and 0 are a result: others are the last ones traded, or a split."""
+def _result(row: _Row) -> tuple[tuple[str, ...] | None, bool, Authority]:
+    """A closed row's payouts, whether they are final, and on what authority."""
+    status = (row.resolution_status if row.version == "v2" else None) or row.uma_resolution_status
+    resolved = str(status).strip().lower() in RESOLVED_STATUSES
+    payouts = _payouts(row, any_split=resolved)
+    if status and not resolved:
+        return payouts, False, Authority.ROW
+    if payouts is None:
+        return None, False, Authority.NONE
+    return payouts, True, Authority.CONFIRMED if resolved else Authority.ROW
+
+
+def _payouts(row: _Row, *, any_split: bool) -> tuple[str, ...] | None:
+    """A row can close while it still shows the last prices, such as 0.9995 and 0.0005. Those are no result."""
     try:
-        prices = [_exact(price) for price in _array(row.outcome_prices)]
+        prices = tuple(_exact(price) or "" for price in _array(row.outcome_prices))
     except UNREADABLE:
         return None
-    return outcomes[prices.index("1")].token if prices in (["1", "0"], ["0", "1"]) else None
+    if prices in USUAL_RESULTS:
+        return prices
+    if not any_split or len(prices) != 2 or not all(prices):
+        return None
+    first, second = map(Decimal, prices)
+    return prices if first + second == 1 and first == round(first, 2) else None
 
 
 def _obstacle(row: _Row) -> str | None:

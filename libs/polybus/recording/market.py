@@ -2,6 +2,7 @@
 
 from polybus.book import Book
 from polybus.wire.books import LIVE, STALE, BookMessage, Quote, Snapshot, Status, Top, Update
+from polybus.wire.ids import canonical_id
 from polybus.wire.market import Market
 
 
@@ -82,5 +83,6 @@ class RecordedMarket:
 
 
 def names_of(record: Market) -> tuple[str | None, ...]:
-    """All that selects a market: its own names, and those of its event, series and group."""
-    return record.market, record.slug, record.group, record.event, record.series, *record.tokens
+    """All that selects a market: its own names, and those of its event, series and group. Ids are canonical."""
+    shared = record.group, record.event, record.parent_event, record.series
+    return canonical_id(record.market), record.slug, *shared, *record.tokens

@@ -9,6 +9,7 @@ from polybus.recording.format import ENDINGS, Line, Loss, VenueEvent
 from polybus.recording.market import RecordedMarket, names_of
 from polybus.wire.books import CLOSED, LIVE, STALE, SUSPECT, BookMessage, Snapshot, Status, Top, Trade, Update
 from polybus.wire.health import Health
+from polybus.wire.ids import canonical_id
 from polybus.wire.market import Lifecycle, Market
 
 MARGIN_MS = 1000
@@ -43,7 +44,7 @@ class Playback:
         self.at_us = 0
         self.markets: dict[str, RecordedMarket] = {}
         """The chosen markets that are published at this point."""
-        self._only, self._source = frozenset(only), source
+        self._only, self._source = frozenset(map(canonical_id, only)), source
         self._all: dict[str, RecordedMarket] = {}
         self._open_gaps: dict[str | None, Gap] = {}
         self._in_this_file: set[str] = set()

@@ -13,6 +13,7 @@ from polybus.recording.market import names_of
 from polybus.recording.playback import Message, Playback
 from polybus.recording.times import Instant, spell_time, to_micros
 from polybus.wire.books import CLOSED, STALE, Snapshot
+from polybus.wire.ids import canonical_id
 from polybus.wire.market import Market
 
 
@@ -102,7 +103,7 @@ class Recording:
 
     def require(self, names: Iterable[str]) -> None:
         """Raise `RecordingError` unless each is the name of a recorded market, event or group."""
-        missing, records = set(names), self.records()
+        missing, records = set(map(canonical_id, names)), self.records()
         while missing:
             if (record := next(records, None)) is None:
                 raise RecordingError(f"the recording has nothing named {min(missing)!a}")

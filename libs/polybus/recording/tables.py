@@ -33,6 +33,8 @@ TABLES: Final[dict[str, Columns]] = {
         "neg_risk": "flag",
         **dict.fromkeys(("start_ms", "end_ms"), "integer"),
         **dict.fromkeys(("basket", "state", "winner", "source"), "text"),
+        **dict.fromkeys(("payout_1", "payout_2"), "decimal"),
+        "final": "flag",
     },
     "gaps": {
         **dict.fromkeys(("at_us", "from_us", "to_us", "from_ms", "to_ms"), "integer"),
@@ -96,6 +98,7 @@ def _market(at_us: int, record: Market) -> Row:
         *((record.fee.rate, record.fee.exponent) if record.fee else (None, None)),
         *(record.neg_risk, record.start_ms, record.end_ms),
         *(record.basket.id if record.basket else None, record.state, record.winner, record.source),
+        *(*[*(record.payouts or ()), None, None][:2], record.final),
     )
 
 

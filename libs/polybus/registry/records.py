@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from polybus.exchange.catalogue import Listing, Observed
 from polybus.wire.catalogue import Kind
+from polybus.wire.ids import canonical_id
 from polybus.wire.market import Basket, Market
 
 FORMAT: Final = 1
@@ -85,12 +86,38 @@ def unit_of(record: Market) -> str:
 
 
 def pinned(record: Market, subscribed: Market) -> Market:
-    """Keep the subjects and the partition that a market was subscribed with, whatever the catalogue says since."""
+    """Keep the subjects and the partition that a market was subscribed with, whatever the catalogue says since.
+
+    A basket that the catalogue no longer gives is not kept, because strategies would go on trading it.
+    """
     if record.group != subscribed.group:
         record = replace(record, group=subscribed.group)
-    if unit_of(record) != unit_of(subscribed):
+    if record.basket and unit_of(record) != unit_of(subscribed):
         record = replace(record, basket=subscribed.basket and Basket(subscribed.basket.id))
     return record
+
+
+def respell_candidate(row: Candidate) -> tuple[str, Candidate]:
+    """This and the next two give a stored row its key and its market's canonical id, which it may lack."""
+    record = _respelled(row.listing.record)
+    return record.market, row if record is row.listing.record else replace(
+        row, listing=replace(row.listing, record=record)
+    )
+
+
+def respell_assignment(row: Assignment) -> tuple[str, Assignment]:
+    record = _respelled(row.record)
+    return record.market, row if record is row.record else replace(row, record=record)
+
+
+def respell_follow(row: Follow) -> tuple[str, Follow]:
+    row = replace(row, name=canonical_id(row.name)) if row.kind == "market" else row
+    return row.key, row
+
+
+def _respelled(record: Market) -> Market:
+    market = canonical_id(record.market)
+    return record if market == record.market else replace(record, market=market)
 
 
 def no_room(limit: str | None) -> str:

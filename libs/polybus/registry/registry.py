@@ -8,9 +8,19 @@ from urllib.parse import quote
 import msgspec
 from redis.asyncio import Redis
 
-from polybus.registry.records import Assignment, Budget, Candidate, Follow, Survey
+from polybus.registry.records import (
+    Assignment,
+    Budget,
+    Candidate,
+    Follow,
+    Survey,
+    respell_assignment,
+    respell_candidate,
+    respell_follow,
+)
 from polybus.registry.table import Table
 from polybus.wire.catalogue import CLOSED, PENDING, SUBSCRIBED
+from polybus.wire.ids import canonical_id, short_id
 from polybus.wire.market import Market
 
 REFILL_SECS = 1.5
@@ -43,8 +53,7 @@ def _term(kind: str, value: str | int) -> str:
 def _candidate_terms(candidate: Candidate) -> Iterator[str]:
     record = candidate.listing.record
     yield from (_term("token", token) for token in record.tokens)
-    if record.event:
-        yield _term("event", record.event)
+    yield from (_term("event", event) for event in (record.event, record.parent_event) if event)
     if record.end_ms is not None:
         yield _term("end", record.end_ms)
     if candidate.listing.ended or candidate.followed or candidate.score is not None:
@@ -58,19 +67,19 @@ def _assignment_terms(assignment: Assignment) -> Iterator[str]:
 
 def _registered(candidate: bytes | None, assignment: bytes | None) -> Registered | None:
     """A market stays subscribed until the plan says otherwise."""
-    planned = _decode_assignment(assignment) if assignment else None
+    planned = respell_assignment(_decode_assignment(assignment))[1] if assignment else None
     if planned and (planned.shard is not None or not candidate):
         return Registered(planned.record, planned.shard)
-    return Registered(_decode_candidate(candidate).listing.record, None) if candidate else None
+    return Registered(respell_candidate(_decode_candidate(candidate))[1].listing.record, None) if candidate else None
 
 
 class Registry:
     """Discovery writes `candidates` and `follows`, and the governor writes `plan`. Look-ups may raise `RedisError`."""
 
     def __init__(self, redis: Redis) -> None:
-        self.candidates = Table(redis, "candidates", Candidate, Survey(), _candidate_terms)
-        self.follows = Table(redis, "follows", Follow, None)
-        self.plan = Table(redis, "plan", Assignment, Budget(), _assignment_terms)
+        self.candidates = Table(redis, "candidates", Candidate, Survey(), _candidate_terms, respell_candidate)
+        self.follows = Table(redis, "follows", Follow, None, respell=respell_follow)
+        self.plan = Table(redis, "plan", Assignment, Budget(), _assignment_terms, respell_assignment)
         self._redis: Any = redis
         self._look_up = redis.register_script(_LOOK_UP)
 
@@ -88,9 +97,11 @@ class Registry:
         )
 
     async def market(self, condition_id: str) -> Market | None:
+        market = canonical_id(condition_id)
+        keys = [market, short_id(market) or market]  # as stored, until the table is next written
         async with self._redis.pipeline() as pipe:
-            pipe.hget(self.candidates.rows_key, condition_id).hget(self.plan.rows_key, condition_id)
-            found = _registered(*await pipe.execute())
+            pipe.hmget(self.candidates.rows_key, keys).hmget(self.plan.rows_key, keys)
+            found = _registered(*(long or short for long, short in await pipe.execute()))
         return found.record if found else None
 
     async def by_token(self, token: str) -> Registered | None:

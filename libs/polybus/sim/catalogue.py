@@ -5,7 +5,18 @@ from collections import deque
 
 from polybus.runtime.config.sim import SimSettings
 from polybus.sim import names
-from polybus.sim.listing import DAY_MS, SPORTS, TAGS, Event, Market, add_market, digest, number_in, slugify
+from polybus.sim.listing import (
+    DAY_MS,
+    SPORTS,
+    TAGS,
+    Event,
+    Market,
+    add_market,
+    digest,
+    number_in,
+    slugify,
+    v2_condition_id,
+)
 
 FIRST_NUMBER = 500_000
 FIRST_TAIL_NUMBER = 100_000_000
@@ -122,7 +133,7 @@ class Catalogue:
         if index % 7 == 5:
             market.outcomes = ("No", "Yes")
         if self._settings.v2_every and (index + 1) % self._settings.v2_every == 0:
-            market.version = "v2"
+            market.version, market.id = "v2", v2_condition_id(self.seed, number)
         return event
 
     def contest(self, now_ms: int) -> Event:
@@ -151,4 +162,4 @@ class Catalogue:
 
 
 def _names(market: Market) -> tuple[str, ...]:
-    return market.id, market.slug, str(market.number), *market.tokens
+    return market.id, market.gamma_id, market.slug, str(market.number), *market.tokens

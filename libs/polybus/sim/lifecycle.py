@@ -1,6 +1,7 @@
 """How markets come and go: the opening set, churn, rolling series and resolution."""
 
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 from polybus.runtime.config.sim import SimSettings
 from polybus.sim import frames
@@ -16,6 +17,21 @@ from polybus.sim.traffic import Traffic
 UNIT_SECS = {"s": 1, "m": 60, "h": 3600}
 RESOLVE_DELAY_MS = 120_000
 LAST_END_MS = 32_503_680_000_000
+HOUR_MS = 3_600_000
+NEW_YORK = ZoneInfo("America/New_York")
+
+
+def _window_start(window: int, period_ms: int) -> int:
+    """Windows are numbered from 1970. Those longer than an hour follow New York's clock."""
+    clock = datetime.fromtimestamp(window * period_ms / 1000, UTC)
+    return round(1000 * clock.replace(tzinfo=NEW_YORK if period_ms > HOUR_MS else UTC).timestamp())
+
+
+def _window_number(now_ms: int, period_ms: int) -> int:
+    window = now_ms // period_ms
+    while _window_start(window, period_ms) > now_ms:
+        window -= 1
+    return window
 
 
 class Lifecycle:
@@ -54,9 +70,9 @@ class Lifecycle:
             self._catalogue.add(event)
         for name in dict.fromkeys(settings.series):
             period_ms = 1000 * (settings.series_period_secs or int(name.split("-")[2][:-1]) * UNIT_SECS[name[-1]])
-            current = now_ms - now_ms % period_ms
+            current = _window_number(now_ms, period_ms)
             for index in range(settings.series_ahead + 1):
-                self._list_window(name, current + index * period_ms, period_ms)
+                self._list_window(name, current + index, period_ms)
         if settings.churn_secs:
             self._timeline.every(settings.churn_secs * 1000, self._churn)
 
@@ -123,8 +139,9 @@ class Lifecycle:
             self.resolve(self._random.choice(singles), self._random.getrandbits(1))
             self.open_market(None, None, None)
 
-    def _list_window(self, series: str, start_ms: int, period_ms: int) -> None:
-        end_ms, number = start_ms + period_ms, self._catalogue.next_number()
+    def _list_window(self, series: str, window: int, period_ms: int) -> None:
+        start_ms, end_ms = _window_start(window, period_ms), _window_start(window + 1, period_ms)
+        number = self._catalogue.next_number()
         slug = f"{series}-{start_ms // 1000}"
         clock = "%H:%M:%S" if period_ms % 60_000 else "%H:%M"
         start, end = (datetime.fromtimestamp(ms // 1000, UTC).strftime(clock) for ms in (start_ms, end_ms))
@@ -157,6 +174,4 @@ class Lifecycle:
             timeline.at(start_ms, open_window)
         timeline.at(start_ms + 0.6 * period_ms, lean)
         timeline.at(end_ms + resolve_ms, resolve)
-        timeline.at(
-            end_ms, lambda: self._list_window(series, end_ms + self._settings.series_ahead * period_ms, period_ms)
-        )
+        timeline.at(end_ms, lambda: self._list_window(series, window + self._settings.series_ahead + 1, period_ms))

@@ -76,6 +76,11 @@ class Market:
     closed_quietly: bool = False
 
     @property
+    def gamma_id(self) -> str:
+        """Gamma leaves out the `00` in which a `v2` id ends on the socket."""
+        return self.id[:-2] if self.version == "v2" else self.id
+
+    @property
     def neg_risk(self) -> bool:
         return self.event.neg_risk_id is not None
 
@@ -88,11 +93,15 @@ class Market:
         return self.event.tag
 
 
-# Each id ends in its market's number, so a market that is generated on demand can be found from any of them.
+# Each id but a `v2` one ends in its market's number, so a market that is generated on demand can be found from it.
 
 
 def condition_id(seed: int, number: int) -> str:
     return f"0x{digest(seed, 'market', number)[:56]}{number:08x}"
+
+
+def v2_condition_id(seed: int, number: int) -> str:
+    return f"0x01{digest(seed, 'market', number)[:52]}{number:08x}00"
 
 
 def token_id(seed: int, number: int, index: int) -> str:

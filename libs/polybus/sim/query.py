@@ -27,7 +27,7 @@ ORDERS = {
 FALLING = ("volume_24h", "liquidity")
 """The figures that fall as a tail market's number rises."""
 
-NAME_FILTERS = ("id", "slug", "condition_ids", "clob_token_ids")
+NAME_FILTERS = ("id", "slug", "condition_ids", "clob_token_ids", "position_ids", "parent_event_id")
 
 Key = tuple[float, int]
 Entry = Market | Event
@@ -144,5 +144,10 @@ def _within(tail: Tail, numbers: range, name: str, low: float, high: float) -> r
 def _names(entry: Entry, parameter: str) -> set[str]:
     if parameter in ("id", "slug"):
         return {str(entry.number) if parameter == "id" else entry.slug}
+    if parameter == "parent_event_id":  # no simulated event has a parent
+        return set()
     markets = entry.markets if isinstance(entry, Event) else [entry]
-    return {name for market in markets for name in ((market.id,) if parameter == "condition_ids" else market.tokens)}
+    if parameter == "condition_ids":
+        return {market.gamma_id for market in markets}
+    version = "v2" if parameter == "position_ids" else "v1"
+    return {token for market in markets if market.version == version for token in market.tokens}

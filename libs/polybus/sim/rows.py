@@ -19,7 +19,7 @@ def market_row(market: Market, book: Book | None, seed: int) -> Row:
     row: Row = {
         "id": str(market.number),
         "question": market.question,
-        "conditionId": market.id,
+        "conditionId": market.gamma_id,
         "slug": market.slug,
         "description": DESCRIPTION,
         "simulated": True,
@@ -110,7 +110,8 @@ def _token_fields(market: Market, seed: int) -> Row:
 def _price_fields(market: Market, book: Book | None) -> Row:
     if market.closed and market.winner is not None:
         prices = ["0", "1"] if market.winner else ["1", "0"]
-        return {"outcomePrices": json.dumps(prices), "umaResolutionStatus": "resolved", "spread": 1}
+        status = "resolutionStatus" if market.version == "v2" else "umaResolutionStatus"
+        return {"outcomePrices": json.dumps(prices), status: "resolved", "spread": 1}
     if book is None:
         return {"spread": 1}
     bid, ask = book.top()

@@ -80,10 +80,10 @@ class Desk:
 
     @exact
     def resolve(self, record: Market, now_us: int) -> None:
-        """Settle a market's positions, if the record names its winner. It does not say what a split result pays."""
-        if record.winner not in record.tokens:
+        """Settle a market's positions if its result is final, or correct their settlement if that has changed."""
+        if (payouts := record.final_payouts()) is None:
             self.changes += self.ledger.note_ended(record.market, record.state in (CLOSED, RESOLVED))
-        elif settled := self.ledger.settle(record, now_us):
+        elif settled := self.ledger.settle(record, payouts, now_us) or self.ledger.correct(record, payouts, now_us):
             self._record(settled)
 
     def halt(self, reason: str) -> None:

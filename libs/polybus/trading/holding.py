@@ -1,6 +1,7 @@
 """The positions in one event, and the least that they can pay."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from decimal import Decimal
 
 from msgspec import Struct
@@ -20,7 +21,21 @@ class Lot(Struct):
     size: Decimal = ZERO
     cost: Decimal = ZERO
     ended: bool = False
-    """The market has ended, and no winner is known."""
+    """The market has ended, and its result is not final yet."""
+
+
+class Settlement(Struct):
+    """What a market's shares were paid, kept in case the venue corrects its result."""
+
+    event: str
+    group: str
+    slug: str
+    shares: dict[str, Decimal]
+    """By token."""
+    paid: Decimal = ZERO
+
+    def worth(self, payouts: Mapping[str, str]) -> Decimal:
+        return total(size * Decimal(payouts.get(token, 0)) for token, size in self.shares.items())
 
 
 class Holding(Struct):
@@ -62,12 +77,14 @@ class Holding(Struct):
                 lot.size += Decimal(fill.size)
                 lot.cost += Decimal(fill.cost) + Decimal(fill.fee)
 
-    def settle(self, record: Market) -> tuple[Decimal, Decimal]:
-        """Take out a resolved market. Returns what its shares cost, and what they pay."""
+    def settle(self, record: Market, payouts: Mapping[str, str]) -> dict[str, Lot]:
+        """Take out a resolved market, and return its lots by token."""
         lots = {token: self.lots.pop(token) for token, lot in list(self.lots.items()) if lot.market == record.market}
-        if any(outcome.token == record.winner and outcome.name.lower() == "yes" for outcome in record.outcomes):
+        yes = next((payouts.get(each.token, "0") for each in record.outcomes if each.name.lower() == "yes"), "0")
+        if yes == "1":
             self.contenders = []
+        elif yes != "0":  # after a split, no other member is certain to pay in full
+            self.contenders = None
         elif self.contenders:
             self.contenders = [market for market in self.contenders if market != record.market]
-        won = total(lot.size for token, lot in lots.items() if token == record.winner)
-        return total(lot.cost for lot in lots.values()), won
+        return lots

@@ -1,7 +1,7 @@
 """Orders, positions, profit and loss, and all else that must survive a restart."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Final, Literal
 
@@ -9,15 +9,17 @@ from msgspec import Struct
 
 from polybus.book import spell
 from polybus.strategy.money import ZERO, total
-from polybus.trading.holding import Holding, Lot
+from polybus.trading.holding import Holding, Lot, Settlement
 from polybus.trading.liquidity import Taken
 from polybus.wire.arb import Opportunity
+from polybus.wire.ids import canonical_id
 from polybus.wire.market import Market
 from polybus.wire.orders import Approved, Executed, Fill, OrderMessage, Rejected, Settled
 
 VERSION: Final = 1
 COUNTS: Final = ("approved", "rejected", "filled", "partial", "killed", "settled")
 MAX_REMEMBERED: Final = 2000
+MAX_SETTLEMENTS: Final = 500
 DAY_US: Final = 86_400_000_000
 
 
@@ -42,6 +44,19 @@ class State(Struct, kw_only=True):
     """When each recent opportunity was decided, by id."""
     unfinished: dict[str, int] = {}
     """When each decided opportunity that was not seen to vanish was last heard of, by key."""
+    settlements: dict[str, Settlement] = {}
+    """The latest, by market."""
+
+    def respell(self) -> None:
+        """Give stored positions the canonical ids of their markets."""
+        self.taken = {canonical_id(market): taken for market, taken in self.taken.items()}
+        self.holdings = {
+            event if holding.exclusive else canonical_id(event): holding for event, holding in self.holdings.items()
+        }
+        for holding in self.holdings.values():
+            holding.contenders = holding.contenders and list(map(canonical_id, holding.contenders))
+            for lot in holding.lots.values():
+                lot.market = canonical_id(lot.market)
 
 
 def event_of(order: Approved | Opportunity) -> str:
@@ -122,11 +137,12 @@ class Ledger:
         self._enter(result, executed)
         return executed
 
-    def settle(self, record: Market, now_us: int) -> Settled | None:
+    def settle(self, record: Market, payouts: Mapping[str, str], now_us: int) -> Settled | None:
         """None if nothing is held in that market, as when a resolution is heard of twice."""
+        state = self.state
         held = (
             (event, holding, lot)
-            for event, holding in self.state.holdings.items()
+            for event, holding in state.holdings.items()
             for lot in holding.lots.values()
             if lot.market == record.market
         )
@@ -134,32 +150,55 @@ class Ledger:
             return None
         event, holding, lot = found
         self._begin_day(now_us)
-        cost, payout = holding.settle(record)
-        self.state.realised += payout - cost
-        self.state.taken.pop(record.market, None)
+        lots = holding.settle(record, payouts)
+        state.taken.pop(record.market, None)
         if not holding.lots:
-            del self.state.holdings[event]
+            del state.holdings[event]
+        settlement = state.settlements.setdefault(record.market, Settlement(event, lot.group, lot.slug, {}))
+        for token, each in lots.items():
+            settlement.shares[token] = settlement.shares.get(token, ZERO) + each.size
+        if len(state.settlements) > MAX_SETTLEMENTS:
+            del state.settlements[next(iter(state.settlements))]
+        cost, payout = total(each.cost for each in lots.values()), settlement.worth(payouts) - settlement.paid
+        return self._realise(record, settlement, cost, payout, now_us, correction=False)
+
+    def correct(self, record: Market, payouts: Mapping[str, str], now_us: int) -> Settled | None:
+        """Enter the difference, if that market's shares were paid another amount than they are now worth."""
+        settlement = self.state.settlements.get(record.market)
+        if settlement is None or not (difference := settlement.worth(payouts) - settlement.paid):
+            return None
+        self._begin_day(now_us)
+        if holding := self.state.holdings.get(settlement.event):
+            holding.contenders = None
+        return self._realise(record, settlement, ZERO, difference, now_us, correction=True)
+
+    def note_ended(self, market: str, ended: bool) -> bool:
+        """Say whether a market has ended without a final result. Returns whether that is news to a position."""
+        news = [lot for _, lot in self.lots if lot.market == market and lot.ended != ended]
+        for lot in news:
+            lot.ended = ended
+        return bool(news)
+
+    def _realise(
+        self, record: Market, settlement: Settlement, cost: Decimal, payout: Decimal, now_us: int, *, correction: bool
+    ) -> Settled:
+        settlement.paid += payout
+        self.state.realised += payout - cost
         self.state.day_deepest_loss = max(self.state.day_deepest_loss, self.daily_loss(now_us))
         settled = Settled(
             source=record.source,
-            group=lot.group,
+            group=settlement.group,
             market=record.market,
-            slug=lot.slug,
+            slug=settlement.slug,
             winner=record.winner,
             cost=spell(cost),
             payout=spell(payout),
             profit=spell(payout - cost),
             sent_us=now_us,
+            correction=correction,
         )
         self._enter("settled", settled)
         return settled
-
-    def note_ended(self, market: str, ended: bool) -> bool:
-        """Say whether a market has ended without a winner. Returns whether that is news to a position."""
-        news = [lot for _, lot in self.lots if lot.market == market and lot.ended != ended]
-        for lot in news:
-            lot.ended = ended
-        return bool(news)
 
     def _is_today(self, now_us: int) -> bool:
         return now_us // DAY_US <= self.state.day  # a clock set back must not reset the breaker

@@ -71,7 +71,10 @@ class Following(Struct, tag="following"):
     owner: str
     expires_ms: int | None
     markets: list[Market]
-    """What the follow covers now. An event can gain markets and a series always does, within the same `group`."""
+    """What the follow covers now. An event can gain markets and a series always does, within the same `group`.
+
+    A child event's market that was subscribed before its parent was looked up keeps the `group` in its record.
+    """
 
 
 class UnfollowRequest(MarketRequest, omit_defaults=True, kw_only=True):

@@ -1,6 +1,9 @@
 """The market record, and the lifecycle messages on `pm.v1.market`."""
 
+from typing import Self
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class Outcome(Struct, frozen=True, gc=False):
@@ -33,6 +36,8 @@ class Market(Struct, frozen=True, kw_only=True, gc=False):
     slug: str
     question: str
     event: str | None = None
+    parent_event: str | None = None
+    """The event of which `event` is a child, such as the game of a spread. Known once that event is looked up."""
     outcomes: tuple[Outcome, ...]
     tick_size: str
     min_order_size: str
@@ -46,12 +51,29 @@ class Market(Struct, frozen=True, kw_only=True, gc=False):
     state: str = "listed"
     reason: str | None = None
     winner: str | None = None
-    """The winning token, once resolved."""
+    """The token that pays 1, once the result is final. A split result has none."""
+    payouts: tuple[str, ...] | None = None
+    """What a share of each outcome pays, in the order of `outcomes`. Provisional unless `final`."""
+    final: bool = False
     source: str = "venue"
 
     @property
     def tokens(self) -> tuple[str, ...]:
         return tuple(outcome.token for outcome in self.outcomes)
+
+    def with_result(self, payouts: tuple[str, ...] | None, *, final: bool) -> Self:
+        final = final and payouts is not None
+        winner = self.tokens[payouts.index("1")] if final and payouts and "1" in payouts else None
+        return replace(self, winner=winner, payouts=payouts, final=final)
+
+    def won_by(self, token: str) -> Self:
+        return self.with_result(tuple("1" if each == token else "0" for each in self.tokens), final=True)
+
+    def final_payouts(self) -> dict[str, str] | None:
+        """By token. A record may name only a winner, as those in older recordings do."""
+        if self.final and self.payouts:
+            return dict(zip(self.tokens, self.payouts, strict=False))
+        return self.won_by(self.winner).final_payouts() if self.winner and self.winner in self.tokens else None
 
 
 class Lifecycle(Struct, kw_only=True):

@@ -88,6 +88,8 @@ class Settled(Struct, frozen=True, kw_only=True, tag="settled"):
     payout: str
     profit: str
     sent_us: int
+    correction: bool = False
+    """The venue changed a result that was settled. `payout` is the difference, and may be negative."""
 
 
 OrderMessage = Approved | Rejected | Executed | Settled
@@ -124,7 +126,7 @@ class Position(Struct, frozen=True, kw_only=True):
     cost: str
     """With fees."""
     ended: bool = False
-    """The market has ended, and no winner is known. After a split result, such as 50-50, none will be."""
+    """The market has ended, and its result is not final yet."""
 
 
 class LedgerReport(Struct, kw_only=True, tag="ledger"):

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 ASK_SECS = 1.5
 BREAKER = "The daily loss breaker stops trading until midnight UTC."
-ENDED = "A market that has ended settles once it has a winner. After a split, such as 50-50, its positions stay open."
+ENDED = "A market that has ended settles once its result is final."
 TOTALS = {
     "realised": "Settled profit",
     "open_cost": "Cost of open positions",
@@ -168,7 +168,7 @@ def _show_ledger(found: LedgerReport) -> None:
     tables = [table([title, ">$"], [(label, getattr(found, name)) for name, label in TOTALS.items()])]
     if found.positions:
         rows = [
-            (held.slug, held.outcome, held.size, held.cost, "ended, no winner" if held.ended else "")
+            (held.slug, held.outcome, held.size, held.cost, "ended, not final" if held.ended else "")
             for held in found.positions
         ]
         tables.append(table(["market", "outcome", ">shares", ">cost", "note"], rows, "Positions"))
@@ -193,4 +193,4 @@ def _order_row(message: OrderMessage) -> tuple[str | None, ...]:
     if isinstance(message, Executed):
         killed = ", ".join(f"{fill.slug}: {fill.reason}" for fill in message.fills if fill.reason)
         return *head, message.result, message.profit, killed
-    return *head, "settled", message.profit, message.slug
+    return *head, "corrected" if message.correction else "settled", message.profit, message.slug

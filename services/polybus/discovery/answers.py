@@ -22,6 +22,7 @@ from polybus.wire.catalogue import (
     UnfollowRequest,
 )
 from polybus.wire.errors import BAD_REQUEST, NOT_READY, RequestError
+from polybus.wire.ids import canonical_id
 from polybus.wire.subjects import group_name
 
 CONFIG_OWNER = "config"
@@ -74,7 +75,9 @@ class Answers:
             raise RequestError(NOT_READY, "cannot reach Redis, so the follow was not taken")
         covered = follows.covers((found.kind, found.name), 1000 * time.time())
         markets = [self._shortlist.record(listing) for listing in covered]
-        group = markets[0].group if markets else group_name(found.name)
+        group = group_name(found.name)
+        if markets and all(record.group != group for record in markets):
+            group = markets[0].group
         return Following(found.kind, found.name, group, follow.owner, follow.expires_ms, markets)
 
     async def unfollow(self, request: UnfollowRequest) -> Unfollowed:
@@ -111,4 +114,4 @@ class Answers:
             if follow := follows.owners.get((found.kind, found.name), {}).get(owner):
                 return follow
         owned = (each for each in follows.rows.values() if each.owner == owner and kind in ("market", each.kind))
-        return next((each for each in owned if text in (each.asked, each.name)), None)
+        return next((each for each in owned if text == each.asked or canonical_id(text) == each.name), None)

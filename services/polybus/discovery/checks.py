@@ -1,7 +1,8 @@
 """When to ask the catalogue about particular markets, between scans."""
 
 import math
-from itertools import takewhile
+from collections.abc import Collection, Iterable
+from itertools import islice, takewhile
 
 from sortedcontainers import SortedList
 
@@ -14,14 +15,25 @@ OVERDUE_SECS = (10, 300)
 ROUTINE_PER_SEC = 50
 NEWCOMER_RETRY_SECS = (1, 2, 5, 15, 60, 180, 400)
 MAX_NEWCOMERS = 10_000
+REFUSED_RETRY_SECS = 10
 _SLOT_SECS = 2
 
 
+def _overdue_wait(overdue_secs: float) -> float:
+    return min(max(overdue_secs / 10, OVERDUE_SECS[0]), OVERDUE_SECS[1])
+
+
 class Checks:
-    """A schedule with one time for each market."""
+    """A schedule with one time for each market.
+
+    A batch can be refused for its size, or for one market in it. So each failure halves the batches and each answer
+    doubles them, and a market that has failed alone is asked about alone until it gets an answer.
+    """
 
     def __init__(self, refresh_secs: float) -> None:
         self._refresh_secs = refresh_secs
+        self._batch = BATCH
+        self._refused: set[str] = set()
         self._due: dict[str, float] = {}
         self._order: SortedList[tuple[float, str]] = SortedList()
         self.newcomers: dict[str, tuple[str | None, int]] = {}
@@ -37,8 +49,8 @@ class Checks:
         self._set(market, min(now, self._due.get(market, now)))
 
     def cancel(self, market: str) -> None:
-        if (due := self._due.pop(market, None)) is not None:
-            self._order.remove((due, market))
+        self._refused.discard(market)
+        self._unschedule(market)
 
     def forget(self, market: str) -> None:
         self.newcomers.pop(market, None)
@@ -50,12 +62,15 @@ class Checks:
         due = now + max(1.5 * self._refresh_secs, subscribed / ROUTINE_PER_SEC) if subscribed else math.inf
         if record.end_ms is not None:
             overdue = now - record.end_ms / 1000
-            wait = AFTER_END_SECS - overdue if overdue < 0 else min(max(overdue / 10, OVERDUE_SECS[0]), OVERDUE_SECS[1])
+            wait = AFTER_END_SECS - overdue if overdue < 0 else _overdue_wait(overdue)
             due = min(due, now + wait)
         if due < math.inf:
             self._set(record.market, math.ceil(due / _SLOT_SECS) * _SLOT_SECS)  # so that checks share requests
         else:
             self.cancel(record.market)
+
+    def await_result(self, market: str, ended_at: float, now: float) -> None:
+        self._set(market, math.ceil((now + _overdue_wait(now - ended_at)) / _SLOT_SECS) * _SLOT_SECS)
 
     def expect(self, market: str, slug: str | None, now: float) -> None:
         if market not in self.newcomers and len(self.newcomers) < MAX_NEWCOMERS:
@@ -72,10 +87,32 @@ class Checks:
 
     def due(self, now: float) -> list[str]:
         """They stay due until they are planned again or cancelled, so a failed request loses none."""
-        return [market for _, market in takewhile(lambda entry: entry[0] <= now, self._order[:BATCH])]
+        due = (market for _, market in takewhile(lambda entry: entry[0] <= now, self._order))
+        if (first := next(due, None)) is None:
+            return []
+        others = () if first in self._refused else (market for market in due if market not in self._refused)
+        return [first, *islice(others, self._batch - 1)]
+
+    def answered(self, markets: Iterable[str]) -> None:
+        self._batch = min(BATCH, 2 * self._batch)
+        self._refused.difference_update(markets)
+
+    def failed(self, markets: Collection[str], now: float) -> None:
+        """They go behind the others that are due."""
+        alone = len(markets) == 1
+        if not alone:
+            self._batch = len(markets) // 2
+        for market in filter(self._due.__contains__, markets):
+            self._set(market, now + REFUSED_RETRY_SECS * alone)
+            if alone:
+                self._refused.add(market)
 
     def _set(self, market: str, due: float) -> None:
         if self._due.get(market) != due:
-            self.cancel(market)
+            self._unschedule(market)
             self._due[market] = due
             self._order.add((due, market))
+
+    def _unschedule(self, market: str) -> None:
+        if (due := self._due.pop(market, None)) is not None:
+            self._order.remove((due, market))

@@ -5,6 +5,7 @@ import time
 from polybus.discovery.answers import CONFIG_OWNER, Answers
 from polybus.discovery.inventory import Inventory
 from polybus.discovery.resolver import Resolver
+from polybus.exchange.catalogue import CatalogueError
 from polybus.registry.records import Follow
 from polybus.runtime.config.selection import FollowSettings
 from polybus.runtime.log import Log
@@ -43,9 +44,16 @@ class ConfiguredFollows:
         return follow.owner != CONFIG_OWNER or any(follow.asked == text for text, _ in self._names)
 
     async def look_up(self) -> None:
-        """Raises `CatalogueError`, and goes on from there the next time."""
+        """Raises `CatalogueError`, and begins with the other names the next time."""
         for name in [*self._untried, *(name for name, at in self._retry_at.items() if at <= time.monotonic())]:
-            refusal = await self._follow(*name)
+            try:
+                refusal = await self._follow(*name)
+            except CatalogueError:
+                if name in self._untried:
+                    self._untried[name] = self._untried.pop(name)
+                else:
+                    self._retry_at[name] = time.monotonic() + RETRY_SECS
+                raise
             self._untried.pop(name, None)
             if refusal:
                 self.refused[name[0]], self._retry_at[name] = refusal, time.monotonic() + RETRY_SECS

@@ -18,6 +18,8 @@ WINDOW_POLL_SECS = 1
 WINDOW_RETRY_SECS = 5
 MISSING_WINDOWS = 3
 BACKOFF_SECS = (0.5, 30)
+MAX_FAILURES = 8
+"""In a row. Up to then a job takes it that only some requests are refused, and goes on with the others."""
 FIRST_DEPTH = 4
 """Volume is only part of a score, so the first refresh reads this many rows for each market that can be subscribed."""
 
@@ -73,11 +75,15 @@ class Crawler:
             await asyncio.sleep(wait)
 
     async def read_events(self, slugs: list[str]) -> set[str]:
-        """Returns those that exist."""
+        """With their child events. Returns those that exist."""
         found = set()
         for start in range(0, len(slugs), EVENTS_AT_ONCE):
             for event in await self._catalogue.events(slugs[start : start + EVENTS_AT_ONCE]):
-                self._inventory.learn_event(event, time.time())
+                try:  # the children first, so that an event with an open child does not pass for ended
+                    for child in await self._catalogue.children(event) if event.id else ():
+                        self._inventory.learn_child(child, event.slug, time.time())
+                finally:
+                    self._inventory.learn_event(event, time.time())
                 found.add(event.slug)
         return found
 
@@ -149,14 +155,40 @@ class Crawler:
             await asyncio.sleep(0)
 
     async def _check(self) -> None:
+        failures = 0
         while due := self._inventory.due(time.time()):
-            self._inventory.checked(due, await self._catalogue.refresh(due), time.time())
+            try:
+                self._inventory.checked(due, await self._catalogue.refresh(due), time.time())
+                failures = 0
+            except CatalogueError as error:
+                self._inventory.checks.failed(due, time.time())
+                if (failures := failures + 1) == MAX_FAILURES:
+                    raise
+                log.sparingly("a look-up of markets failed", markets=len(due), cause=str(error))
             await asyncio.sleep(0)
 
     async def _read_followed_events(self) -> None:
-        await self.read_events(self._inventory.follows.names("event"))
+        await _each(self._inventory.follows.names("event"), lambda slug: self.read_events([slug]))
 
     async def _read_followed_series(self) -> None:
         self._retry_at = {slug: at for slug, at in self._retry_at.items() if at > time.monotonic()}
-        for series in self._inventory.follows.names("series"):
-            await self.read_windows(series, self._settings.discovery.series_lead_secs)
+        lead_secs = self._settings.discovery.series_lead_secs
+        await _each(self._inventory.follows.names("series"), lambda series: self.read_windows(series, lead_secs))
+
+
+async def _each(names: list[str], read: Callable[[str], Awaitable[object]]) -> None:
+    """A name that is refused holds up no other. Its error is raised at the end."""
+    last, failures = None, 0
+    for start in range(0, len(names), EVENTS_AT_ONCE):
+        reads = map(read, names[start : start + EVENTS_AT_ONCE])
+        for result in await asyncio.gather(*reads, return_exceptions=True):
+            if isinstance(result, CatalogueError):
+                last, failures = result, failures + 1
+            elif isinstance(result, BaseException):
+                raise result
+            else:
+                failures = 0
+        if failures >= MAX_FAILURES:
+            break
+    if last:
+        raise last

@@ -156,4 +156,5 @@ class Follows:
 
 
 def _targets(record: Market) -> Iterable[Target]:
-    return ("market", record.market), ("event", record.event or ""), ("series", record.series or "")
+    events: list[Target] = [("event", event) for event in (record.event, record.parent_event) if event]
+    return ("market", record.market), *events, ("series", record.series or "")

@@ -57,6 +57,8 @@ class Index:
     def _groups(self, record: Market) -> Iterator[tuple[Groups, str]]:
         if record.event:
             yield self.events, record.event
+        if record.parent_event:
+            yield self.events, record.parent_event
         if record.series:
             yield self.series, record.series
         if record.basket:

@@ -1,7 +1,7 @@
 """All that discovery knows, without I/O: rows, notices and the time go in; lifecycle messages come out."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import takewhile
 
 from msgspec.structs import replace
@@ -14,14 +14,14 @@ from polybus.discovery.index import Index
 from polybus.discovery.observations import Observations
 from polybus.discovery.ranking import Ranking
 from polybus.discovery.ticks import StreamedTicks
-from polybus.exchange.catalogue import EventListing, Listing, Scorer
+from polybus.exchange.catalogue import Authority, EventListing, Listing, Scorer
 from polybus.exchange.stream import Notice
 from polybus.registry.capacity import Capacity
 from polybus.registry.records import Assignment, unit_of
 from polybus.runtime.config import Settings
 from polybus.wire.catalogue import CLOSED, LISTED, RESOLVED
 from polybus.wire.market import Basket, Market
-from polybus.wire.subjects import is_part
+from polybus.wire.subjects import group_name, is_part
 
 MAX_NEWS = 50_000
 FOLD_SECS = 60
@@ -70,15 +70,24 @@ class Inventory:
                 self._add(listing, now)
             elif not old.ended:
                 self._update(old, listing, now)
-            elif listing.record.winner and not old.record.winner:
-                self.put(replace(old, record=replace(old.record, winner=listing.record.winner)))
+            elif listing.ended:
+                self._revise_result(old, listing, now)
 
     def learn_event(self, event: EventListing, now: float) -> None:
         self.learn(event.listings, now)
         for basket in {each.record.basket.id for each in event.listings if each.record.basket}:
             self.learn_basket(basket, event, now)
-        if event.listings and all(each.ended for each in event.listings):
+        ended = event.listings and all(each.ended for each in event.listings)
+        if ended and not any(each.record.parent_event for each in self.index.open_in(self.index.events, event.slug)):
             self.follows.remove_target(("event", event.slug))
+
+    def learn_child(self, child: EventListing, parent: str, now: float) -> None:
+        """Its markets join the parent's group, so that one subject has all that a follow of the parent covers."""
+        group = group_name(parent)
+        listings = [
+            replace(each, record=replace(each.record, parent_event=parent, group=group)) for each in child.listings
+        ]
+        self.learn_event(replace(child, listings=listings), now)
 
     def learn_basket(self, basket: str, event: EventListing | None, now: float) -> None:
         self.baskets.read(basket, event, now)
@@ -103,8 +112,11 @@ class Inventory:
             for market in self.checks.due(now)
         }
 
-    def checked(self, asked: Iterable[str], found: list[Listing], now: float) -> None:
+    def checked(self, asked: Collection[str], found: list[Listing], now: float) -> None:
+        self.checks.answered(asked)
         self.learn(found, now)
+        for market in filter(self.ended.__contains__, asked):
+            self.plan_check(market, now)
         for market in set(asked).difference(each.record.market for each in found):
             if market in self.subscribed and self.observations.is_bookless(market):
                 self._give_up_on(market, now)
@@ -174,10 +186,14 @@ class Inventory:
 
     def plan_check(self, market: str, now: float) -> None:
         listing = self.index.listings.get(market)
-        if listing is None or listing.ended or not (market in self.tracked or market in self.subscribed):
+        if listing is None or not (market in self.tracked or market in self.subscribed):
             self.checks.cancel(market)
-        else:
+        elif not listing.ended:
             self.checks.plan(listing.record, now, len(self.subscribed) if market in self.subscribed else 0)
+        elif listing.authority < Authority.CONFIRMED:
+            self.checks.await_result(market, self.ended.get(market, now), now)
+        else:
+            self.checks.cancel(market)
 
     def put(self, listing: Listing) -> None:
         self.index.put(listing)
@@ -203,6 +219,8 @@ class Inventory:
             self._touch(before)
         if record.event is None and before.event:  # not every route says which event a market is in
             record = replace(record, event=before.event, group=before.group, series=before.series)
+        if record.parent_event is None and before.parent_event:  # only the parent's own look-up says so
+            record = replace(record, parent_event=before.parent_event, group=before.group)
         if (tick := self.ticks.choose(record.market, record.tick_size, now)) != record.tick_size:
             record = replace(record, tick_size=tick)
         if (listing := replace(listing, record=before if record == before else record)) != old:
@@ -216,15 +234,30 @@ class Inventory:
 
     def _resolve(self, listing: Listing, winner: str | None, now: float) -> None:
         record = listing.record
-        if record.state != RESOLVED:
-            winner = winner if winner in record.tokens else record.winner
-            self.put(listing := replace(listing, record=replace(record, state=RESOLVED, winner=winner)))
+        if winner and winner in record.tokens and listing.authority < Authority.STREAM:
+            listing = replace(listing, record=record.won_by(winner), authority=Authority.STREAM)
+        elif record.state == RESOLVED:
+            return
+        self.put(listing := replace(listing, record=replace(listing.record, state=RESOLVED)))
+        if listing.record != record:
             self._end(listing, now)
+
+    def _revise_result(self, old: Listing, row: Listing, now: float) -> None:
+        """A result that has become final, or has been corrected, is announced as `resolved`."""
+        before, record, paid = old.record, row.record, row.record.final_payouts()
+        if row.authority >= old.authority and (row.authority or paid):
+            record = before.with_result(tuple(paid.values()) if paid else record.payouts, final=paid is not None)
+            is_news = paid is not None and paid != before.final_payouts()
+            record = replace(record, state=RESOLVED) if is_news else record
+            if (listing := replace(old, record=record, authority=row.authority)) != old:
+                self.put(listing)
+            if is_news:
+                self._end(listing, now)
 
     def _end(self, listing: Listing, now: float) -> None:
         market = listing.record.market
         self.ended.setdefault(market, now)
-        self.checks.cancel(market)
+        self.plan_check(market, now)
         self.news.append((RESOLVED if listing.record.state == RESOLVED else CLOSED, market))
         if listing.record.basket and self.baskets.is_read(listing.record.basket.id):
             self.baskets.want(listing)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from polybus.discovery.crawler import Crawler
 from polybus.discovery.inventory import Inventory
 from polybus.discovery.search import Search
-from polybus.exchange.catalogue import Catalogue, CatalogueError, Listing, Name
+from polybus.exchange.catalogue import Authority, Catalogue, CatalogueError, Listing, Name
 from polybus.wire.catalogue import Kind
 from polybus.wire.errors import OVER_LIMIT, UNKNOWN_MARKET, RequestError
 
@@ -70,7 +70,9 @@ class Resolver:
     def _is_whole(self, found: Resolved) -> bool:
         if found.listing is None:
             return all(self.windows(found.name))
-        return not found.listing.ended or found.listing.record.winner is not None  # it can close before it has one
+        if found.listing.authority == Authority.ROW:  # such a result may have been corrected since
+            return False
+        return not found.listing.ended or found.listing.record.final  # it can close before its result is final
 
     def _local(self, name: Name, asked: Kind) -> Resolved | None:
         index = self._inventory.index

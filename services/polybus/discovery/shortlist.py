@@ -7,7 +7,7 @@ from hashlib import blake2b
 from msgspec.structs import replace
 
 from polybus.discovery.inventory import Inventory
-from polybus.exchange.catalogue import Listing
+from polybus.exchange.catalogue import Authority, Listing
 from polybus.registry.records import LOAD, Budget, Candidate, Survey, no_room, pinned, unit_of
 from polybus.runtime.config import Settings
 from polybus.wire.catalogue import LISTED, PENDING, RESOLVED, SUBSCRIBED, MarketRow
@@ -167,7 +167,7 @@ class Shortlist:
         return replace(record, basket=basket, reason=inventory.ranking.why_not(listing))
 
     def _restore_market(self, row: Candidate, now: float) -> None:
-        """A row that we have read ourselves is newer, except in what only the stream tells."""
+        """A row that we have read ourselves is newer, except in what only the stream or a parent event tells."""
         inventory, stored = self._inventory, row.listing.record
         known = inventory.index.listings.get(stored.market)
         if known is None or row.listing.ended or stored.market in inventory.unlisted:
@@ -175,6 +175,12 @@ class Shortlist:
             state = stored.state if row.listing.ended else LISTED
             known = replace(row.listing, record=replace(stored, basket=basket, state=state, reason=None))
             inventory.unlisted.discard(stored.market)
+            if stored.winner and not stored.final and state == RESOLVED:
+                known = replace(known, record=known.record.won_by(stored.winner), authority=Authority.STREAM)
+            elif stored.winner and not stored.final:  # it may be from a disputed row, so it is asked for again
+                known = replace(known, record=known.record.with_result(None, final=False))
+        if stored.parent_event and not known.record.parent_event:
+            known = replace(known, record=replace(known.record, parent_event=stored.parent_event, group=stored.group))
         inventory.observations.restore(stored.market, row.observed, now)
         if row.streamed_tick:
             inventory.ticks.hear(stored.market, stored.tick_size, None, now)

@@ -16,6 +16,7 @@ from polybus.wire.books import Levels, Snapshot
 from polybus.wire.catalogue import EventReply, Found, MarketPage, MarketRequest, SearchRequest, SeriesReply
 from polybus.wire.errors import BAD_REQUEST, NOT_READY, UNKNOWN_MARKET
 from polybus.wire.health import ClusterStatus
+from polybus.wire.ids import canonical_id
 
 PREFIX = "/api/v1"
 STATUSES = {
@@ -97,8 +98,8 @@ class Api:
         return found
 
     async def _one_market(self, name: str) -> str:
-        if _CONDITION_ID.fullmatch(name):  # then a book can be had while the catalogue is away
-            return name
+        if _CONDITION_ID.fullmatch(market := canonical_id(name)):  # then a book can be had while the catalogue is away
+            return market
         found = await self._find(name)
         if isinstance(found, SeriesReply):
             if found.current is None:

@@ -16,6 +16,7 @@ from polybus.wire import catalogue, replay, subjects
 from polybus.wire.catalogue import FollowRequest, Found, MarketRequest, SearchRequest, Unfollowed, UnfollowRequest
 from polybus.wire.errors import NOT_READY, NOT_SUBSCRIBED, UNKNOWN_MARKET, RequestError
 from polybus.wire.health import ClusterStatus, GovernorStatus
+from polybus.wire.ids import canonical_id, short_id
 from polybus.wire.market import Market
 from polybus.wire.orders import GET_LEDGER, LedgerRequest
 
@@ -79,7 +80,8 @@ class Answers:
         return self._stage.backtest.report(parse_request(payload, LedgerRequest))
 
     def _with_book(self, subject: str) -> RecordedMarket:
-        market = self._playback.markets.get(subject.rpartition(".")[2])
+        asked, markets = canonical_id(subject.rpartition(".")[2]), self._playback.markets
+        market = markets.get(asked) or markets.get(short_id(asked) or asked)
         if market is None:
             raise RequestError(NOT_SUBSCRIBED, "the market is not in the recording at this point")
         if not market.books:

@@ -1,6 +1,7 @@
 """Stands in for the catalogue: finds a recording's markets by name. There is no I/O here."""
 
 from collections.abc import Sequence
+from urllib.parse import parse_qs
 
 from msgspec.structs import asdict
 
@@ -19,6 +20,7 @@ from polybus.wire.catalogue import (
     SeriesReply,
 )
 from polybus.wire.errors import BAD_REQUEST, RequestError
+from polybus.wire.ids import canonical_id
 from polybus.wire.market import Market
 
 MAX_PAGE = 200
@@ -27,20 +29,23 @@ _NO_SCORE = Factors(0, 0, 0, 0, 0)
 
 
 def wanted(request: MarketRequest) -> str:
-    """The name in a request. A URL ends in a slug."""
+    """The name in a request. A URL ends in a slug, unless its query selects a market."""
     names = [name for name in (request.market, request.event, request.series) if name]
     if len(names) != 1:
         raise RequestError(BAD_REQUEST, "set exactly one of market, event and series")
-    return names[0].strip().partition("#")[0].partition("?")[0].rstrip("/").rpartition("/")[2].lower()
+    path, _, query = names[0].strip().lower().partition("#")[0].partition("?")
+    selected = parse_qs(query).get("marketslug") if request.market else None
+    return selected[-1] if selected else canonical_id(path.rstrip("/").rpartition("/")[2])
 
 
 def find(request: MarketRequest, records: Sequence[Market], now_ms: int) -> Found | None:
     name = wanted(request)
     if request.market:
         for record in records:
-            if name in (record.market.lower(), record.slug.lower(), *record.tokens):
+            if name in (canonical_id(record.market).lower(), record.slug.lower(), *record.tokens):
                 return MarketReply(**asdict(record))
-    if not request.series and (members := [record for record in records if (record.event or "").lower() == name]):
+    members = [each for each in records if name in ((each.event or "").lower(), (each.parent_event or "").lower())]
+    if not request.series and members:
         return EventReply(name, members[0].group, [record for record in members if _is_open(record)])
     if not request.event and (windows := [record for record in records if record.series == name]):
         ahead = sorted((r for r in windows if (r.end_ms or 0) > now_ms), key=lambda record: record.start_ms or 0)
@@ -65,7 +70,7 @@ def following(request: FollowRequest, found: Found) -> Following:
 
 def search(request: SearchRequest, records: Sequence[Market]) -> MarketPage:
     """Scores and follows are not recorded."""
-    words = request.query.lower().split()
+    words = list(map(canonical_id, request.query.lower().split()))
     rows = [
         MarketRow(record=record, score=0, factors=_NO_SCORE)
         for record in records
@@ -76,8 +81,8 @@ def search(request: SearchRequest, records: Sequence[Market]) -> MarketPage:
 
 
 def _matches(record: Market, words: list[str]) -> bool:
-    text = " ".join((record.market, record.slug, record.question, record.event or "", *record.tokens)).lower()
-    return all(word in text for word in words)
+    text = " ".join((canonical_id(record.market), record.slug, record.question, record.event or "", *record.tokens))
+    return all(word in text.lower() for word in words)
 
 
 def _is_open(record: Market) -> bool:

@@ -109,7 +109,7 @@ class Stage:
 
     def _announce(self, message: Lifecycle) -> None:
         self._emit(subjects.lifecycle(message.record.group, message.record.market), message)
-        if message.type == "resolved":
+        if message.type == "resolved" or message.record.final:
             self.backtest.resolved(message.record, self._playback.at_us)
 
     def _emit(self, subject: str, message: object) -> None:

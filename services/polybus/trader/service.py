@@ -31,6 +31,7 @@ from polybus.wire.orders import GET_LEDGER, HaltRequest, LedgerReport, LedgerReq
 HEALTH_SECS = 5.0
 SYNC_SECS = 1.0
 LOOKUP_PAUSE_SECS = 0.1  # each may cost discovery a request to Gamma
+SETTLED_LOOKUPS = 5
 LAST_SYNC_SECS = 2.0
 
 _decode_opportunity = msgspec.json.Decoder(Opportunity).decode
@@ -121,18 +122,24 @@ class Trader:
         self._level, self._level_heard = msgspec.json.decode(payload, type=Health).level, self._clock.now()
 
     def _on_lifecycle(self, subject: str, payload: bytes, reply: str) -> None:
-        if b'"resolved"' in payload and self._keeper.active:
+        if (b'"resolved"' in payload or b'"closed"' in payload) and self._keeper.active:
             message = msgspec.json.decode(payload, type=Lifecycle)
             if message.source != "replay":
                 self._keeper.desk.resolve(message.record, self._clock.wall_us())
 
     async def _look_for_resolutions(self) -> None:
-        """A `resolved` message is sent once, and not at all for a market that has left the catalogue."""
+        """A `resolved` message is sent once, and not at all for a market that has left the catalogue.
+
+        A few settled markets are asked about in each round too, in turn, in case a result has been corrected.
+        """
+        settled: list[str] = []
         while True:
             if not self._keeper.active:
                 await asyncio.sleep(SYNC_SECS)
                 continue
-            for market in sorted(self._keeper.desk.ledger.markets):
+            ledger = self._keeper.desk.ledger
+            settled = settled[SETTLED_LOOKUPS:] or list(reversed(ledger.state.settlements))
+            for market in (*sorted(ledger.markets), *settled[:SETTLED_LOOKUPS]):
                 await self._look_up(market)
                 await asyncio.sleep(LOOKUP_PAUSE_SECS)
             await asyncio.sleep(self._settings.settle_check_secs)

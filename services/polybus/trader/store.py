@@ -53,7 +53,9 @@ class Store:
             return head, Ledger(self._keep)
         try:
             history = [_decode_entry(entry)[1] for entry in entries]
-            return head, Ledger(self._keep, msgspec.json.decode(state or b"", type=State), history)
+            stored = msgspec.json.decode(state or b"", type=State)
+            stored.respell()
+            return head, Ledger(self._keep, stored, history)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise _unreadable(str(error)) from None
 

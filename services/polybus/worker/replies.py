@@ -9,6 +9,7 @@ from polybus.runtime.cluster.assignment import partition_of_key
 from polybus.runtime.pacing import TokenBucket
 from polybus.wire import subjects
 from polybus.wire.errors import BAD_REQUEST, NOT_READY, NOT_SUBSCRIBED, OVER_LIMIT, UNKNOWN_MARKET, Failure
+from polybus.wire.ids import canonical_id
 from polybus.worker.node import Worker
 from polybus.worker.voice import encode
 
@@ -34,7 +35,8 @@ class Replies:
 
     def receive(self, subject: str, payload: bytes, reply: str) -> None:
         worker, now = self._worker, self._desk.clock.now()
-        kind, _, key = subject.rpartition(".")
+        kind, _, asked = subject.rpartition(".")
+        key = canonical_id(asked)
         market = worker.holdings.markets.get(key)
         if not (market or self._speaks_for_strangers(key)) or not may_reply_to(reply):
             return

@@ -39,7 +39,7 @@ function orders(list) {
       h("span.dim", clock(order.sent_us / 1000)),
       tag(what, TONES[what]),
       h("span.outside", order.slug ?? order.group),
-      h("span.dim", { title: order.detail }, legs ?? words(order.reason ?? "")),
+      h("span.dim", { title: order.detail }, legs ?? (order.correction ? "corrected result" : words(order.reason ?? ""))),
       order.cost && dollars(order.cost),
       order.profit && dollars(order.profit, { signed: order.type !== "approved" }),
     ];
@@ -50,7 +50,7 @@ function orders(list) {
 }
 
 function positions({ positions: list, next_positions_from }) {
-  const outcome = (held) => h("span.outside", held.ended ? `${held.outcome} (ended, no winner)` : held.outcome);
+  const outcome = (held) => h("span.outside", held.ended ? `${held.outcome} (ended, not final)` : held.outcome);
   const line = (held) => [marketLink(held.slug), outcome(held), size(held.size), dollars(held.cost)];
   const lines = list.slice(0, MAX_POSITIONS).map(line);
   const more = list.length > MAX_POSITIONS || next_positions_from != null;

@@ -92,13 +92,15 @@ function title(question, status, record) {
 
 function warning(status, { record, reason, books }) {
   const winner = record?.outcomes.find(({ token }) => token === record.winner);
+  const pays = record?.payouts?.map((payout, at) => `${record.outcomes[at].name} pays ${payout}`).join(", ");
+  const result = winner ? `${winner.name} won.` : pays && `${record.final ? "Result" : "Provisional result"}: ${pays}.`;
   const unsubscribed = ["listed", "pending"].includes(record?.state);
   const bookless = books?.length === 0 && status === "stale";
   const meaning = bookless ? "There is no book." : (MEANINGS[status] ?? MEANINGS.stale);
   const cause = unsubscribed ? `not subscribed (${record.reason ?? record.state})` : reason;
   return h("p.warning", { key: "warning", role: "status" },
     h("strong", "Not live"),
-    h("span", meaning, " ", h("span.outside", winner ? `${winner.name} won.` : cause && `Cause: ${cause}.`)));
+    h("span", meaning, " ", h("span.outside", result ?? (cause && `Cause: ${cause}.`))));
 }
 
 function summary(depth, book, last, tick) {
