@@ -1,5 +1,6 @@
 import errno
 import os
+import random
 import shutil
 import time
 
@@ -9,8 +10,9 @@ from polybus.recorder.archive import Archive
 from polybus.recorder.page import Page
 from polybus.recorder.rotation import RETRY_SECS, Rotation
 from polybus.recorder.scribe import Scribe
-from polybus.recording import Gap, Recording
-from polybus.recording.file import FileWriter
+from polybus.recording import Gap, Recording, VenueEvent
+from polybus.recording.file import FileReader, FileWriter
+from polybus.runtime import feed
 from polybus.runtime.config import ConfigError
 from polybus.wire.books import Snapshot, Update
 from tests.recording.studio import ManualClock, ScriptedWorker, encode
@@ -26,12 +28,13 @@ class Rig:
         settings = make_settings({f"recorder.{key}": value for key, value in values.items()})
         self.folder, self.clock = folder, ManualClock()
         self.archive, page = Archive(settings.recorder), Page(self.clock, buffer)
-        self.scribe = Scribe(page, self.clock, 5)
+        self.page, self.scribe = page, Scribe(page, self.clock, 5)
         self.rotation = Rotation(settings, self.archive, page, self.scribe, self.clock)
         self.worker = ScriptedWorker(make_market(), self.clock)
 
     async def __aenter__(self):
         await self.rotation.flush()
+        await self.rotation.pruning
         self.scribe.take_record(self.worker.record, begin=True)
         self.hear(self.worker.snapshot())
         return self
@@ -48,6 +51,7 @@ class Rig:
             self.hear(self.worker.update(bids=[("0.3", str(self.worker.seq))]))
         self.clock.advance(secs)
         await self.rotation.flush()
+        await self.rotation.pruning
 
     @property
     def files(self):
@@ -132,7 +136,7 @@ async def test_retention_by_age_deletes_only_the_recorders_own_files(tmp_path):
         os.utime(path, (0, time.time() - 8 * 86400))
     for max_age_days, kept in (0, True), (7, False):
         rig = Rig(tmp_path, max_age_days=max_age_days)
-        rig.archive.prune()
+        rig.rotation.retention.apply()
         rig.archive.release()
         assert old.exists() == kept
     assert all(path.exists() for path in [*others, *young])
@@ -143,9 +147,46 @@ async def test_retention_by_size_deletes_the_oldest(tmp_path):
         for _ in range(30):
             await rig.run(1)
             assert sum(path.stat().st_size for path in rig.files) <= 6000
-    assert rig.archive.deleted == 31 - len(rig.files) > 10
+    assert rig.rotation.retention.deleted == 31 - len(rig.files) > 10
     assert not rig.messages(Gap)
     assert rig.messages(Update)[-1].seq == 31
+
+
+async def test_venue_events_are_deleted_first_and_books_only_long_after_a_warning(tmp_path):
+    rng, warned_at = random.Random(1), None
+    async with Rig(tmp_path, rotate_secs=1, max_total_gb=60e-6, rotate_mb=0.004) as rig:
+        retention = rig.rotation.retention
+        for second in range(200):
+            change = feed.Change(rig.worker.record.market, 1, rng.randbytes(2000).hex().encode())
+            rig.scribe.on_feed("polybus.feed.0", feed.encode(feed.Batch("ingestor", second, 0, [change])))
+            await rig.run(1)
+            assert sum(path.stat().st_size for path in rig.files) <= 60_000
+            if retention.deleted:
+                break
+            warned_at = warned_at or (retention.warning(rig.page.book_share) and second)
+            if second == 30:
+                assert [message.seq for message in rig.messages(Snapshot | Update)] == list(range(1, 33))
+                kept, gaps = len(rig.messages(VenueEvent)), [gap for gap in rig.messages(Gap) if not gap.record]
+                assert 5 < kept < 25 and [gap.origin for gap in gaps] == ["venue_events"] * (31 - kept) + ["recorder"]
+    assert retention.deleted and not rig.messages(VenueEvent)
+    assert 20 < warned_at < 0.6 * second
+
+
+async def test_there_is_no_warning_while_books_reach_their_age_and_files_keep_theirs(tmp_path):
+    async with Rig(tmp_path, rotate_secs=1) as rig:
+        for _ in range(9):
+            await rig.run(1)
+    size, modified = sum(path.stat().st_size for path in rig.files), int(time.time() - 6.9 * 86400)
+    for days, warns in (7, False), (30, True):
+        for path in rig.files:
+            os.utime(path, (modified, modified))
+        rig = Rig(tmp_path, max_total_gb=1.3 * size / 1e9, rotate_mb=1e-6, max_age_days=days, min_free_mb=1e12)
+        rig.rotation.retention.apply()
+        rig.archive.release()
+        assert bool(rig.rotation.retention.warning(1)) == warns
+        assert {(path.stat().st_mtime, FileReader(path).start()[1].venue_events) for path in rig.files} == {
+            (modified, False)
+        }
 
 
 async def test_a_directory_takes_one_recorder(tmp_path):

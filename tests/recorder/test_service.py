@@ -95,6 +95,15 @@ async def test_the_briefest_cut_is_a_gap_and_venue_events_can_be_left_out(nats_u
     assert not recorded(tmp_path, VenueEvent)
 
 
+async def test_books_that_will_be_deleted_before_their_age_are_an_alert(nc, nats_url, tmp_path):
+    reports = await nc.subscribe("polybus.report.recorder")
+    settings = settings_for(nats_url, tmp_path, max_total_gb=10e-6)
+    async with publishing(nats_url, ScriptedWorker(make_market(), WallClock())), running("recorder", settings, run):
+        async with asyncio.timeout(60):
+            while b"of recorder.max_total_gb" not in (await reports.next_msg(30)).data:
+                pass
+
+
 async def test_a_full_disk_alerts_and_the_recorder_stays_up(nc, nats_url, tmp_path):
     reports = await nc.subscribe("polybus.report.recorder")
     async with running("recorder", settings_for(nats_url, tmp_path, min_free_mb=1e12), run) as service:

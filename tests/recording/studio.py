@@ -4,11 +4,10 @@ import msgspec
 import zstandard
 
 from polybus.book import Book
-from polybus.recorder.archive import file_name
 from polybus.recorder.page import Page
 from polybus.recorder.scribe import Scribe
 from polybus.recording import Recording
-from polybus.recording.file import FileWriter
+from polybus.recording.file import FileWriter, file_name
 from polybus.recording.format import FORMAT, VERSION, Header, Line
 from polybus.wire import subjects
 from polybus.wire.books import Levels, Snapshot, Status, Trade, Update

@@ -50,6 +50,16 @@ def test_export_takes_the_recorders_directory_and_can_be_narrowed(folder):
     assert [path.name for path in (folder / "export").iterdir()] == ["trades.parquet"]
 
 
+def test_the_demos_recordings_are_found_unless_there_are_real_ones(folder):
+    (demo := folder / "polybus-data/demo").mkdir(parents=True)
+    (folder / "recordings").rename(demo / "recordings")
+    done = polybus("export", "--json")
+    assert json.loads(done.stdout)["trades"]["rows"] == 2 and "SIMULATED" in done.stderr
+    (folder / "recordings").mkdir()
+    Studio(folder / "recordings").stop()
+    assert json.loads(polybus("export", "--json", "--force").stdout)["trades"]["rows"] == 0
+
+
 @pytest.mark.parametrize(
     ("args", "problem"),
     [

@@ -1,6 +1,7 @@
 import csv
 import tracemalloc
 from decimal import Decimal
+from itertools import groupby
 
 import pyarrow.parquet
 import pytest
@@ -48,6 +49,8 @@ def test_parquet_has_exact_decimals_and_unchanged_text(studio, tmp_path):
         (1, "-1+1", "clear", None, None, None),
         (2, "@Yes", "update", "bid", Decimal("0.000001"), Decimal(LARGEST)),
         (2, "@Yes", "update", "ask", Decimal("0.6"), 0),
+        (2, "@Yes", "status", None, None, None),
+        (2, "-1+1", "status", None, None, None),
     ]
     assert pick(tables["tops"][::2], "status", "ask") == [("live", Decimal("0.6")), ("live", None), ("stale", None)]
     assert pick(tables["trades"], "price", "size") == [(Decimal("0.07"), Decimal("2.01"))]
@@ -61,7 +64,7 @@ def test_parquet_has_exact_decimals_and_unchanged_text(studio, tmp_path):
 def test_csv_has_exact_numbers_and_no_formula_or_escape(studio, tmp_path):
     paths = export(studio.read().messages(), tmp_path / "out", "csv")
     tables = {path.stem: read_csv(path) for path in paths}
-    assert pick(tables["levels"][-2:], "price", "size") == [("0.000001", LARGEST), ("0.6", "0")]
+    assert pick(tables["levels"][-4:-2], "price", "size") == [("0.000001", LARGEST), ("0.6", "0")]
     assert tables["markets"][0]["question"] == r"""'=HYPERLINK("x")\x1b]0;title\x07\r\n<script>,\x9b2J\u202e"""
     cells = [cell for rows in tables.values() for row in rows for cell in row.values()]
     assert all(cell.isprintable() and not cell.startswith(tuple("=+-@")) for cell in cells)
@@ -111,3 +114,19 @@ def test_memory_does_not_grow_with_the_recording(tmp_path, monkeypatch, kind):
     tracemalloc.stop()
     assert list(counts.values()) == [10_000]
     assert peak < 600_000
+
+
+def test_levels_give_every_change_of_status_for_every_token(tmp_path):
+    studio = Studio(tmp_path)
+    worker = studio.add(make_market())
+    studio.hear(worker.status("stale"), worker.status(), worker.status("live"))
+    worker.state = "suspect"
+    studio.hear(worker.update([("0.5", "1")]))
+    studio.scribe.lose_all("bus", "away")
+    worker.state = "live"
+    studio.hear(worker.snapshot(), worker.status("closed"))
+    studio.stop()
+    [path] = export(studio.read().messages(), tmp_path / "out", "csv", ["levels"])
+    for token in worker.record.tokens:
+        statuses = [status for status, _ in groupby(row["status"] for row in read_csv(path) if row["token"] == token)]
+        assert statuses == ["live", "stale", "live", "suspect", "stale", "live", "closed"]

@@ -108,7 +108,6 @@ def worker_lines(change):
         ([b'{"at_us":1,"x":' + b"[" * 200_000], "line 2 is not valid"),
         ([b'{"at_us":1e400}'], "line 2 is not valid"),
         ([b'{"at_us":1,"book":{"type":"\\u001b[2J"}}'], "line 2 is not valid"),
-        ([Line(5)], "time goes back on line 2"),
         ([Line(START_US, record=make_market(group="a b.>"))], "cannot stand in a subject"),
         ([Line(START_US, record=make_market(market="x\r\nPUB"))], "cannot stand in a subject"),
         ([Line(START_US, record=make_market(min_order_size="NaN"))], "not a plain decimal"),
@@ -117,7 +116,7 @@ def worker_lines(change):
         (worker_lines(lambda worker: worker.update([("0.50", "1")])), "needless zeros"),
         (worker_lines(lambda worker: worker.update([("0.5", "NaN")])), "not an unsigned number"),
     ],
-    ids=range(13),
+    ids=range(12),
 )
 def test_a_bad_line_is_refused_with_its_number(tmp_path, lines, problem):
     with pytest.raises(RecordingError, match=problem) as caught:

@@ -64,3 +64,14 @@ def test_the_dataframe_example():
     lines = subprocess.run(argv, capture_output=True, text=True, check=True).stdout.splitlines()
     assert len(lines) == 5
     assert lines[-1] == f"'{COMET}' 'Yes': 2 trades, 1855.450000 shares, spread up to 0.020000, 2 gaps"
+
+
+def test_a_file_whose_time_goes_back_opens_whole():
+    """The first release's recorder wrote it, from a batch with the opening books of two new markets."""
+    [path] = (GOLDEN.parent / "v1-time-goes-back").iterdir()
+    written = [line.at_us for line in FileReader(path).lines()]
+    times, messages = zip(*Recording(path).messages(), strict=True)
+    assert written != sorted(written) and list(times) == sorted(times)
+    counts = Counter(type(message).__name__ for message in messages)
+    assert [counts[kind] for kind in ("Snapshot", "Update", "Trade", "VenueEvent", "Gap")] == [2, 2, 2, 2, 0]
+    assert Recording(path).book_at("market-2", times[-1]).books[0].bids == [("0.45", "3"), ("0.4", "10")]

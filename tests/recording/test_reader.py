@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 
 import pytest
+import zstandard
 
 from polybus.recording import Gap, Recording, RecordingError
 from polybus.recording.times import to_micros
@@ -144,3 +145,45 @@ def test_instants():
         "+1.5m",
     ]
     assert {to_micros(form, noon - 90_000_000) for form in forms} == {noon}
+
+
+def recompressed(files):
+    return zstandard.compress(b"".join(zstandard.ZstdDecompressor().decompressobj().decompress(each) for each in files))
+
+
+@pytest.mark.parametrize("ending", [Studio.stop, Studio.kill])
+@pytest.mark.parametrize(
+    ("join", "keeps_name"),
+    [(b"".join, False), (b"".join, True), (lambda files: b"".join(reversed(files)), False), (recompressed, False)],
+    ids=["cat", "appended", "reversed", "recompressed"],
+)
+def test_files_joined_into_one_read_as_they_do_apart(tmp_path, ending, join, keeps_name):
+    studio = Studio(tmp_path)
+    worker = studio.add(make_market())
+    studio.rotate()
+    studio.hear(worker.update([("0.5", "1")]))
+    ending(studio)
+    studio.clock.advance(60)
+    worker.update([("0.5", "2")])
+    studio.start()
+    studio.hear(worker.news("subscribed"), worker.snapshot(), worker.trade())
+    studio.stop()
+    (tmp_path / "joined").mkdir()
+    joined = tmp_path / "joined" / (studio.paths[0].name if keeps_name else "all.jsonl.zst")
+    joined.write_bytes(join([path.read_bytes() for path in studio.paths]))
+    assert list(studio.read(joined).messages()) == list(studio.read().messages())
+    assert [studio.read(joined).book_at("market-1", at).status for at in ("+30s", "+60.05s")] == ["stale", "live"]
+
+
+def test_a_replay_is_never_given_an_epoch_that_goes_back(tmp_path):
+    studio = Studio(tmp_path)
+    worker = studio.add(make_market())
+    studio.hear(worker.fail_over(), worker.snapshot(), after=3)
+    studio.clock.advance(10)
+    worker.epoch, worker.seq = 1, 0
+    studio.hear(worker.snapshot(), worker.update([("0.5", "1")]))
+    studio.stop()
+    playback, lines = studio.read().seek(source="replay")
+    given = [message for line in lines for message in playback.apply(line) if isinstance(message, Snapshot | Update)]
+    assert [(message.epoch, message.seq) for message in given] == [(1, 1), (2, 1), (3, 1), (3, 2)]
+    assert [message.epoch for message in studio.messages(Snapshot)] == [1, 2, 1]

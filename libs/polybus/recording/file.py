@@ -1,15 +1,28 @@
 """One file of a recording: writing it so that a kill leaves it readable, and reading it within limits."""
 
 import os
+import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 import zstandard
 from msgspec import Struct
 
-from polybus.recording.format import FORMAT, FRAME_BYTES, MAX_LINE_BYTES, VERSION, Header, Line, RecordingError, check
+from polybus.recording.format import (
+    FORMAT,
+    FRAME_BYTES,
+    MAX_LINE_BYTES,
+    SUFFIX,
+    VERSION,
+    Header,
+    Line,
+    RecordingError,
+    check,
+)
+from polybus.recording.times import to_datetime
 
 LEVEL = 6
 WINDOW_LOG = 23  # long ids recur megabytes apart when there are many markets
@@ -18,6 +31,8 @@ MAX_EXPANSION = 1000
 _FREE_EXPANSION_BYTES = 32 * 2**20
 _SIP_BYTES = 512  # zstandard cannot limit its output, and this much input gives 16 MiB at most
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
+_FRAME = re.compile(re.escape(zstandard.FRAME_HEADER))
+_HEADER = re.compile(rb'\{("at_us":\d+,)?"header":')
 
 
 class _Stamp(Struct):
@@ -68,12 +83,28 @@ class FileWriter:
 
 
 class FileReader:
-    """Every method raises `RecordingError` for a file that is damaged, past a limit, or not a recording."""
+    """Every method raises `RecordingError` for a file that is damaged, past a limit, or not a recording.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    It reads from the byte `offset` up to the byte `stop`, or to the end.
+    """
+
+    def __init__(self, path: Path, offset: int = 0, stop: int | None = None) -> None:
+        self.path, self.offset, self.stop = path, offset, stop
         self.position = 0
-        """Bytes of the file read so far."""
+        """Bytes read so far."""
+
+    def split(self) -> list["FileReader"]:
+        """A reader for each of the files that were joined into this one, as by `cat`.
+
+        They are found without decompressing, because a file that was cut ends in the middle of a frame.
+        """
+        offsets, decompressor = [0], zstandard.ZstdDecompressor(max_window_size=MAX_WINDOW_BYTES)
+        try:
+            with self.path.open("rb") as file:
+                offsets += [at for at in _frame_offsets(file) if at and _begins_with_header(file, at, decompressor)]
+        except OSError as error:
+            raise self._error(str(error.strerror)) from None
+        return [FileReader(self.path, *span) for span in zip(offsets, [*offsets[1:], None], strict=True)]
 
     def start(self) -> tuple[int, Header] | None:
         """The time and the header of the first line; None if the file was cut before that."""
@@ -95,16 +126,14 @@ class FileReader:
 
     def lines(self, containing: bytes = b"") -> Iterator[Line]:
         """Every whole line, up to the cut if there is one."""
-        number = last_us = 0
+        for number, text in enumerate(self.texts(), 1):
+            if containing in text:
+                yield self._parse(text, number)
+
+    def texts(self) -> Iterator[bytes]:
+        """The same lines as they are spelled, and unchecked."""
         for batch in self._texts(hold_bytes=2 * FRAME_BYTES):
-            for text in batch:
-                number += 1
-                if containing in text:
-                    line = self._parse(text, number)
-                    if line.at_us < last_us:
-                        raise self._error(f"time goes back on line {number}")
-                    last_us = line.at_us
-                    yield line
+            yield from batch
 
     def _parse(self, text: bytes, number: int) -> Line:
         try:
@@ -146,7 +175,9 @@ class FileReader:
         self.position = inflated = 0
         try:
             with self.path.open("rb") as file:
-                while sip := file.read(_SIP_BYTES):
+                file.seek(self.offset)
+                length = (self.stop or 2**63) - self.offset
+                while sip := file.read(min(_SIP_BYTES, length - self.position)):
                     self.position += len(sip)
                     while sip:
                         text, sip = frame.decompress(sip), b""
@@ -160,10 +191,30 @@ class FileReader:
         except OSError as error:
             raise self._error(str(error.strerror)) from None
         except zstandard.ZstdError as error:
-            raise self._error(f"it is damaged, or not zstd, before byte {self.position} ({error})") from None
+            where = self.offset + self.position
+            raise self._error(f"it is damaged, or not zstd, before byte {where} ({error})") from None
 
     def _error(self, problem: str) -> RecordingError:
         return RecordingError(f"cannot read {shown(self.path)}: {problem}")
+
+
+def _frame_offsets(file: BinaryIO) -> Iterator[int]:
+    """Wherever the four bytes that begin a frame occur, by chance too."""
+    for start in range(0, os.fstat(file.fileno()).st_size, 2**20):
+        yield from (start + match.start() for match in _FRAME.finditer(os.pread(file.fileno(), 2**20 + 3, start)))
+
+
+def _begins_with_header(file: BinaryIO, offset: int, decompressor: zstandard.ZstdDecompressor) -> bool:
+    first_block = os.pread(file.fileno(), zstandard.BLOCKSIZE_MAX + 32, offset)
+    try:
+        return bool(_HEADER.match(decompressor.stream_reader(first_block).read(64)))
+    except zstandard.ZstdError:
+        return False
+
+
+def file_name(at_us: int, header: Header) -> str:
+    """The name that a recorder gives."""
+    return f"polybus-{to_datetime(at_us):%Y%m%dT%H%M%S}Z-{header.run}-{header.part:05}{SUFFIX}"
 
 
 def shown(path: Path) -> str:

@@ -47,6 +47,10 @@ class Header(Struct, kw_only=True):
     groups: tuple[str, ...] = ()
     interrupted: str | None = None
     """Why something is missing between the previous part and this one, if so."""
+    archive: str | None = None
+    """The same for every run in one directory. Such runs cannot have been simultaneous, whatever their times say."""
+    venue_events: bool = True
+    """False if none were recorded, or retention has deleted them."""
 
 
 class Loss(Struct):
@@ -72,7 +76,7 @@ class Line(Struct, omit_defaults=True, gc=False):
     """One with nothing but its time shows that the recorder was still listening."""
 
     at_us: Micros
-    """When the recorder received it. It never goes back."""
+    """When the recorder received it. The reader takes a time that goes back for that of the line before."""
     book: BookMessage | None = None
     venue: VenueEvent | None = None
     trade: Trade | None = None

@@ -37,7 +37,8 @@ Message = Snapshot | Update | Status | Top | Trade | Lifecycle | Market | Health
 class Playback:
     """Give it each line in turn. With `only`, it speaks of just the markets that have one of those names.
 
-    A `source` replaces that of every message and record.
+    A `source` replaces that of every message and record. It also raises an epoch that is lower than the market's last,
+    as after a cluster's restart with an earlier clock, because a subscriber would ignore it.
     """
 
     def __init__(self, only: Iterable[str] = (), source: str | None = None) -> None:
@@ -48,6 +49,7 @@ class Playback:
         self._all: dict[str, RecordedMarket] = {}
         self._open_gaps: dict[str | None, Gap] = {}
         self._in_this_file: set[str] = set()
+        self._epochs: dict[str, tuple[int, int]] = {}  # by market: the last one recorded, and what stood for it
         self._out: list[Message] = []
 
     def apply(self, line: Line) -> list[Message]:
@@ -55,6 +57,8 @@ class Playback:
         self.at_us, self._out = line.at_us, []
         if self._source:
             _relabel(line, self._source)
+            if line.book:
+                self._keep_epoch_rising(line.book)
         if line.book:
             self._book(line.book)
         elif event := line.venue or line.trade:
@@ -95,6 +99,13 @@ class Playback:
 
     def is_chosen(self, record: Market | None) -> bool:
         return not self._only or record is None or not self._only.isdisjoint(names_of(record))
+
+    def _keep_epoch_rising(self, message: BookMessage) -> None:
+        recorded, given = self._epochs.get(message.market, (0, 0))
+        if message.epoch != recorded:
+            given = max(message.epoch, given + 1)
+            self._epochs[message.market] = message.epoch, given
+        message.epoch = given
 
     def _record(self, record: Market) -> None:
         self._in_this_file.add(record.market)
@@ -147,7 +158,8 @@ class Playback:
 
     def _snapshot(self, market: RecordedMarket, snapshot: Snapshot) -> None:
         self._close_gap(snapshot.market, snapshot.event_ms + MARGIN_MS)
-        if not market.books or (snapshot.epoch, snapshot.seq) != (market.epoch, market.seq):
+        is_known = bool(market.books) and (snapshot.epoch, snapshot.seq) == (market.epoch, market.seq)
+        if not is_known or snapshot.books != market.as_snapshot().books:
             market.apply(snapshot)
             self._say(market, snapshot)
         elif snapshot.status != market.status:  # a subscriber would skip a snapshot of the `seq` that it has

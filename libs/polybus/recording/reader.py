@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, takewhile
+from contextlib import contextmanager
+from itertools import chain, islice, takewhile
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
-from polybus.recording.file import FileReader, shown
+from polybus.recording.file import FileReader, file_name, shown
 from polybus.recording.format import ALIVE_US, SUFFIX, Header, Line, Loss, RecordingError
 from polybus.recording.market import names_of
 from polybus.recording.playback import Message, Playback
@@ -18,10 +19,17 @@ from polybus.wire.market import Market
 
 
 class Part(NamedTuple):
+    """A file as the recorder wrote it. One that was joined to others lies between `offset` and `stop` in `path`."""
+
     start_us: int
     header: Header
     path: Path
     size: int
+    offset: int = 0
+    stop: int | None = None
+
+    def reader(self) -> FileReader:
+        return FileReader(self.path, self.offset, self.stop)
 
 
 class Cursor(NamedTuple):
@@ -46,7 +54,8 @@ class Recording:
     ) -> None:
         self._skip_damaged, self._warn = skip_damaged, warn
         files = sorted({file.absolute() for path in paths for file in _files(Path(path))})
-        self.parts = sorted(filter(None, map(self._open, files)), key=lambda part: (part.start_us, part.header.part))
+        parts = (part for file in files for part in self._open(file))
+        self.parts = sorted(parts, key=lambda part: (part.start_us, part.header.part))
         if not self.parts:
             raise RecordingError(f"there is no recording (*{SUFFIX}) in {', '.join(shown(Path(p)) for p in paths)}")
         self.start_us = self.parts[0].start_us
@@ -91,9 +100,9 @@ class Recording:
     def records(self, start: Instant | None = None) -> Iterator[Market]:
         """The first record of each market, from the file that holds `start` on. This reads no books."""
         seen = set()
-        for part in self._parts_between(self._time(start, 0), 2**53):
+        for part in self._all_of(self._parts_between(self._time(start, 0), 2**53)):
             try:
-                for line in FileReader(part.path).lines(containing=b'"record"'):
+                for line in part.reader().lines(containing=b'"record"'):
                     if line.record and line.record.outcomes and line.record.market not in seen:
                         seen.add(line.record.market)
                         yield line.record
@@ -141,43 +150,86 @@ class Recording:
         first = max(sum(part.start_us <= start_us for part in self.parts) - 1, 0)
         return self.parts[first : sum(part.start_us <= end_us for part in self.parts) + 1]
 
-    def _open(self, path: Path) -> Part | None:
+    def _open(self, path: Path) -> list[Part]:
+        """A file with a recorder's name is searched for others only when it is read, so that opening stays quick."""
         try:
             start = FileReader(path).start()
-        except RecordingError as error:
-            self._damaged(error)
-            return None
-        if start is None:
-            self._warn(f"{shown(path)} is empty, or was cut before its first line")
-            return None
-        return Part(*start, path, path.stat().st_size)
+        except RecordingError:
+            start = None
+        if start and file_name(*start) == path.name:
+            return [Part(*start, path, path.stat().st_size)]
+        return self._split(path)
 
-    def _damaged(self, error: RecordingError) -> None:
-        if not self._skip_damaged:
-            raise error
-        self._warn(f"{error}; the rest of that file is skipped")
+    def _all_of(self, parts: list[Part]) -> Iterator[Part]:
+        for part in parts:
+            is_split = part.offset or part.stop or file_name(part.start_us, part.header) != part.path.name
+            yield from [part] if is_split else self._split(part.path)
+
+    def _split(self, path: Path) -> list[Part]:
+        parts, readers = [], []
+        with self._noting_damage():
+            readers = FileReader(path).split()
+        for reader in readers:
+            with self._noting_damage():
+                if start := reader.start():
+                    size = (reader.stop or path.stat().st_size) - reader.offset
+                    parts.append(Part(*start, path, size, reader.offset, reader.stop))
+                else:
+                    self._warn(f"{shown(path)} is empty, or was cut before its first line")
+        return parts
+
+    @contextmanager
+    def _noting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except RecordingError as error:
+            if not self._skip_damaged:
+                raise
+            self._warn(f"{error}; the rest of that file is skipped")
 
     def _lines(self, parts: list[Part]) -> Iterator[Line]:
-        total, done, last_us = sum(part.size for part in parts), 0, 0
-        reader = FileReader(parts[0].path)
+        """Time never goes back in these, and a loss stands wherever a file does not continue the one before."""
+        total, done = sum(part.size for part in parts), 0
+        reader = parts[0].reader()
         self.progress = lambda: min((done + reader.position) / total, 1)
-        for previous, part in zip([None, *parts], parts, strict=False):
-            if previous:
-                if part.start_us < last_us:
-                    raise RecordingError(f"{shown(previous.path)} and {shown(part.path)} overlap: read them separately")
-                if reason := _interruption(previous.header, part.header):
-                    yield Line(last_us, loss=Loss(None, last_us, reason))
-                done, reader = done + previous.size, FileReader(part.path)
-            line, last_us = Line(part.start_us), part.start_us
-            try:
-                for line in reader.lines():
-                    yield line
-            except RecordingError as error:
-                self._damaged(error)
-            last_us = line.at_us
-            if line.end is None:
-                self._warn(f"{shown(part.path)} is cut at {spell_time(last_us)}, or is still being written")
-                yield Line(last_us, loss=Loss(None, last_us, _cause_of_cut(part, parts)))
+        previous: Part | None = None
+        last = Line(0)
+        for part in self._all_of(parts):
+            reader = part.reader()
+            # The header comes from `part`, so that it counts even if the first frame is damaged.
+            for line in chain([Line(part.start_us, header=part.header)], islice(self._intact(reader), 1, None)):
+                if line.header:
+                    following = part._replace(start_us=line.at_us, header=line.header)
+                    if previous:
+                        yield from self._between(previous, last, following)
+                    previous = following
+                line.at_us = max(line.at_us, last.at_us)
+                yield (last := line)
+            done, reader.position = done + part.size, 0
+        if previous and last.end is None:
+            yield self._cut(previous, last.at_us, "the file is cut")
+
+    def _intact(self, reader: FileReader) -> Iterator[Line]:
+        with self._noting_damage():
+            yield from reader.lines()
+
+    def _between(self, before: Part, last: Line, after: Part) -> Iterator[Line]:
+        """`last` is the last line of `before`."""
+        same_run = before.header.run == after.header.run
+        if last.end is None:  # the run's next file knows why, if the recorder lived
+            yield self._cut(before, last.at_us, (same_run and after.header.interrupted) or "the file is cut")
+        if after.start_us < last.at_us:
+            names = f"{shown(before.path)} and {shown(after.path)}"
+            repeats = same_run and after.header.part <= before.header.part
+            if repeats or not after.header.archive or after.header.archive != before.header.archive:
+                raise RecordingError(f"{names} overlap: read them separately")
+            self._warn(f"the recorder's clock was set back, so {names} overlap; time stands still until they do not")
+        if reason := _interruption(before.header, after.header):
+            yield Line(last.at_us, loss=Loss(None, last.at_us, reason))
+
+    def _cut(self, part: Part, at_us: int, reason: str) -> Line:
+        self._warn(f"{shown(part.path)} is cut at {spell_time(at_us)}, or is still being written")
+        return Line(at_us, loss=Loss(None, at_us, reason))
 
 
 def _files(path: Path) -> Iterable[Path]:
@@ -206,10 +258,3 @@ def _interruption(before: Header, after: Header) -> str | None:
     if before.run != after.run:
         return "the recorder was not running"
     return after.interrupted or (None if after.part == before.part + 1 else "a file of the recording is missing")
-
-
-def _cause_of_cut(part: Part, parts: list[Part]) -> str:
-    """The run's next file knows, if the recorder lived."""
-    later = (other.header for other in parts if other.header.run == part.header.run)
-    following = next((header for header in later if header.part > part.header.part), None)
-    return (following and following.interrupted) or "the file is cut"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Final, Literal
 
 from polybus.recording.playback import Gap, Message
-from polybus.wire.books import Snapshot, Top, Trade, Update
+from polybus.wire.books import BookMessage, Snapshot, Status, Top, Trade, Update
 from polybus.wire.market import Market
 
 Kind = Literal["text", "integer", "flag", "price", "size", "decimal"]
@@ -50,13 +50,14 @@ class Tabulator:
     def __init__(self, tables: frozenset[str]) -> None:
         self._tables = tables
         self._outcomes: dict[str, str] = {}
+        self._statuses: dict[str, dict[str, str]] = {}  # by market and token, as last given in `levels`
 
     def rows(self, at_us: int, message: Message) -> tuple[str, list[Row]] | None:
         """The table and the rows for a message, if it belongs in one of those chosen."""
         if isinstance(message, Market):
             self._outcomes.update((outcome.token, outcome.name) for outcome in message.outcomes)
         match message:
-            case Update() | Snapshot() if "levels" in self._tables:
+            case Update() | Snapshot() | Status() if "levels" in self._tables:
                 return "levels", list(self._levels(at_us, message))
             case Top() if "tops" in self._tables:
                 return "tops", [
@@ -71,17 +72,24 @@ class Tabulator:
                 return "gaps", [_gap(at_us, message)]
         return None
 
-    def _state(self, at_us: int, of: Update | Snapshot | Top, token: str) -> Row:
+    def _state(self, at_us: int, of: BookMessage | Top, token: str) -> Row:
         return at_us, of.event_ms, of.recv_us, of.market, token, self._outcomes.get(token), of.epoch, of.seq, of.status
 
-    def _levels(self, at_us: int, message: Update | Snapshot) -> Iterator[Row]:
+    def _levels(self, at_us: int, message: BookMessage) -> Iterator[Row]:
         kind = "update" if isinstance(message, Update) else "snapshot"
-        for levels in message.books:
+        statuses = self._statuses.setdefault(message.market, {})
+        for levels in () if isinstance(message, Status) else message.books:
             state = self._state(at_us, message, levels.token)
             if kind == "snapshot":  # an empty book must show too
                 yield *state, "clear", None, None, None
             yield from ((*state, kind, "bid", price, size) for price, size in levels.bids)
             yield from ((*state, kind, "ask", price, size) for price, size in levels.asks)
+            if kind == "snapshot" or levels.bids or levels.asks:
+                statuses[levels.token] = message.status
+        for token, status in statuses.items():
+            if status != message.status:
+                statuses[token] = message.status
+                yield *self._state(at_us, message, token), "status", None, None, None
 
 
 def _trade(at_us: int, trade: Trade) -> Row:

@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 RUNNING_FILE = "up.json"
 """In `data_dir`, locked by `polybus up` while it runs: the settings that it chose, as environment variables."""
+DEMO_FOLDER = "demo"
+"""In `data_dir`: everything that the demo writes."""
 
 
 def latest_link() -> Path:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from polybus.cli.connection import DEMO_FOLDER
 from polybus.cli.options import AsJson, CommandError, ConfigFile
 from polybus.cli.terminal import plain, print_json
 
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 _TIME = "2026-07-04T21:30:00Z, or an offset from the recording's start such as +90s"
 
 Paths = Annotated[
-    list[Path] | None, typer.Argument(metavar="[PATH]...", help="Files or directories. Default: recorder.directory.")
+    list[Path] | None,
+    typer.Argument(metavar="[PATH]...", help="Files or directories. Default: recorder.directory, else the demo's."),
 ]
 Start = Annotated[str | None, typer.Option("--from", metavar="TIME", help=f"Begin here: {_TIME}.")]
 End = Annotated[str | None, typer.Option("--to", metavar="TIME", help="Stop here.")]
@@ -131,6 +133,20 @@ def _speed(text: str) -> float | None:
     raise CommandError(f"--speed must be a number above 0, or max, not {text!a}")
 
 
+def _default_directory(settings: Settings, warn: Callable[[str], None]) -> Path:
+    """Simulated data never stands in for real data that exists."""
+    from polybus.recording.format import SUFFIX
+
+    real, demo = settings.recorder.directory, settings.data_dir / DEMO_FOLDER / "recordings"
+    if real.absolute() == demo.absolute() or not any(demo.glob(f"*{SUFFIX}")):
+        return real
+    if any(real.glob(f"*{SUFFIX}")):
+        warn(f"reading {real}; to read the demo's recordings, name {demo}")
+        return real
+    warn(f"{real} has no recordings, so these are the demo's, of SIMULATED data, from {demo}")
+    return demo
+
+
 @contextmanager
 def _reading(
     settings: Settings, paths: list[Path] | None, only: list[str] | None, skip_damaged: bool
@@ -141,7 +157,7 @@ def _reading(
         print(f"polybus: {plain(text)}", file=sys.stderr)
 
     try:
-        recording = Recording(*(paths or [settings.recorder.directory]), skip_damaged=skip_damaged, warn=warn)
+        recording = Recording(*(paths or [_default_directory(settings, warn)]), skip_damaged=skip_damaged, warn=warn)
         recording.require(only or ())
         yield recording
     except RecordingError as error:

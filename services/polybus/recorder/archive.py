@@ -1,39 +1,29 @@
-"""The recorder's directory: its lock, its files and their retention. Everything here may block."""
+"""The recorder's directory: its lock and the file being written. Everything here may block."""
 
+import contextlib
 import errno
 import fcntl
-import re
+import secrets
 import shutil
-import time
-from pathlib import Path
 
-from polybus.recording.file import FileReader, FileWriter
-from polybus.recording.format import SUFFIX, Header, RecordingError
-from polybus.recording.times import to_datetime
+from polybus.recording.file import FileWriter
 from polybus.runtime.config import ConfigError
 from polybus.runtime.config.recorder import RecorderSettings
-from polybus.runtime.log import Log
 
 LOCK = ".recorder.lock"
-_NAME = re.compile(rf"polybus-\d{{8}}T\d{{6}}Z-\w+-\d+{re.escape(SUFFIX)}")
-
-log = Log(__name__)
-
-
-def file_name(at_us: int, header: Header) -> str:
-    return f"polybus-{to_datetime(at_us):%Y%m%dT%H%M%S}Z-{header.run}-{header.part:05}{SUFFIX}"
+"""It also holds the `archive` of the headers."""
 
 
 class Archive:
     """Holds the directory from its creation to `release`."""
 
     def __init__(self, settings: RecorderSettings) -> None:
-        self.files = self.deleted = self.written_bytes = self.stored_bytes = self.free_bytes = 0
+        self.files = self.written_bytes = self.free_bytes = 0
         self.current: FileWriter | None = None
         self._settings, self._directory = settings, settings.directory
         try:
             self._directory.mkdir(parents=True, exist_ok=True)
-            self._lock = (self._directory / LOCK).open("a")
+            self._lock = (self._directory / LOCK).open("a+b", buffering=0)
         except OSError as error:
             raise ConfigError(f"recorder.directory: cannot write to {self._directory}: {error.strerror}") from None
         try:
@@ -41,11 +31,17 @@ class Archive:
         except BlockingIOError:
             self._lock.close()
             raise ConfigError(f"recorder.directory: another recorder is writing to {self._directory}") from None
+        self._lock.seek(0)
+        self.name = self._lock.read(8).hex()
+        if not self.name:
+            name = secrets.token_bytes(8)
+            self.name = name.hex()
+            with contextlib.suppress(OSError):  # a full disk is reported when a file is begun
+                self._lock.write(name)
 
     def begin(self, name: str, text: bytes) -> None:
         """Raises `OSError` and leaves no file, if there is no room for one."""
         self._directory.mkdir(parents=True, exist_ok=True)
-        self.prune()
         self._require_room()
         self.current = FileWriter(self._directory / name)
         try:
@@ -71,7 +67,6 @@ class Archive:
             raise
         finally:
             self.written_bytes += file.size - before
-            self.stored_bytes += file.size - before
         if last:
             self.current = None
 
@@ -84,42 +79,8 @@ class Archive:
         self.abandon()
         self._lock.close()
 
-    def prune(self) -> None:
-        """Leaves room for one more file, if the limit is large enough to allow for that."""
-        settings = self._settings
-        ours = [(path, path.stat()) for path in sorted(self._directory.iterdir()) if _is_ours(path)]
-        self.stored_bytes = sum(stat.st_size for _, stat in ours)
-        limit = settings.max_total_gb * 1e9
-        limit -= min(settings.rotate_mb * 1e6, limit / 2)
-        for path, stat in sorted(ours, key=lambda each: each[1].st_mtime):
-            too_old = settings.max_age_days and time.time() - stat.st_mtime > settings.max_age_days * 86400
-            if too_old or (limit and self.stored_bytes > limit):
-                self._delete(path, stat.st_size, "age" if too_old else "size")
-
-    def _delete(self, path: Path, size: int, cause: str) -> None:
-        # One that we may not delete counts as gone, or newer history would be deleted in its place.
-        self.stored_bytes -= size
-        try:
-            path.unlink()
-        except OSError as error:
-            log.sparingly("cannot delete a recording", file=path.name, cause=error.strerror)
-        else:
-            self.deleted += 1
-            log.info("deleted a recording", file=path.name, cause=cause)
-
     def _require_room(self) -> None:
         """Redis and the logs may share the disk, so we stop before it is full."""
         self.free_bytes = shutil.disk_usage(self._directory).free
         if self.free_bytes < self._settings.min_free_mb * 1e6:
             raise OSError(errno.ENOSPC, "the disk has less free than recorder.min_free_mb")
-
-
-def _is_ours(path: Path) -> bool:
-    """A recorder's file, under the name that the recorder gave it. So a renamed file is kept."""
-    if not _NAME.fullmatch(path.name) or path.is_symlink() or not path.is_file():
-        return False
-    try:
-        start = FileReader(path).start()
-    except RecordingError:
-        return False
-    return start is not None and file_name(*start) == path.name

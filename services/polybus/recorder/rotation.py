@@ -3,9 +3,11 @@
 import asyncio
 import secrets
 
-from polybus.recorder.archive import Archive, file_name
+from polybus.recorder.archive import Archive
 from polybus.recorder.page import Page
+from polybus.recorder.retention import Retention
 from polybus.recorder.scribe import Scribe
+from polybus.recording.file import file_name
 from polybus.recording.format import FORMAT, VERSION, Header, Line
 from polybus.runtime.config import Settings
 from polybus.runtime.log import Log
@@ -23,10 +25,14 @@ class Rotation:
         self.trouble: str | None = None
         """Why nothing is being recorded, if so."""
         self.errors = 0
+        self.retention = Retention(settings.recorder, archive)
+        self.pruning: asyncio.Task[None] | None = None
+        """The latest application of the retention. Writing does not wait for it."""
         self._settings, self._archive, self._page, self._scribe, self._clock = settings, archive, page, scribe, clock
         self._run, self._part = secrets.token_hex(4), 0
         self._begun = self._retry_at = 0.0
         self._opening_bytes = 0
+        self._prune_due = False
 
     async def flush(self, *, last: bool = False) -> None:
         page, archive = self._page, self._archive
@@ -45,6 +51,9 @@ class Rotation:
         except OSError as error:
             self.errors += 1
             self._fail("disk", f"the recorder could not write: {error.strerror}")
+        if self._prune_due and not last and (self.pruning is None or self.pruning.done()):
+            self._prune_due = False
+            self.pruning = asyncio.create_task(asyncio.to_thread(self.retention.apply))
 
     def _is_due(self) -> bool:
         """The opening does not count, or one that is larger than the limit would be all that is ever written."""
@@ -71,11 +80,14 @@ class Rotation:
             heartbeat_secs=self._settings.heartbeat_secs,
             groups=self._settings.recorder.groups,
             interrupted=self.trouble,
+            archive=self._archive.name,
+            venue_events=self._settings.recorder.venue_events,
         )
         self._page.clear()
         return file_name(self._scribe.open_file(header), header), self._page.take()
 
     async def _begin(self, opening: tuple[str, bytes]) -> None:
+        self._prune_due = True
         await asyncio.to_thread(self._archive.begin, *opening)
         assert self._archive.current
         log.info("recording again" if self.trouble else "began a file", file=opening[0])

@@ -101,7 +101,10 @@ class Scribe:
                 for kind, events in ("opening", item.openings), ("catch_up", item.events):
                     for raw in events:
                         self._write_event(at_us, item, kind, raw)
-                self.take_record(item.record, begin=True)
+                try:
+                    self.take_record(item.record, begin=True)
+                except ValueError as error:
+                    log.sparingly("cannot read a market's record", subject=subject, cause=str(error))
 
     def take_snapshot(self, snapshot: Snapshot) -> None:
         check(Line(0, snapshot))

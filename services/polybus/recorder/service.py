@@ -46,10 +46,13 @@ class Recorder:
         await self._rotation.flush()
         self._subscribe()
         service.every(ASK_SECS, self._watch)
-        while not service.stopping.is_set():
-            await self._rotation.flush()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(service.stopping.wait(), FLUSH_SECS)
+        try:
+            while not service.stopping.is_set():
+                await self._rotation.flush()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(service.stopping.wait(), FLUSH_SECS)
+        finally:
+            self._rotation.retention.stop()
         await self._rotation.flush(last=True)
 
     def _subscribe(self) -> None:
@@ -96,6 +99,8 @@ class Recorder:
             report.alerts = [trouble]
         elif self._clock.now() - self._lost_at < ALERT_SECS:
             report.alerts = ["the recorder missed messages in the last minute; the recording shows a gap"]
+        if warning := self._rotation.retention.warning(self._page.book_share):
+            report.alerts = [*report.alerts, warning]
 
     def _markets(self) -> dict[str, int]:
         counts = Counter(track.in_step for track in self._scribe.tracks.values())
@@ -103,6 +108,7 @@ class Recorder:
 
     def _export(self) -> None:
         service, metrics, archive, rotation = self._service, self._service.metrics, self._archive, self._rotation
+        retention = rotation.retention
         service.extend_report, service.not_ready = self._report, self._trouble
         service.stats = lambda: {
             "file": archive.current and archive.current.path.name,
@@ -113,13 +119,13 @@ class Recorder:
         metrics.gauge("recorder_markets", "Markets heard of", self._markets, "state")
         metrics.gauge("recorder_buffer_bytes", "Text waiting to be written", lambda: len(self._page))
         metrics.gauge(
-            "recorder_stored_bytes", "Size of the recordings that retention covers", lambda: archive.stored_bytes
+            "recorder_stored_bytes", "Size of the recordings that retention covers", lambda: retention.stored_bytes
         )
         metrics.gauge("recorder_disk_free_bytes", "Free space where the recordings are", lambda: archive.free_bytes)
         metrics.counter("recorder_lines", "Lines recorded", lambda: self._page.lines)
         metrics.counter("recorder_written_bytes", "Compressed bytes written", lambda: archive.written_bytes)
         metrics.counter("recorder_files", "Files begun", lambda: archive.files)
-        metrics.counter("recorder_deleted_files", "Files deleted by retention", lambda: archive.deleted)
+        metrics.counter("recorder_deleted_files", "Files deleted by retention", lambda: retention.deleted)
         metrics.counter("recorder_write_errors", "Failed attempts to write", lambda: rotation.errors)
         metrics.counter(
             "recorder_losses", "Times that the recorder missed something", lambda: self._scribe.losses, "cause"

@@ -22,13 +22,17 @@ class RecorderSettings(Section):
     rotate_secs: float = Field(3600, ge=1, le=86400, description="A new file is begun after this long")
     rotate_mb: float = Field(128, gt=0, description="A new file is also begun at this size on disk")
     max_age_days: float = Field(7, ge=0, description="Older files are **deleted**; 0 sets no limit")
-    max_total_gb: float = Field(20, ge=0, description="The oldest files are **deleted** above this; 0 sets no limit")
+    max_total_gb: float = Field(
+        20,
+        ge=0,
+        description="Above this, old venue events are **deleted**, then old files; 0 sets no limit",
+    )
     min_free_mb: float = Field(200, ge=0, description="Recording pauses, with an alert, when the disk has less free")
 
     @property
     def retention(self) -> str:
         """What is deleted, in words."""
         rules = [f"after {self.max_age_days:g} days"] if self.max_age_days else []
-        rules += [f"oldest first above {self.max_total_gb:g} GB"] if self.max_total_gb else []
+        rules += [f"oldest first above {self.max_total_gb:g} GB (books last)"] if self.max_total_gb else []
         fate = f"deleted {', and '.join(rules)}" if rules else "never deleted"
         return f"recordings in {self.directory.absolute()} are {fate} (recorder.max_age_days, recorder.max_total_gb)"

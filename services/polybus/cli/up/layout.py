@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from polybus.cli.connection import DEMO_FOLDER
 from polybus.cli.options import CommandError
 from polybus.runtime.config import Loaded, Settings
 from polybus.runtime.config.layers import FILE_VARIABLE, variable
@@ -59,7 +60,7 @@ class Layout:
 def lay_out(loaded: Loaded, *, demo: bool, workers: int | None, consumers: Sequence[str]) -> Layout:
     settings = loaded.settings
     data_dir = settings.data_dir.absolute()
-    layout = Layout(data_dir / "demo" if demo else data_dir, demo)
+    layout = Layout(data_dir / DEMO_FOLDER if demo else data_dir, demo)
     if loaded.file:
         layout.chosen[FILE_VARIABLE] = str(loaded.file.absolute())
     servers = [] if loaded.is_set("nats_url") else [_nats(layout, settings)]
