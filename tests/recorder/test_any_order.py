@@ -12,7 +12,7 @@ from polybus.recorder.scribe import Scribe
 from polybus.recording import Recording, VenueEvent
 from polybus.recording.export import export
 from polybus.recording.file import FileReader
-from polybus.runtime import feed
+from polybus.runtime.messages import feed
 from polybus.wire.books import Snapshot, Trade, Update
 from polybus.wire.market import Lifecycle
 from tests.recording.studio import START_US, ScriptedWorker, encode

@@ -12,8 +12,8 @@ from polybus.recorder.rotation import RETRY_SECS, Rotation
 from polybus.recorder.scribe import Scribe
 from polybus.recording import Gap, Recording, VenueEvent
 from polybus.recording.file import FileReader, FileWriter
-from polybus.runtime import feed
 from polybus.runtime.config import ConfigError
+from polybus.runtime.messages import feed
 from polybus.wire.books import Snapshot, Update
 from tests.recording.studio import ManualClock, ScriptedWorker, encode
 from tests.support.markets import make_market
