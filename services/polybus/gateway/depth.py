@@ -56,6 +56,7 @@ class Depth:
         self._link, self._replica = link, Replica(heartbeat_secs)
         self.book = MarketBook(market, self._replica, lambda: link.current, record)
         self._reason: str | None = None
+        self._verified_ms: int | None = None
         self._listener = Listener(subjects.book("*", market), self._receive, self._lose)
         link.add(self._listener)
         self._task = asyncio.create_task(self._keep())
@@ -68,7 +69,8 @@ class Depth:
         book, status = self.book, self.book.status
         ladders = [Ladder(t, _side(b.bid_levels()), _side(b.ask_levels())) for t, b in self._replica.books.items()]
         head = book.market, book.record, status, None if status == LIVE else self._reason
-        return Shown(*head, book.epoch, book.seq, book.event_ms, book.verified_ms, ladders)
+        verified_ms = max(filter(None, (book.verified_ms, self._verified_ms)), default=None)
+        return Shown(*head, book.epoch, book.seq, book.event_ms, verified_ms, ladders)
 
     def _receive(self, message: Msg) -> None:
         try:
@@ -105,6 +107,7 @@ class Depth:
             self._reason = "no worker answers for this market"
         else:
             self._replica.reply(snapshot, time.monotonic())
+            self._verified_ms = snapshot.verified_ms  # the replica skips a reply that updates have overtaken
             if snapshot.status == LIVE:
                 self._reason = None
 
