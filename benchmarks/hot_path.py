@@ -5,22 +5,22 @@ from collections.abc import Callable
 from random import Random
 
 import msgspec
+from polybus.ingestor.intake import Intake
+from polybus.ingestor.outlet import Outlet
+from polybus.ingestor.pool import Pool
+from polybus.worker.desk import Desk
 
 from benchmarks.timing import one_pass
 from benchmarks.traffic import Traffic
 from polybus.exchange.protocol import load_exchange
 from polybus.exchange.sequence import SequenceRule
 from polybus.exchange.stream import BookEvent, Event
-from polybus.ingestor.intake import Intake
 from polybus.ingestor.leg import MEMBER
-from polybus.ingestor.outlet import Outlet
-from polybus.ingestor.pool import Pool
+from polybus.ingestor.recent import Memory
 from polybus.ingestor.stream import Requests, Stream
-from polybus.ingestor.trades import Memory
 from polybus.runtime.messages import feed
 from polybus.runtime.ports import SystemClock
 from polybus.worker.books import TokenBook, apply
-from polybus.worker.desk import Desk
 from polybus.worker.market import MarketState
 from tests.simulation.world import NoObserver
 from tests.support.settings import make_settings

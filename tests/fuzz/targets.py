@@ -4,92 +4,48 @@ import contextlib
 import json
 import tempfile
 from pathlib import Path
-from random import Random
 
 import msgspec
 import zstandard
 
 from polybus.book import exact_price, exact_size
-from polybus.exchange.sequence import SequenceRule
-from polybus.ingestor.intake import Intake
-from polybus.ingestor.leg import MEMBER
-from polybus.ingestor.outlet import Outlet
-from polybus.ingestor.pool import Pool
-from polybus.ingestor.stream import Requests, Stream
-from polybus.ingestor.trades import Memory
 from polybus.polymarket import gamma_rows, names
 from polybus.recording import Recording, RecordingError
 from polybus.recording.tables import TABLES, Tabulator
 from polybus.runtime.bus.requests import parse_request
-from polybus.runtime.messages import feed
 from polybus.sim import SimSettings, Venue
 from polybus.wire import subjects
 from polybus.wire.catalogue import FollowRequest, MarketRequest, SearchRequest, UnfollowRequest
 from polybus.wire.errors import RequestError
 from polybus.wire.orders import HaltRequest, LedgerRequest
 from polybus.wire.recycle import RecycleRequest
-from polybus.worker.desk import Desk
-from polybus.worker.market import MarketState
-from polybus.worker.partition import Partition
-from tests.simulation.network import Clock, Time
-from tests.simulation.world import EXCHANGE, NoObserver
 from tests.support import frames
 from tests.support.frames import MARKET, NO, YES, entry
 from tests.support.markets import make_market
-from tests.support.settings import make_settings
+from tests.support.pipeline import Pipeline
 
-SETTINGS = make_settings()
 NEIGHBOUR = make_market(2, market="0xneighbour")
 GOLDEN = Path(__file__).parents[1] / "recording" / "golden"
 
 
-class Pipeline:
-    """An ingestor's intake joined to a worker's partition, with two live markets."""
-
-    def __init__(self):
-        clock, self.published = Clock(Time()), []
-        rule = SequenceRule()
-        self.outlet = Outlet("ingestor", self, rule)
-        pool = Pool(SETTINGS, EXCHANGE, self, self.outlet, rule, Random(0))
-        self.intake = Intake(pool, Memory(SETTINGS.exchange_config.dedup), clock)
-        desk = Desk(EXCHANGE, self.publish, clock, NoObserver(), lambda after: after + 1)
-        self.partition = Partition(0, desk, lambda record: self.partition.markets[record.market])
-        self.partition.begin(None)
-        self.leg = pool.dial(0, MEMBER, 0)
-        for record in (MARKET, NEIGHBOUR):
-            self.partition.markets[record.market] = MarketState(record, desk)
-            stream = Stream(record, 0, self.outlet, Requests(), rule, pool.counts, dedup=True)
-            stream.partition = 0
-            stream.arbiter.resume(None, [], 0)
-            self.leg.enqueue(stream)
-            self.leg.subscribe([stream], 0, 0, 0)
-            for token in record.tokens:
-                opening = frames.opening(5, token, [("0.4", "1")], [("0.6", "1")])
-                self.give(opening.replace(MARKET.market.encode(), record.market.encode()))
-
-    def give(self, frame):
-        self.intake.frames(self.leg, [frame], 0)
-        self.outlet.flush(0)
-
-    def publish(self, subject, payload):
-        if subject.startswith(feed.SUBJECT):
-            self.partition.receive(feed.decode(payload), False)
-        else:
-            self.published.append(json.loads(payload))
-
-    def dial(self, leg): ...
-    def send(self, leg, text): ...
+def two_markets():
+    openings = [
+        frames.opening(5, token, [("0.4", "1")], [("0.6", "1")]).replace(MARKET.market.encode(), record.market.encode())
+        for record in (MARKET, NEIGHBOUR)
+        for token in record.tokens
+    ]
+    return Pipeline([MARKET, NEIGHBOUR], openings)
 
 
 def frame(data):
-    pipeline = Pipeline()
-    neighbour = pipeline.partition.markets[NEIGHBOUR.market]
+    pipeline = two_markets()
+    neighbour = pipeline.worker.markets[NEIGHBOUR.market]
     before = neighbour.snapshot()
     for line in data.split(b"\n"):
         pipeline.give(line)
     assert before.status == "live" and (neighbour.snapshot() == before or b"neighbour" in data)
-    market = pipeline.partition.markets[MARKET.market]
-    assert not market._desk.counts.feed_faults["error"]
+    market = pipeline.worker.markets[MARKET.market]
+    assert not pipeline.worker.context.counts.feed_faults["error"]
     for levels in market.snapshot().books:
         assert all((exact_price(price), exact_size(size)) == (price, size) for price, size in levels.bids + levels.asks)
     assert all(0 <= message.get("event_ms", 0) < 2**53 for message in pipeline.published)

@@ -42,6 +42,7 @@ def test_the_worst_frames_within_the_size_limit_fit_under_a_memory_cap():
     script = """
 import logging, resource
 from tests.fuzz.targets import *
+from tests.simulation.world import EXCHANGE
 logging.disable()
 resource.setrlimit(resource.RLIMIT_DATA, (600 * 2**20,) * 2)
 size = EXCHANGE.limits.max_frame_bytes

@@ -7,7 +7,8 @@ from functools import cache
 from polybus.governor.governor import Governor
 from polybus.governor.load import Host
 from polybus.registry.records import Survey
-from polybus.runtime.cluster.assignment import PARTITIONS, partition_of_key
+from polybus.runtime.cluster.assignment import partition_of_key
+from polybus.runtime.messages.feed import PARTITIONS
 from polybus.runtime.service.metrics import Latency
 from tests.support.listings import by_id, make_candidate, market_id
 from tests.support.reports import ingestor_report, make_report, shard_report, worker_report

@@ -152,10 +152,12 @@ def test_venue_events_keep_their_bytes_and_show_their_own_losses(tmp_path):
     raw = '{ "price":\n"0.50", "note": "\\u00e9 é" }'
 
     def hear(seq, *items):
-        studio.scribe.on_feed("polybus.feed.3", feed.encode(feed.Batch("ingestor", seq, 0, list(items))))
+        studio.scribe.on_feed(
+            "polybus.feed.3", feed.encode(feed.Batch("ingestor", seq, seq - 1, 0, feed.EVERY_PARTITION, list(items)))
+        )
 
-    hear(7, *(feed.Books(m.market, 1, m, [b"book"], [b"again"], False, False, None) for m in (wanted, other)))
-    hear(8, feed.Change(wanted.market, 2, raw.encode()), feed.Change(other.market, 2, b"{}"))
+    hear(7, *(feed.Books(m.market, 0, 1, m, [b"book"], [b"again"], False, False, None) for m in (wanted, other)))
+    hear(8, feed.Change(wanted.market, 0, 2, raw.encode()), feed.Change(other.market, 0, 2, b"{}"))
     hear(10)
     studio.stop()
     assert studio.messages(VenueEvent) == [

@@ -37,17 +37,25 @@ async def publishing(url, *workers):
     async def record(message):
         await message.respond(encode(by_id[json.loads(message.data)["market"]].record))
 
+    interested = set()
+
+    async def interest(message):
+        interested.add(feed.decode_interest(message.data).member)
+
     async def change():
         for seq in range(10**9):
             for worker in workers:
                 update = worker.update([("0.3", str(seq))])
                 await nc.publish(worker.subject(update), encode(update))
-            changes = [feed.Change(market, 1, b"{}") for market in by_id]
-            await nc.publish("polybus.feed.0", feed.encode(feed.Batch("ingestor", seq, 0, changes)))
+            changes = [feed.Change(market, 0, 1, b"{}") for market in by_id]
+            batch = feed.encode(feed.Batch("ingestor", seq, seq - 1, 0, feed.EVERY_PARTITION, changes))
+            for member in list(interested):
+                await nc.publish(f"{feed.SUBJECT}.{member}", batch)
             await asyncio.sleep(0.02)
 
     await nc.subscribe(f"{subjects.GET_BOOK}.*", cb=book)
     await nc.subscribe(subjects.GET_MARKET, cb=record)
+    await nc.subscribe(feed.INTEREST, cb=interest)
     task = asyncio.create_task(change())
     try:
         yield nc

@@ -1,6 +1,7 @@
 import pytest
 
-from polybus.runtime.cluster.assignment import PARTITIONS, assign, partition_of
+from polybus.runtime.cluster.assignment import assign, partition_of
+from polybus.runtime.messages.feed import PARTITIONS
 from polybus.wire.market import Basket
 from tests.support.markets import make_market
 

@@ -66,7 +66,7 @@ class Schedule:
         world.warm()
         if self.numbering in (*SHOW_EVERY_LOSS, "burst") and rng.random() < 0.8:
             world.earn_trust()
-            trusting = all(process.node.pool.rule.trusted for process in world.of("ingestor"))
+            trusting = all(process.node.rule.trusted for process in world.of("ingestor"))
             self.sequenced = trusting and self.numbering in SHOW_EVERY_LOSS
         harmless = [self.spoil_spare_leg, self.spoil_spare_leg, self.recycle, self.resync, self.replan]
         harmless += [self.join, self.leave, self.junk, self.equal_trades]
@@ -92,7 +92,7 @@ class Schedule:
         assert not subscriber.faults, subscriber.faults[0]
         assert not +world.venue.provocations, world.venue.provocations
         assert not world.broker.unhandled, world.broker.unhandled
-        assert not any(process.node.desk.counts.feed_faults["error"] for process in world.of("worker"))
+        assert not any(process.node.context.counts.feed_faults["error"] for process in world.of("worker"))
         assert not subscriber.repeated_trades(), "a trade was repeated"
         assert not self._overdue, self._overdue[0]
         if self.numbering != "burst":  # where a loss inside a burst skips no number

@@ -5,6 +5,7 @@ import pytest
 from polybus.ingestor import subscriptions
 from polybus.worker import market as worker_market
 from polybus.worker import telemetry
+from polybus.worker.status import Cause
 from tests.simulation.schedules import NUMBERINGS
 from tests.simulation.test_venue_faults import ONE_LEG, a_socket, assert_lossless, dials, reasons
 from tests.simulation.world import World
@@ -31,10 +32,10 @@ def is_announced(world, market, ms):
 def test_a_healthy_venue_loses_nothing_and_verifies_every_book_under_any_reading(numbering):
     world = World(numbering=numbering, rate=100).warm()
     world.run(20)
-    assert world.ingestor.pool.rule.trusted == (numbering in TRUSTWORTHY)
+    assert world.ingestor.rule.trusted == (numbering in TRUSTWORTHY)
     assert_lossless(world)
-    world.run_until(lambda: all(market.verifies() for market in world.worker.holdings.markets.values()), 3)
-    assert world.venue.opening_books <= 12 + 6 and not +world.worker.desk.counts.mismatches
+    world.run_until(lambda: all(market.verifies() for market in world.worker.markets.values()), 3)
+    assert world.venue.opening_books <= 12 + 6 and not +world.worker.context.counts.mismatches
 
 
 @pytest.mark.parametrize("numbering", TRUSTWORTHY)
@@ -58,7 +59,7 @@ def test_a_number_that_one_socket_skips_costs_nothing(numbering):
         world.venue.set_levels(world.markets[0], bids={"0.01": "0"})
         world.run(1)
     assert_lossless(world)
-    assert world.ingestor.pool.counts.twin_repairs == world.ingestor.pool.rule.holes["skip"] == 2
+    assert world.ingestor.counts.twin_repairs == world.ingestor.rule.holes["skip"] == 2
 
 
 @pytest.mark.parametrize("rest_timestamp", ["change", "reply"])
@@ -72,7 +73,7 @@ def test_without_numbers_the_audit_finds_a_change_withheld_from_a_busy_book(rest
         world.step()
     world.settle(0.2)
     assert is_announced(world, market, lost_ms) and not world.subscriber.false_verified
-    assert world.subscriber.copies[market].longest_wrong < 4 and world.worker.desk.counts.audits["behind"] == 1
+    assert world.subscriber.copies[market].longest_wrong < 4 and world.worker.context.counts.audits["behind"] == 1
 
 
 @pytest.mark.parametrize("ms", [0, 60_000])
@@ -113,7 +114,7 @@ def test_a_new_epoch_everywhere_is_a_gap_and_no_reason_to_stand_down():
     world.venue.inject("new_epoch")
     world.run(5)
     world.settle(16)
-    assert world.trusts_numbers() and world.ingestor.pool.rule.holes["epoch"] >= 40
+    assert world.trusts_numbers() and world.ingestor.rule.holes["epoch"] >= 40
     assert all(is_announced(world, market, ms) for market in world.markets for ms in world.subscriber.missed(market))
 
 
@@ -121,7 +122,7 @@ def test_a_new_epoch_everywhere_is_a_gap_and_no_reason_to_stand_down():
 def test_a_rule_that_stops_holding_stands_down(markets):
     world = World(markets=markets).warm().earn_trust()
     world.venue.inject("sparse_numbers")
-    world.run_until(lambda: world.ingestor.pool.rule.state == "stood_down", 8)
+    world.run_until(lambda: world.ingestor.rule.state == "stood_down", 8)
     world.run(3)
     world.run_until(world.all_live, 1)
     gaps = len(world.subscriber.gaps())
@@ -135,7 +136,7 @@ def test_unreadable_numbers_cost_nothing(variant, lasts):
     world = World().warm().earn_trust()
     world.venue.inject("bad_numbers", variant=variant, **lasts)
     world.run(19)
-    assert world.ingestor.pool.rule.state == ("trusted" if "count" in lasts else "absent")
+    assert world.ingestor.rule.state == ("trusted" if "count" in lasts else "absent")
     world.run(10)
     assert world.trusts_numbers()
     assert_lossless(world)
@@ -148,7 +149,7 @@ def test_opening_books_without_a_tick_size_are_known_by_having_been_asked_for():
     world.venue.set_levels(market, bids={"0.02": "5"})
     world.settle(1)
     world.run(45)  # the quiet sockets are probed
-    assert len(dials(world)) == 2 and world.ingestor.pool.counts.probes and world.is_whole()
+    assert len(dials(world)) == 2 and world.ingestor.queue.probes and world.is_whole()
 
 
 def test_equal_trades_without_a_transaction_are_as_many_as_one_socket_delivered():
@@ -219,12 +220,12 @@ def test_a_thousand_markets_come_back_from_a_slow_venue_with_the_followed_ones_f
     if trouble == "cut":
         world.venue.inject("cut")
     else:
-        for market in world.worker.holdings.markets.values():
-            market.go_stale("a test")
+        for market in world.worker.markets.values():
+            market.go_stale(Cause.BATCH_LOST)
     world.run(0.2)
 
     def are_live(markets):
-        most.append(world.ingestor.pool.in_flight)
+        most.append(world.ingestor.queue.in_flight)
         return all(world.subscriber.status(market) == "live" for market in markets)
 
     world.run_until(lambda: are_live(followed), 8)

@@ -32,8 +32,8 @@ def test_scaling_up_and_a_rolling_restart_lose_nothing(role):
 def test_each_member_consumes_only_its_own_share():
     world = cluster(workers=3, ingestors=2)
     world.run(3)
-    feeds = [subject for process in world.of("worker") for subject in process.port.handlers if ".feed." in subject]
-    assert len(feeds) == len(set(feeds)) == 64
+    wanted = [process.node.reader.interest for process in world.of("worker")]
+    assert sum(wanted) == 2**64 - 1 and sorted(each.bit_count() for each in wanted) == [21, 21, 22]
     assert sum(len(process.sockets.open) for process in world.of("ingestor")) == 12
 
 

@@ -3,12 +3,12 @@ import re
 import pytest
 
 from polybus.exchange.sequence import SequenceRule
-from polybus.ingestor import arbiter
-from polybus.ingestor.trades import Memory
+from polybus.ingestor import merge
+from polybus.ingestor.recent import RecentCache
 from polybus.worker.audit import Auditor
 from polybus.worker.books import TokenBook
+from polybus.worker.feed_reader import FeedReader
 from polybus.worker.market import MarketState
-from polybus.worker.partition import Partition
 from tests.simulation.schedules import failure
 
 SEEDS = 300
@@ -28,15 +28,19 @@ def test_schedules_that_once_failed(seed):
 @pytest.mark.parametrize(
     ("owner", "name", "broken", "symptom"),
     [
-        pytest.param(arbiter, "HOLD_SECS", 0, "lost", id="a new leg's books are taken at once"),
+        pytest.param(merge, "HOLD_SECS", 0, "lost", id="a new leg's books are taken at once"),
         pytest.param(TokenBook, "prune_asks", lambda *_: None, "wrong book", id="consumed levels are kept"),
         pytest.param(SequenceRule, "hole", lambda *_, covered: False, "wrong book was live", id="no sequence check"),
         pytest.param(TokenBook, "lacks_best", lambda _: False, "shown by best", id="no check of best prices"),
         pytest.param(MarketState, "_refute", lambda *_: None, "none of the gaps", id="no check of later books"),
         pytest.param(Auditor, "due", lambda *_: [], "not found in time|not within", id="no audit"),
-        pytest.param(Partition, "_lose", lambda *_: None, "", id="breaks in the feed are ignored"),
+        pytest.param(FeedReader, "_make_stale", lambda *_: None, "", id="breaks in the feed are ignored"),
         pytest.param(
-            Memory, "restore", lambda _, recent, now: recent.ids.clear(), "repeated", id="trade ids are not handed over"
+            RecentCache,
+            "restore",
+            lambda _, recent, now: recent.ids.clear(),
+            "repeated",
+            id="trade ids are not handed over",
         ),
     ],
 )

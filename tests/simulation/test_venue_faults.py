@@ -51,7 +51,7 @@ def test_other_shapes_and_junk_give_the_same_books_on_the_same_sockets(kind):
     world.venue.inject(kind)
     world.run(5)
     assert len(dials(world)) == 2
-    assert world.ingestor.pool.counts.parse_errors == (8 if kind == "junk" else 0)
+    assert world.ingestor.counts.parse_errors == (8 if kind == "junk" else 0)
     world.settle()
     assert not world.subscriber.faults
 
@@ -71,9 +71,9 @@ def test_fifty_sockets_refused_together_are_redialled_at_a_pace_and_apart():
     world.run(20)
     assert max(Counter(int(at) for at in dials(world)).values()) <= 22
     assert len({round(at, 2) for at in dials(world)[-25:]}) > 12
-    assert {shard.breaker.state(world.ingestor.holdings.now) for shard in world.ingestor.holdings.shards.values()} == {
-        "open"
-    }
+    assert {
+        shard.legs.breaker.state(world.ingestor.markets.now) for shard in world.ingestor.markets.shards.values()
+    } == {"open"}
     world.run_until(world.all_live, 5)
 
 
@@ -93,7 +93,7 @@ def test_quiet_markets_cause_no_reconnects_and_stay_live(values, markets):
     world.venue.pause()
     before = len(dials(world))
     world.run(45)
-    assert len(dials(world)) == before and world.ingestor.pool.counts.probes >= 4
+    assert len(dials(world)) == before and world.ingestor.queue.probes >= 4
     assert {connection.pings for connection in world.of("ingestor")[0].sockets.open.values()} == {5}
     assert_lossless(world)
 
@@ -108,7 +108,7 @@ def test_a_book_that_never_comes_is_retried_then_tried_elsewhere_then_reported()
     world.run(0.1)
     assert [(notice["kind"], notice["market"]) for notice in world.notices] == [("recheck", bookless)]
     assert len(dials(world)) == 3 and fault.struck >= 5
-    assert world.worker.holdings.markets[bookless].reason == "the venue sends no book"
+    assert world.worker.markets[bookless].reason == "the venue sends no book"
     world.venue.heal()
     world.settle(35)
 
@@ -121,7 +121,7 @@ def test_a_leg_that_alone_lacks_a_book_is_replaced():
     world.replan({**world.plan.shard_of, added: 0})
     world.run(8)
     assert world.is_whole()
-    assert world.ingestor.pool.counts.recycles["completed"] == 1
+    assert world.ingestor.pool.recycles["completed"] == 1
 
 
 @pytest.mark.parametrize("variant", ["unparsable", "nan", "negative", "above_one", "seven_decimals", "far_future"])
@@ -196,20 +196,20 @@ def test_five_hundred_rollovers_leave_nothing_behind():
     world.settle()
     world.run(70)
     assert most_tokens <= 8 and not +world.venue.provocations
-    assert len(world.ingestor.holdings.streams) == len(world.worker.holdings.markets) == 2
-    assert len(world.ingestor.memory) == 0
+    assert len(world.ingestor.markets.streams) == len(world.worker.markets) == 2
+    assert len(world.ingestor.recent) == 0
     assert all(leg.tokens + len(leg.dead_tokens) <= 500 for leg in world.ingestor.pool.legs.values())
 
 
 def test_a_venue_that_ignores_unsubscribe_gets_its_sockets_recycled_at_30_percent_dead_tokens():
     world = World(markets=10, rate=10).warm()
     world.venue.inject("ignore_unsubscribe")
-    counts = world.ingestor.pool.counts
+    counts, pool = world.ingestor.counts, world.ingestor.pool
     world.replan(dict.fromkeys(world.markets[:7], 0))
     world.run(290)
-    assert counts.unwanted and not counts.recycles["started"]
+    assert counts.unwanted and not pool.recycles["started"]
     world.run(25)
-    assert counts.recycles["completed"] == 2
+    assert pool.recycles["completed"] == 2
     assert {len(each.tokens) for each in world.of("ingestor")[0].sockets.open.values()} == {14}
 
 
@@ -231,7 +231,7 @@ def test_no_socket_ever_gets_more_than_its_limit_of_tokens():
         world.step()
         assert all(len(each.tokens) <= 4 for each in world.of("ingestor")[0].sockets.open.values())
     world.settle()
-    assert {market: stream.home for market, stream in world.ingestor.holdings.streams.items()} == world.plan.shard_of
+    assert {market: stream.shard for market, stream in world.ingestor.markets.streams.items()} == world.plan.shard_of
 
 
 class TestRecycling:
@@ -244,7 +244,7 @@ class TestRecycling:
         world = World(values=ttl).warm()
         for _ in range(3200):
             world.step()
-            assert all(leg.age(world.ingestor.holdings.now) < 30 for leg in world.ingestor.pool.legs.values())
+            assert all(leg.age(world.ingestor.markets.now) < 30 for leg in world.ingestor.pool.legs.values())
         replacements = dials(world)[2:]
         assert len(replacements) >= 5
         assert min(b - a for a, b in zip(replacements, replacements[1:], strict=False)) > 9.9  # noqa: RUF007
@@ -259,7 +259,7 @@ class TestRecycling:
         world.ingestor.recycle(set(range(5)))
         world.run_until(lambda: extra.add(len(pool.legs) - 5 * legs) or old.isdisjoint(pool.legs), 15)
         assert max(extra) == 2
-        assert pool.counts.recycles == {
+        assert pool.recycles == {
             "started": 5 * legs,
             "completed": 5 * legs,
             "failed": 0,
@@ -274,7 +274,7 @@ class TestRecycling:
         old = set(world.ingestor.pool.legs)
         world.venue.inject(fault)
         world.ingestor.recycle({0})
-        world.run_until(lambda: world.ingestor.pool.counts.recycles["failed"], 20)
+        world.run_until(lambda: world.ingestor.pool.recycles["failed"], 20)
         assert set(world.ingestor.pool.legs) == old
         assert_lossless(world)
 
@@ -284,7 +284,7 @@ def test_each_leg_has_its_statistics_and_each_close_its_uptime():
     world.run(11)
     world.venue.inject("slow_consumer", socket=a_socket(world))
     world.run(1)
-    report = world.ingestor.holdings.shards[0].report(world.ingestor.holdings.now)
+    report = world.ingestor.markets.shards[0].report(world.ingestor.markets.now)
     assert (report.closes, report.reconnects, report.covered) == ({1013: 1}, 1, 3)
     assert 11 <= report.last_closes[0].uptime_secs < 13 and report.last_closes[0].token_added
     assert all(leg.messages and leg.bytes and leg.round_trip_ms is not None for leg in report.legs)

@@ -173,7 +173,7 @@ class World:
 
     def trusts_numbers(self):
         nodes = (process.node for process in self.of("ingestor"))
-        return all(node.pool.rule.trusted for node in nodes if node.holdings.streams)
+        return all(node.rule.trusted for node in nodes if node.markets.streams)
 
     def earn_trust(self):
         """Make traffic until the sequence numbers are trusted and verify every book."""
@@ -185,12 +185,12 @@ class World:
             self.step()
         assert self.trusts_numbers()
         self.run(0.2)
-        self.run_until(lambda: not any(process.node.desk.unchecked for process in self.of("worker")), 5)
+        self.run_until(lambda: not any(process.node.context.unchecked for process in self.of("worker")), 5)
         return self
 
     def is_whole(self):
         legs = self.settings.connection_pool.connections_per_shard
-        streams = [stream for process in self.of("ingestor") for stream in process.node.holdings.streams.values()]
+        streams = [stream for process in self.of("ingestor") for stream in process.node.markets.streams.values()]
         members = [process.node.member for process in self.processes]
         return (
             all(member.members is not None and member.handover.settled for member in members)

@@ -1,12 +1,15 @@
 """One market in a worker, fed by hand."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
 from polybus.runtime.messages import feed
-from polybus.worker.desk import Desk
+from polybus.worker.context import WorkerContext
 from polybus.worker.market import MarketState
+from polybus.worker.status import TRANSITIONS, BookStatus, Cause
 from tests.simulation.network import Clock, Time
 from tests.simulation.world import EXCHANGE, NoObserver
 from tests.support.frames import MARKET, NO, YES, book, delta, entry, opening
@@ -15,8 +18,9 @@ from tests.support.frames import MARKET, NO, YES, book, delta, entry, opening
 class Bench:
     def __init__(self, bids=(), asks=()):
         self.heard = []
-        desk = Desk(EXCHANGE, self._hear, Clock(Time()), NoObserver(), lambda after: after + 1)
-        self.market = MarketState(MARKET, desk)
+        read, wall_us = EXCHANGE.codec().book_event, Clock(Time()).wall_us
+        self.context = WorkerContext(read, self._hear, wall_us, lambda after: after + 1, NoObserver(), 0)
+        self.market = MarketState(MARKET, 0, self.context)
         self.load(opening(1, YES, bids, asks), opening(1, NO))
         self.first, self.heard = self.heard, []
 
@@ -25,11 +29,13 @@ class Bench:
 
     def load(self, *openings, events=(), gap=False):
         progress = [] if self.market.books else None
-        self.market.load(feed.Books(MARKET.market, 1, MARKET, list(openings), list(events), gap, False, progress), "i")
+        self.market.load(
+            feed.Books(MARKET.market, 0, 1, MARKET, list(openings), list(events), gap, False, progress), "i"
+        )
 
     def give(self, *raws, sequenced=True):
         for raw in raws:
-            self.market.change(raw, self.market._desk.wall_us(), sequenced)
+            self.market.change(raw, self.context.wall_us(), sequenced)
         self.market.flush()
 
     def of(self, kind):
@@ -88,7 +94,7 @@ def test_a_change_behind_the_best_sends_no_top():
     bench = Bench(bids=[("0.94", "1")])
     bench.give(delta(2, entry("BUY", "0.71", "5", best_bid="0.94", best_ask="1")))
     assert len(bench.of("update")) == 1 and not bench.of("top")
-    assert bench.market.top().books[0].bid == ("0.94", "1")
+    assert bench.market.top_message(MARKET, "0.01").books[0].bid == ("0.94", "1")
 
 
 def test_a_burst_that_ends_stating_a_better_price_than_ours_is_not_live():
@@ -124,7 +130,7 @@ def test_a_later_book_that_differs_gives_a_gap_back_to_the_last_full_comparison(
     assert bench.market.status == "suspect"
     bench.give(book(9000, NO))
     assert [(gap["from_ms"], gap["to_ms"]) for gap in bench.of("gap")] == [(4000, 10_000)]
-    assert bench.market.verifies() and bench.market._desk.counts.mismatches["book"] == 1
+    assert bench.market.verifies() and bench.context.counts.mismatches["book"] == 1
 
 
 def test_numbers_verify_a_book_again_only_once_it_has_been_compared_in_full():
@@ -144,7 +150,7 @@ def test_deltas_cannot_grow_a_book_past_the_limit():
 
 def test_the_streams_tick_size_outlasts_the_catalogues_and_an_older_opening_books():
     bench = Bench()
-    bench.market.set_tick_size("0.001", announced=True)
+    bench.market.announce_tick_size("0.001")
     bench.market.set_record(MARKET)
     bench.load(opening(1, YES), opening(1, NO))
     assert [top["tick_size"] for top in bench.of("top")] == ["0.001"] and bench.market.tick_size == "0.001"
@@ -194,10 +200,22 @@ def test_a_new_ingestors_older_books_stay_stale_until_they_start_an_epoch():
 
 def test_a_heartbeat_repeats_the_status_without_raising_seq():
     bench = Bench()
-    bench.market.repeat(said_before=-1)
+    bench.market.publish_heartbeats(silent_since=-1)
     assert bench.heard == []
-    bench.market.repeat(said_before=1)
+    bench.market.publish_heartbeats(silent_since=1)
     assert [(each["type"], each["seq"], "books" in each) for each in bench.heard] == [
         ("status", 1, False),
         ("top", 1, True),
     ]
+
+
+def test_the_documented_table_of_statuses_is_the_state_machine():
+    text = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
+    rows = re.findall(r"^\| (`[A-Z_`, ]+) \| `(\w+)` \|", text, re.MULTILINE)
+    documented = {Cause[name]: status for names, status in rows for name in re.findall(r"\w+", names)}
+    assert documented == {cause: status for cause, (status, _) in TRANSITIONS.items()}
+
+
+def test_nothing_follows_the_end_of_a_market():
+    machine = BookStatus()
+    assert machine.enter(Cause.ENDED) and not any(map(machine.enter, Cause)) and machine.status == "closed"

@@ -2,6 +2,17 @@
 
 from polybus.book.levels import NO_ASK, NO_BID, Book
 from polybus.book.numbers import BadNumber, exact_price, exact_size, spell
-from polybus.book.view import MarketView
+from polybus.book.state import BookState, BookView, MarketView
 
-__all__ = ["NO_ASK", "NO_BID", "BadNumber", "Book", "MarketView", "exact_price", "exact_size", "spell"]
+__all__ = [
+    "NO_ASK",
+    "NO_BID",
+    "BadNumber",
+    "Book",
+    "BookState",
+    "BookView",
+    "MarketView",
+    "exact_price",
+    "exact_size",
+    "spell",
+]

@@ -1,6 +1,7 @@
 """One token's order book."""
 
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import Final
 
 from polybus.wire.books import Level, Levels
@@ -8,22 +9,25 @@ from polybus.wire.books import Level, Levels
 # These sort below and above every price, so an empty side needs no special case.
 NO_BID: Final = ""
 NO_ASK: Final = "~"
+_price = itemgetter(0)
 
 
 class Book:
     """Price to size for each side, as canonical strings, with the best prices kept current.
 
     Plain dictionaries beat sorted ones here: nearly every change is away from the best price, and order is needed
-    only for snapshots and hashes.
+    only for snapshots.
     """
 
     __slots__ = ("asks", "best_ask", "best_bid", "bids")
 
     def __init__(self, bids: Iterable[Level] = (), asks: Iterable[Level] = ()) -> None:
-        self.bids = {price: size for price, size in bids if size != "0"}
-        self.asks = {price: size for price, size in asks if size != "0"}
-        self.best_bid = max(self.bids, default=NO_BID)
-        self.best_ask = min(self.asks, default=NO_ASK)
+        self.take(*({price: size for price, size in side if size != "0"} for side in (bids, asks)))
+
+    def take(self, bids: dict[str, str], asks: dict[str, str]) -> None:
+        """Become these sides, without copying them."""
+        self.bids, self.asks = bids, asks
+        self.best_bid, self.best_ask = max(bids, default=NO_BID), min(asks, default=NO_ASK)
 
     def set_bid(self, price: str, size: str) -> bool:
         """Set a level, or delete it with size "0". Returns whether that changed the book."""
@@ -73,11 +77,11 @@ class Book:
 
     def bid_levels(self) -> list[Level]:
         """Best first."""
-        return [(price, self.bids[price]) for price in sorted(self.bids, reverse=True)]
+        return sorted(self.bids.items(), key=_price, reverse=True)
 
     def ask_levels(self) -> list[Level]:
         """Best first."""
-        return [(price, self.asks[price]) for price in sorted(self.asks)]
+        return sorted(self.asks.items(), key=_price)
 
     def levels(self, token: str) -> Levels:
         """This token's part of a `snapshot`."""

@@ -15,11 +15,21 @@ _DECIMAL = re.compile(r"(?=\.?[0-9])0*([0-9]{0,18})(?:\.([0-9]{0,6}?)0*)?")
 
 # Hot paths ask these first, and call the functions below only for unusual text.
 usual_price = {price: price for price in USUAL_PRICES}.get
-is_canonical = re.compile(r"(?:[1-9][0-9]{0,17}|0)(?:\.[0-9]{0,5}[1-9]|)").fullmatch
+_CANONICAL = r"(?:[1-9][0-9]{0,17}+|0)(?:\.[0-9]{1,6}+(?<!0))?+"
+is_canonical = re.compile(_CANONICAL).fullmatch
+_all_canonical = re.compile(f"(?:{_CANONICAL},)*+").fullmatch
+_USUAL = frozenset(USUAL_PRICES)
 
 
 class BadNumber(ValueError):
     """Text that is not a valid price or size."""
+
+
+def are_canonical(levels: dict[str, str]) -> bool:
+    """Whether a side has only usual prices and canonical sizes, none of them zero. It checks them all at once."""
+    text = ",".join([*levels.values(), ""])
+    whole = text.count(",") == len(levels) and _all_canonical(text) is not None
+    return whole and _USUAL.issuperset(levels) and ",0," not in f",{text}"
 
 
 def exact_size(text: str) -> str:

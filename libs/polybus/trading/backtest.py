@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 
-from polybus.book import Book, MarketView
-from polybus.book.view import BookState
+from polybus.book import Book, BookView, MarketView
 from polybus.runtime.config.trading import StrategySettings, TraderSettings
 from polybus.strategy import Engine, load_strategies
 from polybus.trading.desk import Desk
@@ -41,7 +40,7 @@ class Backtest:
         self._settings, self._emit = trader, emit
         self._engine = Engine(load_strategies(strategies.enabled), strategies, self._found)
         self._desk = Desk(trader, Ledger(trader.history), lambda message: emit(subjects.order(message.group), message))
-        self._views: dict[str, BookState] = {}
+        self._views: dict[str, BookView] = {}
         self._now_us = 0
 
     def advance(self, now_us: int) -> None:

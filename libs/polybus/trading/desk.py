@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
-from polybus.book.view import BookState
+from polybus.book import BookView
 from polybus.runtime.config.trading import TraderSettings
 from polybus.strategy.money import exact
 from polybus.strategy.watch import NEVER
@@ -66,7 +66,7 @@ class Desk:
                 self._watched_until |= {fill.market: now_us + WATCH_US for fill in fills}
                 self._record(self.ledger.execute(order, fills, now_us))
 
-    def observe(self, market: str, state: BookState) -> None:
+    def observe(self, market: str, state: BookView) -> None:
         """A book changed."""
         self.changes += self._liquidity.observe(market, state)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
-from polybus.book.view import BookState
+from polybus.book import BookView
 from polybus.strategy.money import ZERO, Offer
 from polybus.wire.books import LIVE, Level
 
@@ -31,7 +31,7 @@ class Liquidity:
         for price, size in levels:
             taken[price] = taken.get(price, ZERO) + Decimal(size)
 
-    def observe(self, market: str, state: BookState) -> bool:
+    def observe(self, market: str, state: BookView) -> bool:
         """Forget what has since left the book. Returns whether there was any."""
         tokens = self._taken.get(market)
         if not tokens or state.status != LIVE:

@@ -6,8 +6,7 @@ from typing import Final, Protocol
 
 from msgspec.structs import replace
 
-from polybus.book import spell
-from polybus.book.view import BookState
+from polybus.book import BookView, spell
 from polybus.strategy.money import buy
 from polybus.trading.liquidity import Liquidity
 from polybus.wire.arb import Leg
@@ -20,7 +19,7 @@ TIMED_OUT: Final = "timed_out"
 GRACE_US: Final = 2_000_000
 """How late a fill may be, for want of a book or because the trader was away."""
 
-Books = Callable[[str], BookState | None]
+Books = Callable[[str], BookView | None]
 """A market's books, or None while they are on their way."""
 
 
@@ -50,7 +49,7 @@ class PaperExecutor:
             return None
         return [self._fill(leg, state) for leg, state in zip(order.legs, states, strict=True)]
 
-    def _fill(self, leg: Leg, state: BookState) -> Fill:
+    def _fill(self, leg: Leg, state: BookView) -> Fill:
         fill = replace(_unfilled(leg), epoch=state.epoch, seq=state.seq)
         if state.status != LIVE or leg.token not in state.books:
             return replace(fill, reason=NOT_LIVE)

@@ -7,11 +7,12 @@ from typing import Final, Protocol
 
 from polybus.exchange.stream import Codec
 from polybus.ingestor.stream import Stream
+from polybus.runtime.pacing import Backoff
 from polybus.wire.health import LegStatus
 
 MEMBER: Final = "member"
 REPLACEMENT: Final = "replacement"
-SCOUT: Final = "scout"
+SNAPSHOT: Final = "scout"
 """A temporary socket that fetches opening books."""
 
 BOOK_WAIT_SECS = 2.0
@@ -21,7 +22,7 @@ WAIT_SECS_PER_MARKET = 0.04
 MAX_FILLS = 4096
 PONG_LEAD_SECS = 30.0
 """A `PONG` queues behind the socket's data, but the venue may be this late in queueing that."""
-RETRY_SECS = (0.0, 0.5, 2.0, 5.0, 10.0, 30.0)
+BOOK_BACKOFF = Backoff(0.5, 30, factor=3)
 
 
 class Sockets(Protocol):
@@ -33,7 +34,7 @@ class Sockets(Protocol):
 
 
 @dataclass
-class Request:
+class BookRequest:
     """One subscription command."""
 
     sent_at: float
@@ -46,13 +47,14 @@ class Leg:
         self.dialled_at = self.heard_at = self.changed_at = now
         self.opened_at: float | None = None
         self.subscribed_at: float | None = None
-        self.added_at = float("-inf")
+        self.added_at = self.probed_at = float("-inf")
         self.delivered_until = now
         """The socket will deliver nothing that the venue sent before this time."""
-        self.probed_at: float | None = None
+        self.replaces: Leg | None = None
         self.answered = False
         """Something other than a `PONG` has arrived."""
-        self.ailment: str | None = None
+        self.fault: str | None = None
+        """Why it should be replaced."""
         self.in_step = False
         """It is subscribed to exactly its shard's markets."""
         self.streams: dict[str, Stream] = {}
@@ -61,7 +63,7 @@ class Leg:
         """Unsubscribed. The venue may go on counting and sending them."""
         self.queued: dict[str, Stream] = {}
         """Those of `streams` that wait for their turn to be subscribed, or renewed."""
-        self.awaiting: dict[str, Request] = {}
+        self.awaiting: dict[str, BookRequest] = {}
         self.retry_at: dict[str, float] = {}
         self.failures: dict[str, int] = {}
         self.messages = self.bytes = self.parse_errors = self.races_won = self.pongs = 0
@@ -73,7 +75,7 @@ class Leg:
         self._unsent: set[str] = set()  # those of `queued` that the venue has not been asked for yet
         self._answer_secs = 0.0
         self._marks_openings = False
-        self._after_pong: deque[tuple[int, Request, Sequence[Stream]]] = deque()
+        self._after_pong: deque[tuple[int, BookRequest, Sequence[Stream]]] = deque()
         self._fills: dict[str, int] = {}
         self._codec, self._sockets = codec, sockets
 
@@ -86,6 +88,13 @@ class Leg:
 
     def is_trusted(self, stream: Stream) -> bool:
         return self.number in stream.arbiter.trusted
+
+    def note_fault(self, fault: str) -> None:
+        self.fault = self.fault or fault
+
+    def venue_knows_of(self, stream: Stream) -> bool:
+        """The venue may decide to close a socket before it has read our latest subscription."""
+        return self.is_on_wire(stream) and (stream.id not in self.awaiting or self.added_at == self.subscribed_at)
 
     def is_on_wire(self, stream: Stream) -> bool:
         return stream.id in self.streams and stream.id not in self._unsent
@@ -112,7 +121,7 @@ class Leg:
             return
         if held := [token for stream in streams if self.is_on_wire(stream) for token in stream.tokens]:
             self._sockets.send(self.number, self._codec.unsubscribe(held))
-        request, renewals = Request(now, now + self.patience(in_flight)), []
+        request, renewals = BookRequest(now, now + self.book_wait(in_flight)), []
         for stream in streams:
             if renewed := self.is_on_wire(stream) or not self.dead_tokens.isdisjoint(stream.tokens):
                 renewals.append(stream)
@@ -127,7 +136,7 @@ class Leg:
             self._after_pong.append((self.ping(now, exact_now), request, renewals))
         self.ask_for(streams, now)
 
-    def patience(self, in_flight: int) -> float:
+    def book_wait(self, in_flight: int) -> float:
         """How long to wait for the first book of a request."""
         return min(max(BOOK_WAIT_SECS, WAIT_SECS_PER_MARKET * in_flight, 2 * self._answer_secs), MAX_BOOK_WAIT_SECS)
 
@@ -143,12 +152,12 @@ class Leg:
             self._sockets.send(self.number, self._codec.unsubscribe(tokens))
         self.tokens -= sum(len(stream.tokens) for stream in streams)
         self.dead_tokens.update(tokens)
-        self._let_go(streams, "unsubscribed")
+        self._drop(streams, "unsubscribed")
 
     def end(self, reason: str) -> None:
-        self._let_go(list(self.streams.values()), reason)
+        self._drop(list(self.streams.values()), reason)
 
-    def _let_go(self, streams: Iterable[Stream], reason: str) -> None:
+    def _drop(self, streams: Iterable[Stream], reason: str) -> None:
         for stream in streams:
             del self.streams[stream.id]
             self._dequeue(stream)
@@ -165,7 +174,7 @@ class Leg:
         """`marked` says that the venue marked it as an opening book."""
         self._marks_openings |= marked
         if stream.arbiter.awaits(self.number):
-            self.awaiting.setdefault(stream.id, Request(now, now + BOOK_WAIT_SECS))
+            self.awaiting.setdefault(stream.id, BookRequest(now, now + BOOK_WAIT_SECS))
         elif request := self.awaiting.pop(stream.id, None):
             self._answer_secs, request.deadline = now - request.sent_at, now + BOOK_WAIT_SECS
             self.retry_at.pop(stream.id, None)
@@ -180,7 +189,7 @@ class Leg:
     def retry_later(self, stream: Stream, now: float, *, at_once: bool = False) -> None:
         failures = 0 if at_once else self.failures.get(stream.id, 0)
         self.failures[stream.id] = failures + 1
-        self.retry_at[stream.id] = now + RETRY_SECS[min(failures, len(RETRY_SECS) - 1)]
+        self.retry_at[stream.id] = now + BOOK_BACKOFF.wait(failures)
         self.awaiting.pop(stream.id, None)
 
     def count_fill(self, identity: str) -> int:
@@ -215,7 +224,7 @@ class Leg:
         return LegStatus(
             leg=self.number,
             role=self.role,
-            state="ailing" if self.ailment else state,
+            state="ailing" if self.fault else state,
             age_secs=round(self.age(now), 1),
             tokens=self.tokens,
             dead_tokens=len(self.dead_tokens),

@@ -5,7 +5,7 @@ from random import Random
 from polybus.exchange.protocol import load_exchange
 from polybus.ingestor.node import Ingestor
 from polybus.ingestor.sockets import WebSockets
-from polybus.ingestor.telemetry import Telemetry
+from polybus.ingestor.telemetry import IngestorTelemetry
 from polybus.registry import Registry, connect_redis
 from polybus.registry.plan import follow_plan
 from polybus.runtime.bus.requests import parse_request, serve
@@ -23,7 +23,7 @@ async def run(service: Service) -> None:
     sockets = WebSockets(settings, exchange.limits.max_frame_bytes, service, service.bus.at_once)
     ingestor = Ingestor(service.member, settings, exchange, service.bus, service.clock, sockets, Random())
     sockets.listener = ingestor
-    telemetry = Telemetry(ingestor)
+    telemetry = IngestorTelemetry(ingestor)
     telemetry.export(service.metrics)
     service.extend_report, service.not_ready = telemetry.extend, telemetry.not_ready
     service.stats = lambda: telemetry.load
@@ -32,7 +32,7 @@ async def run(service: Service) -> None:
         """Every ingestor acts on the request, and one answers it."""
         answering = ingestor.member.membership.is_leader
         try:
-            shards = _shards_asked(payload, set(ingestor.holdings.plan.shard_of.values()))
+            shards = _shards_asked(payload, set(ingestor.markets.plan.shard_of.values()))
         except RequestError:
             if answering:
                 raise

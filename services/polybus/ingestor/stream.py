@@ -1,25 +1,45 @@
 """One market in an ingestor: its arbiter, and where the arbiter's decisions go."""
 
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Concatenate, ParamSpec
 
 from polybus.exchange.sequence import SequenceRule
 from polybus.exchange.stream import Notice
-from polybus.ingestor.arbiter import Arbiter
-from polybus.ingestor.counts import Counts
-from polybus.ingestor.outlet import Outlet
-from polybus.ingestor.trades import Recent
+from polybus.ingestor.merge import Arbiter
+from polybus.ingestor.publisher import BatchPublisher
+from polybus.ingestor.recent import Recent
 from polybus.runtime.cluster.assignment import partition_of
 from polybus.runtime.messages import feed
+from polybus.runtime.service.metrics import Latency, zeros
 from polybus.wire.books import Trade
 from polybus.wire.market import Market
 
 MAX_HELD_TRADES = 5000
 MAX_PROGRESS = 8
 
+Fields = ParamSpec("Fields")
+
+
+@dataclass(slots=True)
+class IngestorCounts:
+    """What an ingestor has read since it started."""
+
+    frames: int = 0
+    bytes: int = 0
+    events: int = 0
+    duplicates: int = 0
+    trades: int = 0
+    unwanted: int = 0
+    parse_errors: int = 0
+    twin_repairs: int = 0
+    resyncs: Counter[str] = field(default_factory=lambda: zeros("worker", "evidence"))
+    latency: Latency = field(default_factory=Latency)
+
 
 @dataclass
-class Requests:
+class PendingWork:
     """What streams have asked of the ingestor since its last tick. Dictionaries keep the order repeatable."""
 
     waiting: dict["Stream", None] = field(default_factory=dict)
@@ -34,16 +54,16 @@ class Stream:
     def __init__(
         self,
         record: Market,
-        home: int,
-        outlet: Outlet,
-        requests: Requests,
+        shard: int,
+        publisher: BatchPublisher,
+        pending: PendingWork,
         rule: SequenceRule,
-        counts: Counts,
+        counts: IngestorCounts,
         *,
         dedup: bool,
     ) -> None:
         self.record, self.id, self.tokens = record, record.market, record.tokens
-        self.home = home
+        self.shard = shard
         """The shard that should carry it. Another may go on doing so until this one does."""
         self.partition = partition_of(record)
         self.arbiter = Arbiter(self.tokens, self, rule, paused=True, dedup=dedup)
@@ -57,14 +77,21 @@ class Stream:
         """Legs that are waiting for their turn to ask for its books."""
         self.renewed_at = float("-inf")
         self.ended = self.resolved = self.bookless = False
-        self._outlet, self._requests, self._counts = outlet, requests, counts
+        self._publisher, self._pending, self._counts = publisher, pending, counts
 
-    def send(self, record: feed.Record) -> None:
+    def send(
+        self, kind: Callable[Concatenate[str, int, Fields], feed.Record], *args: Fields.args, **kwargs: Fields.kwargs
+    ) -> None:
+        """Publish a record of this kind about the market, unless another ingestor still has it."""
         if not self.arbiter.paused:
-            self._outlet.records[self.partition].append(record)
+            self._publisher.records.append(kind(self.id, self.partition, *args, **kwargs))
+
+    def ask_catalogue(self) -> None:
+        """The stream suggests that the market has ended, which only discovery can confirm."""
+        self._publisher.notify(Notice("recheck", self.id))
 
     def hold(self, trade: Trade) -> None:
-        """Keep a trade that the present holder may not get to publish. It has long published the oldest."""
+        """Keep a trade that the present owner may not get to publish. It has long published the oldest."""
         if self.held_trades is None:
             self.held_trades = deque(maxlen=MAX_HELD_TRADES)
         self.held_trades.append(trade)
@@ -72,47 +99,47 @@ class Stream:
     def resolve(self) -> None:
         self.ended = self.resolved = True
         self.arbiter.stop()
-        self.send(feed.Closed(self.id))
-        self._requests.resolved[self] = None
+        self.send(feed.Closed)
+        self._pending.resolved[self] = None
 
     def note_progress(self) -> None:
         """A worker that takes over from a failed one finds the venue time of the failure by these samples."""
         progress, watermark = self.progress, self.arbiter.watermark
         if progress is not None and self.arbiter.covered and (not progress or progress[-1][1] != watermark):
-            progress.append((self._outlet.recv_us, watermark))
+            progress.append((self._publisher.recv_us, watermark))
             if len(progress) > MAX_PROGRESS:
                 del progress[1]
 
     def change(self, raw: bytes, sequenced: bool) -> None:
-        outlet = self._outlet
-        outlet.records[self.partition].append(feed.Change(self.id, outlet.recv_us, raw, sequenced))
+        publisher = self._publisher
+        publisher.records.append(feed.Change(self.id, self.partition, publisher.recv_us, raw, sequenced))
 
     def books(self, openings: list[bytes], events: list[bytes], *, gap: bool, rewound: bool, sequenced: bool) -> None:
         self.bookless = False
-        recv_us, first = self._outlet.recv_us, self.progress is None
+        recv_us, first = self._publisher.recv_us, self.progress is None
         if gap or self.progress is None:
             self.progress = []
         progress = None if first else [(recv_us - at_us, ms) for at_us, ms in self.progress]
-        self.send(feed.Books(self.id, recv_us, self.record, openings, events, gap, rewound, progress, sequenced))
+        self.send(feed.Books, recv_us, self.record, openings, events, gap, rewound, progress, sequenced)
 
     def stale(self, reason: str) -> None:
-        self.send(feed.Stale(self.id, reason))
+        self.send(feed.Stale, reason)
 
     def missed(self, reason: str, ms: int | None = None) -> None:
-        self.send(feed.Suspect(self.id, reason, ms))
+        self.send(feed.Suspect, reason, ms)
         self.progress = self.progress and []
         if not self.arbiter.wants_books:
             self.arbiter.request_books()
-            self._requests.resyncs[self] = None
+            self._pending.resyncs[self] = None
 
     def resubscribe(self, leg: int, *, at_once: bool = False) -> None:
-        self._requests.resubscriptions[self, leg] = at_once
+        self._pending.resubscriptions[self, leg] = at_once
 
     def repaired(self) -> None:
         self._counts.twin_repairs += 1
 
     def overtaken(self) -> None:
-        self._requests.overtaken[self] = None
+        self._pending.overtaken[self] = None
 
     def wake(self) -> None:
-        self._requests.waiting[self] = None
+        self._pending.waiting[self] = None

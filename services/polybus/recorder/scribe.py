@@ -34,7 +34,7 @@ class Scribe:
         self.tracks: dict[str, Track] = {}
         self.losses = Counter(dict.fromkeys(CAUSES, 0))
         self._page, self._clock, self._heartbeat_secs, self._groups = page, clock, heartbeat_secs, frozenset(groups)
-        self._feeds: dict[tuple[str, str], tuple[int, int]] = {}  # by subject and ingestor: seq, and when it came
+        self._feeds: dict[str, tuple[int, int]] = {}  # by ingestor: its last turn, and when it came
         self._heard_us = page.now_us()
 
     def on_book(self, subject: str, payload: bytes, reply: str = "") -> None:
@@ -88,9 +88,9 @@ class Scribe:
 
     def on_feed(self, subject: str, payload: bytes, reply: str = "") -> None:
         batch, at_us = feed.decode(payload), self._page.now_us()
-        seq, since_us = self._feeds.get((subject, batch.source), (batch.seq - 1, 0))
-        self._feeds[subject, batch.source] = batch.seq, at_us
-        if batch.seq != seq + 1:
+        turn, since_us = self._feeds.get(batch.source, (batch.follows, 0))
+        self._feeds[batch.source] = batch.turn, at_us
+        if batch.follows != turn:
             self.losses["venue_events"] += 1
             self._page.write(Line(at_us, venue_loss=Loss(None, since_us, "the recorder missed venue events")))
         for item in batch.records:

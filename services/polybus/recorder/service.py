@@ -64,7 +64,9 @@ class Recorder:
             bus.subscribe(subjects.lifecycle(group), scribe.on_lifecycle)
         bus.subscribe(subjects.HEALTH, scribe.on_health)
         if settings.venue_events:
-            bus.subscribe(f"{feed.SUBJECT}.*", scribe.on_feed)
+            interest = feed.encode(feed.Interest(self._service.member, feed.EVERY_PARTITION))
+            bus.subscribe(f"{feed.SUBJECT}.{self._service.member}", scribe.on_feed)
+            self._service.every(feed.IDLE_SECS, lambda: bus.publish(feed.INTEREST, interest))
 
     def _watch(self) -> None:
         bus, scribe = self._bus, self._scribe

@@ -5,17 +5,17 @@ among all the states that ours passes through, and a disagreement only asks for 
 """
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Mapping, Set
 
 from polybus.book import BadNumber
 from polybus.exchange.stream import BadEvent, BookEvent
 from polybus.runtime.log import Log
-from polybus.runtime.pacing import TokenBucket
+from polybus.runtime.pacing import Backoff, TokenBucket
 from polybus.wire.books import LIVE
 from polybus.worker.books import TokenBook, exact_levels
-from polybus.worker.desk import Desk
+from polybus.worker.context import WorkerContext
 from polybus.worker.market import MarketState
-from polybus.worker.voice import Journal
+from polybus.worker.publisher import Journal
 
 UNSEQUENCED_SECS = 2.0
 """Between audits of a book that no trusted numbers cover."""
@@ -23,7 +23,7 @@ URGENT_SECS = 0.5
 REQUESTS_PER_SEC = 10
 """Of all workers together. The venue allows 50."""
 MIN_REQUEST_GAP_SECS = 0.2
-MAX_RETRY_SECS = 5.0
+REQUEST_BACKOFF = Backoff(0.5, 5)
 MARKETS_PER_REQUEST = 125
 SEQUENCED_PER_SEC = 50
 """Audits, by all workers together, of markets that trusted numbers cover and that nobody follows."""
@@ -34,7 +34,7 @@ NEAR_SECS = 0.3
 """The wait for a match once the stream has passed REST's timestamp."""
 STALE_RETRY_SECS = 1.0
 FAILURES_TO_ALERT = 3
-DISPUTE_WAITS = (5.0, 15.0, 30.0, 60.0)
+DISPUTE_BACKOFF = Backoff(5, 60, factor=3)
 """Before the socket is asked again, each time that it has sided with us against REST."""
 
 log = Log(__name__)
@@ -76,7 +76,8 @@ class _Audit:
 
     def __init__(self, market: MarketState) -> None:
         self.market, self.first = market, [book.copy() for book in market.books.values()]
-        self.journal = market.begin_journal()
+        self.journal: Journal = []
+        market.journal = self.journal
         self.ms = max(book.ms for book in self.first)
         self.replies: list[bytes | None] = []
         self.searches: list[_Search] = []
@@ -89,12 +90,24 @@ class _Audit:
         """Fresh books, a loss of the stream and a handover all end an audit."""
         return self.market.journal is self.journal and self.market.status == LIVE and not self.market.removed
 
+    def end(self) -> None:
+        if self.market.journal is self.journal:
+            self.market.journal = None
+
 
 class Auditor:
     """Fetch the books of `due` tokens, and then call `answered` or `failed`. Call `run` in every tick."""
 
-    def __init__(self, desk: Desk, interval_secs: float, tokens_per_request: int) -> None:
-        self._desk, self._interval_secs, self._max_tokens = desk, interval_secs, tokens_per_request
+    def __init__(
+        self,
+        context: WorkerContext,
+        markets: Mapping[str, MarketState],
+        clock: Callable[[], float],
+        interval_secs: float,
+        tokens_per_request: int,
+    ) -> None:
+        self._context, self._markets, self._clock = context, markets, clock
+        self._interval_secs, self._max_tokens = interval_secs, tokens_per_request
         self._chosen: deque[MarketState] = deque()
         self._asked: list[_Audit] = []
         self._answered: deque[_Audit] = deque()
@@ -107,15 +120,15 @@ class Auditor:
     def is_failing(self) -> bool:
         return self._failures >= FAILURES_TO_ALERT
 
-    def due(self, markets: Iterable[MarketState], followed: Set[str], share: float) -> list[str]:
-        """`share` is our part of the cluster's markets, and so of its budget."""
-        now, urgent = self._desk.now, self._desk.urgent
+    def due(self, followed: Set[str], sequenced: Set[str], share: float) -> list[str]:
+        """`sequenced` are the ingestors that trust the numbers, and `share` is our part of the cluster's budget."""
+        now, urgent = self._context.now, self._context.urgent
         if now < self._ask_at or not share or (self._answered and self._answered[-1].replies):
             return []
         if now >= self._choose_at:
             self._choose_at = now + CHOOSE_SECS
-            self._choose(markets, followed, share)
-        self._chosen.extendleft(market for market in urgent if now - market.audited_at >= URGENT_SECS)
+            self._choose(followed, sequenced, share)
+        self._chosen.extendleft(each for key in urgent if now - (each := self._markets[key]).audit.at >= URGENT_SECS)
         urgent.clear()
         tokens: list[str] = []
         while len(self._asked) < MARKETS_PER_REQUEST and len(tokens) + 2 <= self._max_tokens:
@@ -130,24 +143,24 @@ class Auditor:
     def answered(self, books: Mapping[str, bytes]) -> None:
         asked, self._asked, self._failures = self._asked, [], 0
         for audit in asked:
-            audit.replies, audit.answered_at = [books.get(book.token) for book in audit.first], self._desk.now
+            audit.replies, audit.answered_at = [books.get(book.token) for book in audit.first], self._context.now
             self._answered.append(audit)
 
     def failed(self) -> None:
         asked, self._asked = self._asked, []
         self._failures += 1
-        self._ask_at = max(self._ask_at, self._desk.now + min(0.25 * 2 ** min(self._failures, 9), MAX_RETRY_SECS))
+        self._ask_at = max(self._ask_at, self._context.now + REQUEST_BACKOFF.wait(self._failures))
         for audit in asked:
             self._fail(audit, dispute=self.is_failing)
 
     def run(self, budget_secs: float) -> list[MarketState]:
         """Compare what has been answered. Returns the markets that were found right."""
-        desk, right, waiting = self._desk, [], []
-        stop_at = desk.clock.now() + budget_secs
-        while self._answered and desk.clock.now() < stop_at:
+        right, waiting = [], []
+        stop_at = self._clock() + budget_secs
+        while self._answered and self._clock() < stop_at:
             audit = self._answered.popleft()
             if not audit.is_current or (audit.replies and not self._read(audit)):
-                audit.market.end_journal(audit.journal)
+                audit.end()
             elif self._agrees(audit):
                 right.append(audit.market)
             elif self._may_yet_agree(audit):
@@ -160,16 +173,16 @@ class Auditor:
         self._answered.extendleft(reversed(waiting))
         return right
 
-    def _choose(self, markets: Iterable[MarketState], followed: Set[str], share: float) -> None:
+    def _choose(self, followed: Set[str], sequenced: Set[str], share: float) -> None:
         """Followed markets first, and then those longest overdue."""
-        now, sequenced = self._desk.now, self._desk.sequenced
+        now = self._context.now
         slow, quick = self._interval_secs, min(self._interval_secs, UNSEQUENCED_SECS)
         due = []
-        for market in markets:
-            if now - market.audited_at >= quick and market.status == LIVE and market.journal is None:
-                covered = market.unsequenced_ms is None and market.source in sequenced
-                if (due_at := market.audited_at + (slow if covered else quick)) <= now:
-                    due.append((market.id not in followed, due_at, covered, market))
+        for market in self._markets.values():
+            if now - market.audit.at >= quick and market.status == LIVE and market.journal is None:
+                covered = market.unsequenced_ms is None and market.machine.ingestor in sequenced
+                if (due_at := market.audit.at + (slow if covered else quick)) <= now:
+                    due.append((market.market not in followed, due_at, covered, market))
         due.sort(key=lambda each: each[:2])
         self._chosen = deque(
             market
@@ -181,11 +194,16 @@ class Auditor:
         while self._again and now - self._again[0].answered_at >= STALE_RETRY_SECS:
             if (audit := self._again.popleft()).is_current:
                 return audit
-            audit.market.end_journal(audit.journal)
+            audit.end()
         while self._chosen:
             market = self._chosen.popleft()
-            if market.status == LIVE and market.journal is None and not market.removed and not market.disputed:
-                market.audited_at = now
+            if (
+                market.status == LIVE
+                and market.journal is None
+                and not market.removed
+                and not market.audit.rest_differs
+            ):
+                market.audit.at = now
                 return _Audit(market)
         return None
 
@@ -196,11 +214,11 @@ class Auditor:
                 if raw is None:  # REST knows no such book, which fits one without orders
                     self._no_book(audit)
                     return False
-                event = self._desk.read(raw)
+                event = self._context.read(raw)
                 audit.searches.append(_Search(first, event))
                 audit.tick_size = event.tick_size
         except (BadEvent, BadNumber) as error:
-            log.sparingly("cannot read a book from REST", market=audit.market.id, cause=str(error))
+            log.sparingly("cannot read a book from REST", market=audit.market.market, cause=str(error))
             self._fail(audit, dispute=True)
             return False
         return True
@@ -214,42 +232,43 @@ class Auditor:
         ms = min(matched_ms, max(market.compared_ms, *(search.ms for search in audit.searches)))
         if ms < audit.ms:
             return False
-        counts = self._desk.counts
+        counts = self._context.counts
         counts.audits["level"] += 1
         counts.checks["match"] += len(audit.searches)
-        market.end_journal(audit.journal)
-        market.disputes, market.dispute_at = 0, float("-inf")
+        audit.end()
+        market.audit.disputes, market.audit.dispute_at = 0, float("-inf")
         market.confirm(ms, audit.tick_size)
         return True
 
     def _may_yet_agree(self, audit: _Audit) -> bool:
         passed = audit.market.event_ms > max(search.ms for search in audit.searches)
-        return self._desk.now - audit.answered_at < (NEAR_SECS if passed else CATCH_UP_SECS)
+        return self._context.now - audit.answered_at < (NEAR_SECS if passed else CATCH_UP_SECS)
 
     def _no_book(self, audit: _Audit) -> None:
         if any(book.bids or book.asks for book in audit.first):
             self._dispute(audit)
         else:
-            self._desk.counts.audits["level"] += 1
+            self._context.counts.audits["level"] += 1
 
     def _fail(self, audit: _Audit, *, dispute: bool) -> None:
         """Without REST, only the socket can verify a book that the numbers do not."""
         market = audit.market
-        self._desk.counts.audits["failed"] += 1
+        self._context.counts.audits["failed"] += 1
         if dispute and audit.is_current and market.unsequenced_ms is not None:
             self._ask_socket(market, by_rest=False)
-        market.end_journal(audit.journal)
+        audit.end()
 
     def _dispute(self, audit: _Audit) -> None:
         if not self._ask_socket(audit.market, by_rest=True):
-            self._desk.counts.audits["rest_wrong"] += 1  # as it was the last time
-        audit.market.end_journal(audit.journal)
+            self._context.counts.audits["rest_wrong"] += 1  # as it was the last time
+        audit.end()
 
     def _ask_socket(self, market: MarketState, *, by_rest: bool) -> bool:
-        now = self._desk.now
-        if now < market.dispute_at:
+        """Ask for fresh books to compare with. Until they differ, ours stay live."""
+        now, record = self._context.now, market.audit
+        if now < record.dispute_at:
             return False
-        market.dispute_at = now + DISPUTE_WAITS[min(market.disputes, len(DISPUTE_WAITS) - 1)]
-        market.disputes += 1
-        market.dispute(by_rest=by_rest)
+        record.disputes += 1
+        record.dispute_at, record.rest_differs = now + DISPUTE_BACKOFF.wait(record.disputes), by_rest
+        self._context.resyncs.need(market.market)
         return True

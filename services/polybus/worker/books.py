@@ -1,9 +1,9 @@
 """Applies venue events to a market's books, noting which levels they change."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from polybus.book import Book, exact_price, exact_size
-from polybus.book.numbers import is_canonical, usual_price
+from polybus.book.numbers import are_canonical, is_canonical, usual_price
 from polybus.exchange.stream import BadEvent, BookEvent, Change, VenueLevel
 from polybus.wire.books import Level
 
@@ -11,6 +11,11 @@ MAX_LEVELS = 10_001
 """In one token's book: a level at every ten-thousandth. Two such books still fit in one NATS message."""
 EMPTY_SIDE = ("0", "1")
 """The stated best price of a side without orders."""
+
+
+class TooDeep(BadEvent):
+    def __init__(self) -> None:
+        super().__init__(f"a book of more than {MAX_LEVELS} levels")
 
 
 class TokenBook(Book):
@@ -21,8 +26,9 @@ class TokenBook(Book):
         "top_changed",
     )
 
-    def __init__(self, token: str, bids: Iterable[Level], asks: Iterable[Level], ms: int) -> None:
-        super().__init__(bids, asks)
+    def __init__(self, token: str, bids: dict[str, str], asks: dict[str, str], ms: int) -> None:
+        super().__init__()
+        self.take(bids, asks)
         self.token, self.ms = token, ms
         self.replaced_ms = self.compared_ms = ms
         """When the venue last sent it whole, and when it was last known to equal the venue's in full."""
@@ -32,17 +38,17 @@ class TokenBook(Book):
         self.changed_asks: dict[str, str] = {}
         self.top_changed = False
         """One of those changes may have been at the best bid or ask."""
-        self.shown: tuple[Level | None, Level | None] = None, None
+        self.shown: tuple[Level | None, Level | None] = self.bid, self.ask
         """The best bid and ask of the last `top` message."""
 
     @classmethod
     def from_event(cls, event: BookEvent) -> "TokenBook":
         if len(event.bids) + len(event.asks) > MAX_LEVELS:
-            raise BadEvent(f"a book of more than {MAX_LEVELS} levels")
-        return cls(event.token, exact_levels(event.bids, {}).items(), exact_levels(event.asks, {}).items(), event.ms)
+            raise TooDeep
+        return cls(event.token, exact_levels(event.bids, {}), exact_levels(event.asks, {}), event.ms)
 
     def copy(self) -> "TokenBook":
-        return TokenBook(self.token, self.bids.items(), self.asks.items(), self.ms)
+        return TokenBook(self.token, self.bids.copy(), self.asks.copy(), self.ms)
 
     def replace(self, event: BookEvent) -> bool:
         """Become the whole book in `event`. Returns whether that differs from ours, which it nearly never does."""
@@ -51,7 +57,7 @@ class TokenBook(Book):
             new = self.from_event(event)
             self.changed_bids.update(_difference(self.bids, new.bids))
             self.changed_asks.update(_difference(self.asks, new.asks))
-            self.bids, self.asks, self.best_bid, self.best_ask = new.bids, new.asks, new.best_bid, new.best_ask
+            self.take(new.bids, new.asks)
             self.top_changed = True
         self.ms = self.replaced_ms = self.compared_ms = event.ms
         self.stated = None
@@ -76,6 +82,11 @@ class TokenBook(Book):
             self.set_ask(self.best_ask, "0")
             self.top_changed = True
 
+    def mark_published(self) -> None:
+        self.changed_bids.clear()
+        self.changed_asks.clear()
+        self.show_top()
+
     def show_top(self) -> bool:
         """Returns whether it differs from the last one shown."""
         shown, self.shown, self.top_changed = self.shown, (self.bid, self.ask), False
@@ -85,18 +96,35 @@ class TokenBook(Book):
 def exact_levels(levels: Iterable[VenueLevel], known: dict[str, str]) -> dict[str, str]:
     """One side of a whole book. If its text equals the `known` levels, it needs no checking."""
     side = {level.price: level.size for level in levels}
-    if side == known:
+    if side == known or are_canonical(side):
         return side
-    unknown = [(price, side.pop(price)) for price, _ in side.items() - known.items()]
-    for price, size in sorted(unknown):
-        if (size := exact_size(size)) != "0":
-            side[exact_price(price)] = size
-    return side
+    exact = ((exact_price(price), exact_size(size)) for price, size in side.items())
+    return {price: size for price, size in exact if size != "0"}
 
 
 def _difference(old: dict[str, str], new: dict[str, str]) -> dict[str, str]:
     gone = {price: "0" for price in old if price not in new}
     return gone | {price: size for price, size in new.items() if old.get(price) != size}
+
+
+def open_books(
+    tokens: Sequence[str], openings: list[bytes], events: list[bytes], read: Callable[[bytes], BookEvent]
+) -> tuple[dict[str, TokenBook], int, str | None]:
+    """The books after `events`, the venue time of the opening ones, and their tick size."""
+    opened, tick_size = {}, None
+    for event in map(read, openings):
+        opened[event.token] = TokenBook.from_event(event)
+        tick_size = exact_price(event.tick_size) if event.tick_size else tick_size
+    if opened.keys() != set(tokens):
+        raise BadEvent("opening books of other tokens than the market's")
+    books = {token: opened[token] for token in tokens}
+    opened_ms = max(book.ms for book in books.values())
+    for event in map(read, events):
+        apply(books, event)
+    for book in books.values():
+        book.compared_ms = opened_ms
+        book.mark_published()
+    return books, opened_ms, tick_size
 
 
 def apply(books: dict[str, TokenBook], event: BookEvent) -> bool:
@@ -140,6 +168,8 @@ def apply(books: dict[str, TokenBook], event: BookEvent) -> bool:
                     del book.asks[price]
                 else:
                     book.asks[price] = size
+            if len(book.bids) + len(book.asks) > MAX_LEVELS:
+                raise TooDeep
             book.ms = ms
             book.stated = change
             # A level that a trade consumed whole may get no delta of its own, but the stated best prices exclude it.

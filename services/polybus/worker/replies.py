@@ -11,7 +11,7 @@ from polybus.wire import subjects
 from polybus.wire.errors import BAD_REQUEST, NOT_READY, NOT_SUBSCRIBED, OVER_LIMIT, UNKNOWN_MARKET, Failure
 from polybus.wire.ids import canonical_id
 from polybus.worker.node import Worker
-from polybus.worker.voice import encode
+from polybus.worker.publisher import encode
 
 REQUESTS_PER_SEC = 2000
 TIME_SHARE = 0.25
@@ -27,18 +27,18 @@ class Replies:
         spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
     ) -> None:
         """`is_listed` says whether the catalogue has a market, or None if it cannot be read."""
-        self._worker, self._desk, self._is_listed, self._spawn = worker, worker.desk, is_listed, spawn
+        self._worker, self._context, self._is_listed, self._spawn = worker, worker.context, is_listed, spawn
         self._allowance = TokenBucket(REQUESTS_PER_SEC, 2 * REQUESTS_PER_SEC)
         self._publish, self._time = publish, TokenBucket(TIME_SHARE, TIME_SHARE)
         self._last_secs = 0.0
         self._looking_up = 0
 
     def receive(self, subject: str, payload: bytes, reply: str) -> None:
-        worker, now = self._worker, self._desk.clock.now()
+        worker, now = self._worker, self._worker.clock.now()
         kind, _, asked = subject.rpartition(".")
         key = canonical_id(asked)
-        market = worker.holdings.markets.get(key)
-        if not (market or self._speaks_for_strangers(key)) or not may_reply_to(reply):
+        market = worker.markets.get(key)
+        if not (market or self._answers_for_unplanned(key)) or not may_reply_to(reply):
             return
         if not worker.member.has_lease(now):
             return
@@ -53,21 +53,23 @@ class Replies:
         elif not market.books:
             self._refuse(reply, NOT_READY, f"there is no book yet: {market.reason or market.status}")
         else:
-            self._desk.counts.requests["answered"] += 1
-            self._publish(reply, encode(market.snapshot() if kind == subjects.GET_BOOK else market.top()))
-            self._last_secs = min(self._desk.clock.now() - now, TIME_SHARE)
+            self._context.counts.requests["answered"] += 1
+            whole, sent_us = kind == subjects.GET_BOOK, self._context.wall_us()
+            answer = market.snapshot(sent_us) if whole else market.top_message(market.record, market.tick_size)
+            self._publish(reply, encode(answer))
+            self._last_secs = min(self._worker.clock.now() - now, TIME_SHARE)
 
-    def _speaks_for_strangers(self, key: str) -> bool:
+    def _answers_for_unplanned(self, key: str) -> bool:
         """A market outside the plan has no worker, so the one that its bare id hashes to answers for it."""
         worker = self._worker
-        return key not in worker.holdings.plan.markets and str(partition_of_key(key)) in worker.member.handover.held
+        return key not in worker.partitions.plan.markets and str(partition_of_key(key)) in worker.member.handover.held
 
     async def _explain(self, key: str, reply: str) -> None:
         try:
-            listed = await self._is_listed(key) if self._worker.holdings.plan.version else None
+            listed = await self._is_listed(key) if self._worker.partitions.plan.version else None
         finally:
             self._looking_up -= 1
-        if key in self._worker.holdings.plan.markets or not self._worker.holdings.plan.version:
+        if key in self._worker.partitions.plan.markets or not self._worker.partitions.plan.version:
             self._refuse(reply, NOT_READY, "the cluster is still subscribing")
         elif listed is False:
             self._refuse(reply, UNKNOWN_MARKET, f"no market in the catalogue has the id {key}")
@@ -75,5 +77,5 @@ class Replies:
             self._refuse(reply, NOT_SUBSCRIBED, f"{key} is not subscribed; follow it first")
 
     def _refuse(self, reply: str, code: str, message: str) -> None:
-        self._desk.counts.requests["refused"] += 1
+        self._context.counts.requests["refused"] += 1
         self._publish(reply, encode(Failure(message, code)))

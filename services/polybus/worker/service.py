@@ -1,6 +1,9 @@
 """Runs a worker on the real bus."""
 
 import asyncio
+import os
+import sys
+import time
 
 import msgspec
 from redis import RedisError
@@ -18,8 +21,8 @@ from polybus.wire import subjects
 from polybus.wire.books import Trade
 from polybus.worker import telemetry
 from polybus.worker.extensions import Extensions
+from polybus.worker.guard import watchdog
 from polybus.worker.node import Worker
-from polybus.worker.quarantine import quarantine
 from polybus.worker.replies import Replies
 
 LOOK_UP_SECS = 0.5
@@ -52,7 +55,7 @@ async def run(service: Service) -> None:
                 log.sparingly("cannot fetch books from REST", cause=f"{type(error).__name__}: {error}")
 
     def pass_trade(subject: str, payload: bytes, reply: str) -> None:
-        if subject.rpartition(".")[2] in worker.holdings.markets:
+        if subject.rpartition(".")[2] in worker.markets:
             extensions.trade(msgspec.json.decode(payload, type=Trade))
 
     def tick() -> None:
@@ -82,3 +85,37 @@ async def run(service: Service) -> None:
         await service.stopping.wait()
         await hand_over(worker.member)
         worker.stop()
+
+
+SUBJECT = "polybus.quarantine"
+"""Carries the names of classes that hung a worker, as JSON. Whoever inherits its markets would hang too."""
+TELL_SECS = 10.0
+_VARIABLE = "_POLYBUS_QUARANTINED"
+
+
+def quarantine(service: Service, extensions: Extensions) -> None:
+    names = os.environ.get(_VARIABLE, "").splitlines()
+    tell_until = time.monotonic() + TELL_SECS
+
+    def start_again(name: str) -> None:
+        """The main thread cannot be taken back from the call, so the process is replaced."""
+        log.error("user code does not return; starting again without it", name=name)
+        if service.signalled:
+            os._exit(1)
+        os.execve(
+            sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {_VARIABLE: "\n".join([*names, name])}
+        )
+
+    def hear(subject: str, payload: bytes, reply: str) -> None:
+        extensions.disable(msgspec.json.decode(payload, type=list[str]))
+
+    def tell() -> None:
+        if time.monotonic() < tell_until:
+            service.bus.publish(SUBJECT, msgspec.json.encode(names))
+
+    if extensions.runs_user_code:
+        watchdog().on_stuck = start_again
+    service.bus.subscribe(SUBJECT, hear)
+    if names:
+        extensions.disable(names)
+        service.every(0.25, tell)

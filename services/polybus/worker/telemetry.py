@@ -10,20 +10,20 @@ UNVERIFIABLE_SECS = 60.0
 
 
 def is_lagging(worker: Worker) -> bool:
-    return worker.desk.clock.now() - worker.late_at < LAGGING_SECS
+    return worker.clock.now() - worker.reader.late_at < LAGGING_SECS
 
 
 def unverifiable(worker: Worker) -> int:
-    return sum(worker.desk.now - since > UNVERIFIABLE_SECS for since in worker.desk.unchecked.values())
+    return sum(worker.context.now - since > UNVERIFIABLE_SECS for since in worker.context.unchecked.values())
 
 
 def load(worker: Worker) -> WorkerLoad:
-    counts, markets = worker.desk.counts, worker.holdings.markets
-    followed = (markets.get(key) for key in worker.holdings.plan.followed)
+    counts, markets = worker.context.counts, worker.markets
+    followed = (markets.get(key) for key in worker.partitions.plan.followed)
     return WorkerLoad(
         partitions=sorted(map(int, worker.member.handover.held)),
         books=dict(counts.books),
-        followed_live=[market.id for market in followed if market and market.status == LIVE],
+        followed_live=[market.market for market in followed if market and market.status == LIVE],
         unverifiable=unverifiable(worker),
         audits=dict(counts.audits),
         audit_failing=worker.auditor.is_failing,
@@ -35,7 +35,7 @@ def load(worker: Worker) -> WorkerLoad:
 
 
 def stats(worker: Worker) -> dict[str, object]:
-    counts = worker.desk.counts
+    counts = worker.context.counts
     return {
         "partitions": sorted(map(int, worker.member.handover.held)),
         "books": counts.books,
@@ -52,13 +52,13 @@ def stats(worker: Worker) -> dict[str, object]:
 def not_ready(worker: Worker) -> str | None:
     if worker.member.members is None:
         return "joining the cluster"
-    if not worker.holdings.plan.version and not worker.holdings.markets:
+    if not worker.partitions.plan.version and not worker.markets:
         return "waiting for the governor's plan"
     return "cannot keep up with the feed" if is_lagging(worker) else None
 
 
 def export(worker: Worker, metrics: Metrics) -> None:
-    desk, counts = worker.desk, worker.desk.counts
+    context, counts = worker.context, worker.context.counts
     counter, gauge = metrics.counter, metrics.gauge
     counter("worker_events", "Records received from ingestors", lambda: counts.events)
     counter(
@@ -78,8 +78,8 @@ def export(worker: Worker, metrics: Metrics) -> None:
     gauge("worker_books", "Markets", lambda: counts.books, "status")
     gauge("worker_partitions", "Partitions held", lambda: len(worker.member.handover.held))
     gauge("worker_unverifiable", "Books with changes unverified for over a minute", lambda: unverifiable(worker))
-    gauge("worker_unchecked", "Books with changes that are not verified yet", lambda: len(desk.unchecked))
-    gauge("worker_backlog_seconds", "How long the latest batch of the feed waited", lambda: worker.backlog_secs)
+    gauge("worker_unchecked", "Books with changes that are not verified yet", lambda: len(context.unchecked))
+    gauge("worker_backlog_seconds", "How long the latest batch of the feed waited", lambda: worker.reader.backlog_secs)
     gauge("worker_lagging", "Whether the feed comes too late to be shown", lambda: is_lagging(worker))
     worker.member.export(metrics)
     metrics.latency({"apply": counts.batch, "total": counts.total})

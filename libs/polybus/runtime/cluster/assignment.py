@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Collection
 from hashlib import blake2b
 
+from polybus.runtime.messages.feed import PARTITIONS
 from polybus.wire.market import Market
-
-PARTITIONS = 64
 
 
 def _stable_hash(text: str) -> int:

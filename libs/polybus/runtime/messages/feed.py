@@ -1,4 +1,8 @@
-"""The merged stream from ingestors to workers: MessagePack batches on `polybus.feed.<partition>`."""
+"""The merged stream from ingestors to workers and recorders, in MessagePack.
+
+Each subscriber says which partitions it wants, and gets one batch of all their records for each turn of an ingestor's
+loop. Most of what an event costs is paid for each message, and this way a busier ingestor sends larger ones.
+"""
 
 import msgspec
 from msgspec import Struct
@@ -6,14 +10,26 @@ from msgspec import Struct
 from polybus.wire.market import Market
 
 SUBJECT = "polybus.feed"
+"""Followed by the subscriber's name."""
+INTEREST = "polybus.interest"
 RESYNC = "polybus.resync"
 """Carries a list of markets, as JSON, whose books a worker needs afresh."""
 IDLE_SECS = 0.5
-"""An ingestor sends at least this often on each partition in which it has markets."""
+"""An ingestor sends a batch to each subscriber at least this often, and a subscriber repeats its `Interest`."""
+REWIND_AFTER = 3
+PARTITIONS = 64
+EVERY_PARTITION = 2**PARTITIONS - 1
+
+
+class Interest(Struct, array_like=True):
+    member: str
+    partitions: int
+    """A bit for each."""
 
 
 class _Record(Struct, array_like=True, gc=False):
     market: str
+    partition: int
 
 
 class Change(_Record, tag=0):
@@ -77,14 +93,29 @@ Record = Change | Books | Stale | Suspect | Tick | Closed | Leave | Resume
 
 class Batch(Struct, array_like=True, gc=False):
     source: str
-    seq: int
-    """Rises by one with each batch of this source and partition."""
+    turn: int
+    """Of the source's loop. It is the same for every subscriber, so a position can be handed to another."""
+    follows: int
+    """The turn of the last batch to this subscriber. Any other number means that something is missing."""
     sent: float
     """On the source's monotonic clock."""
+    partitions: int
+    """As in the `Interest` that the source last heard."""
     records: list[Record]
     sequenced: bool = False
     """The source trusts the venue's sequence numbers."""
 
 
+class OldBooks(Struct, gc=False):
+    """Opening books older than the stream may come from a cache, so they are believed only the third time."""
+
+    refused: int = 0
+
+    def believe(self) -> bool:
+        self.refused += 1
+        return self.refused >= REWIND_AFTER
+
+
 encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder(Batch).decode
+decode_interest = msgspec.msgpack.Decoder(Interest).decode

@@ -3,25 +3,25 @@ from itertools import pairwise
 import pytest
 
 from polybus.runtime.cluster.membership import TICK_SECS
-from polybus.worker.chores import Heartbeats
+from polybus.worker.timers import Heartbeats
 
 START = 1234.567
 
 
 class Quiet:
-    """Notes when it is asked to speak. Only `book_said_at` can be kept fresh by a test."""
+    """Notes when it is asked to publish. Only `book_sent_at` can be kept fresh by a test."""
 
     def __init__(self, clock):
         self.clock, self.removed = clock, False
-        self.book_said_at = self.top_said_at = START
+        self.book_sent_at = self.top_sent_at = START
         self.books, self.tops = [START], [START]
 
-    def repeat(self, said_before):
-        if self.book_said_at <= said_before:
-            self.book_said_at = self.clock.now
+    def publish_heartbeats(self, silent_since):
+        if self.book_sent_at <= silent_since:
+            self.book_sent_at = self.clock.now
             self.books.append(self.clock.now)
-        if self.top_said_at <= said_before:
-            self.top_said_at = self.clock.now
+        if self.top_sent_at <= silent_since:
+            self.top_sent_at = self.clock.now
             self.tops.append(self.clock.now)
 
 
@@ -43,7 +43,7 @@ def silences(times):
 
 
 @pytest.mark.parametrize("heartbeat_secs", [0.5, 5, 60])
-def test_a_quiet_market_speaks_just_before_half_the_heartbeat_is_over(heartbeat_secs):
+def test_a_quiet_market_publishes_just_before_half_the_heartbeat_is_over(heartbeat_secs):
     bench = Bench(1, heartbeat_secs)
     bench.run(10 * heartbeat_secs)
     (market,) = bench.markets
@@ -57,7 +57,7 @@ def test_a_busy_subject_gets_no_heartbeat_and_a_removed_market_none_at_all():
     removed.removed = True
     for _ in range(10):
         bench.run(1)
-        busy.book_said_at = bench.now
+        busy.book_sent_at = bench.now
     assert busy.books == removed.books == removed.tops == [START]
     assert len(busy.tops) == 5
 
@@ -70,7 +70,7 @@ def test_markets_that_came_together_are_spread_out_and_none_falls_silent():
     assert max(max(silences([*market.books, bench.now])) for market in bench.markets) < 3.5
 
 
-def test_after_a_stall_a_market_speaks_at_once_and_only_once():
+def test_after_a_stall_a_market_publishes_at_once_and_only_once():
     bench = Bench(1)
     bench.now += 3600
     bench.run(1)

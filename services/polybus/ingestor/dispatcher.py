@@ -3,11 +3,13 @@
 import msgspec
 
 from polybus.exchange import stream as kinds
-from polybus.exchange.stream import DELTA, OPENING, BadEvent, Event, Notice
+from polybus.exchange.stream import DELTA, OPENING, BadEvent, Codec, Event, Notice
 from polybus.ingestor.leg import Leg
-from polybus.ingestor.pool import Pool
-from polybus.ingestor.stream import Stream
-from polybus.ingestor.trades import Memory, Recent
+from polybus.ingestor.merge import StreamPosition
+from polybus.ingestor.publisher import BatchPublisher
+from polybus.ingestor.recent import Recent, RecentCache
+from polybus.ingestor.stream import IngestorCounts, Stream
+from polybus.ingestor.subscriptions import SubscriptionQueue
 from polybus.runtime.log import Log
 from polybus.runtime.messages import feed
 from polybus.runtime.ports import Clock
@@ -20,10 +22,18 @@ MAX_KEPT_FRAMES = 4096
 log = Log(__name__)
 
 
-class Intake:
-    def __init__(self, pool: Pool, memory: Memory, clock: Clock) -> None:
-        self._pool, self._memory, self._clock = pool, memory, clock
-        self._counts, self._outlet, self._codec = pool.counts, pool.outlet, pool.codec
+class Dispatcher:
+    def __init__(
+        self,
+        codec: Codec,
+        publisher: BatchPublisher,
+        recent: RecentCache,
+        queue: SubscriptionQueue,
+        counts: IngestorCounts,
+        clock: Clock,
+    ) -> None:
+        self._codec, self._publisher, self._recent = codec, publisher, recent
+        self._queue, self._counts, self._clock = queue, counts, clock
         self._listed = Recent()
         self._parsed: dict[bytes, list[Event]] = {}  # the other leg's copy of a frame is usually the same bytes
         self._kept_bytes = 0
@@ -60,7 +70,7 @@ class Intake:
         if won:
             leg.races_won += won
             counts.events += won
-            lag_ms = self._outlet.recv_us // 1000 - newest_ms
+            lag_ms = self._publisher.recv_us // 1000 - newest_ms
             if leg.least_lag_ms is None or lag_ms < leg.least_lag_ms:
                 leg.least_lag_ms = lag_ms
         self._kept_bytes += size
@@ -68,27 +78,43 @@ class Intake:
             parsed.clear()
             self._kept_bytes = 0
 
-    def publish_trade(self, stream: Stream, trade: Trade, now: float, sent_after: float = float("-inf")) -> bool:
+    def resume(self, stream: Stream, position: StreamPosition | None, recent: Recent | None, now: float) -> None:
+        """Begin to publish a market, from where its last owner stopped if that is known, with what was held."""
+        trades, stream.held_trades = stream.held_trades or (), None
+        # Without a handover the held trades lie in a gap, and the last owner may have published any of them.
+        stream.recent = recent or Recent({trade.id: -1 for trade in trades})
+        self._recent.restore(stream.recent, now)
+        if position:
+            self._publisher.records.append(feed.Resume(stream.id, stream.partition))
+        events = [event for raw in position.events for event in self._codec.split(raw)] if position else []
+        stream.arbiter.resume(position, events, now)
+        for trade in trades:
+            self._publish_trade(stream, trade, now)
+        for notice, ms in stream.held_notices.values():
+            self._pass_on(stream, notice, ms, now)
+        stream.held_notices.clear()
+
+    def _publish_trade(self, stream: Stream, trade: Trade, now: float, sent_after: float = float("-inf")) -> bool:
         """Returns whether it was the first copy. The venue is known to have sent it after `sent_after`."""
         ceiling_ms = stream.arbiter.watermark  # a nonsensical timestamp must not shut out later trades
         forgotten = stream.recent.may_have_forgotten(trade.event_ms, sent_after)
-        if forgotten or not self._memory.is_new(stream.recent, trade.id, now, min(trade.event_ms, ceiling_ms)):
+        if forgotten or not self._recent.is_new(stream.recent, trade.id, now, min(trade.event_ms, ceiling_ms)):
             self._counts.duplicates += 1
             return False
         self._counts.trades += 1
         self._counts.events += 1
-        self._outlet.messages.append((subjects.trade(stream.record.group, stream.id), msgspec.json.encode(trade)))
+        self._publisher.messages.append((subjects.trade(stream.record.group, stream.id), msgspec.json.encode(trade)))
         return True
 
-    def pass_on(self, stream: Stream, notice: Notice, ms: int, now: float) -> None:
+    def _pass_on(self, stream: Stream, notice: Notice, ms: int, now: float) -> None:
         """Act on the first copy of a change of tick size, or of a resolution."""
-        if not self._memory.is_new(stream.recent, f"{notice!r}@{ms}", now):
+        if not self._recent.is_new(stream.recent, f"{notice!r}@{ms}", now):
             self._counts.duplicates += 1
         elif notice.tick_size:
-            stream.send(feed.Tick(stream.id, notice.tick_size))
+            stream.send(feed.Tick, notice.tick_size)
         else:
             stream.resolve()
-            self._outlet.notify(notice)
+            self._publisher.notify(notice)
 
     def _other(self, leg: Leg, stream: Stream | None, event: Event, now: float) -> None:
         kind = event.kind
@@ -122,13 +148,13 @@ class Intake:
             if stream.arbiter.paused:
                 stream.hold(trade)
             else:
-                leg.races_won += self.publish_trade(stream, trade, now, leg.delivered_until)
+                leg.races_won += self._publish_trade(stream, trade, now, leg.delivered_until)
         elif event.kind in (kinds.TICK, kinds.RESOLVED):
             notice = self._codec.notice(event.raw)
             if stream.arbiter.paused:
                 stream.held_notices[notice.kind] = notice, event.ms
             else:
-                self.pass_on(stream, notice, event.ms, now)
+                self._pass_on(stream, notice, event.ms, now)
 
     def _read_trade(self, leg: Leg, stream: Stream, event: Event) -> Trade:
         trade, record = self._codec.trade(event.raw), stream.record
@@ -147,19 +173,19 @@ class Intake:
             size=trade.size,
             side=trade.side,
             event_ms=event.ms,
-            recv_us=self._outlet.recv_us,
+            recv_us=self._publisher.recv_us,
             tx=trade.tx,
         )
 
     def _announce(self, event: Event, now: float) -> None:
         notice = self._codec.notice(event.raw)
-        if self._memory.is_new(self._listed, notice.market, now):
-            self._outlet.notify(notice)
+        if self._recent.is_new(self._listed, notice.market, now):
+            self._publisher.notify(notice)
         else:
             self._counts.duplicates += 1
 
     def _already_subscribed(self, leg: Leg, now: float) -> None:
         leg.heard_at = now
         if leg.awaiting:  # so an unsubscription was ignored, and those books will not come on this socket
-            leg.ailment = leg.ailment or "the venue ignored an unsubscription"
-            self._pool.unsubscribe_ignored_at = now
+            leg.note_fault("the venue ignored an unsubscription")
+            self._queue.unsubscribe_ignored_at = now

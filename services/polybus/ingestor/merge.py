@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from polybus.exchange.sequence import NEXT, Numbering, SequenceRule, Verdict
 from polybus.exchange.stream import BOOK, DELTA, OPENING, Event
-from polybus.ingestor.millisecond import Millisecond
+from polybus.ingestor.merge_millisecond import Millisecond
+from polybus.runtime.messages.feed import OldBooks
 
 HOLD_SECS = 0.25
 MAX_HELD = 20_000
@@ -15,8 +16,6 @@ MAX_REMEMBERED = 1024
 MAX_JUMP_MS = 365 * 86_400_000
 """A delta this far beyond the last is refused. If the market was merely asleep, that costs one resync."""
 MAX_DISORDER_MS = 2000
-REWIND_AFTER = 3
-"""Opening books older than the stream are asked for this many times before they are believed."""
 HOLES = {
     Verdict.SKIP: "the venue's sequence numbers skipped",
     Verdict.LOWER: "the venue's sequence numbers went back",
@@ -24,7 +23,7 @@ HOLES = {
 }
 
 
-class Sink(Protocol):
+class ArbiterSink(Protocol):
     """Where an arbiter's decisions go."""
 
     id: str
@@ -50,7 +49,7 @@ class Sink(Protocol):
         """Call `settle` until it returns False."""
 
 
-class Position(Struct):
+class StreamPosition(Struct):
     """How far the stream has got, for another ingestor to go on from."""
 
     ms: int
@@ -76,7 +75,7 @@ class Arbiter:
     """A trusted leg has delivered, or will deliver, every event after the watermark. The first copy is forwarded."""
 
     def __init__(
-        self, tokens: Sequence[str], sink: Sink, rule: SequenceRule, *, paused: bool = False, dedup: bool = True
+        self, tokens: Sequence[str], sink: ArbiterSink, rule: SequenceRule, *, paused: bool = False, dedup: bool = True
     ) -> None:
         self.watermark = -1
         self.trusted: dict[int, int] = {}
@@ -94,7 +93,7 @@ class Arbiter:
         self._now = Millisecond(-1, [], {})
         self._aside_at: float | None = None
         self._opened: frozenset[int] | None = None
-        self._refusals = 0
+        self._old_books = OldBooks()
         self._owing: tuple[int, ...] = ()  # the last few legs whose books we stopped waiting for, and may yet get
         # While a resync is wanted: every event forwarded from the venue time `_history_ms` on.
         self._history: list[Event] | None = None
@@ -114,7 +113,7 @@ class Arbiter:
 
     @property
     def held(self) -> int:
-        """Events in memory."""
+        """Events in recent."""
         joiners = sum(len(joiner.held) for joiner in self._joiners.values())
         return joiners + len(self._now.events) + len(self._history or ()) + len(self._young) + len(self._old)
 
@@ -211,10 +210,10 @@ class Arbiter:
         self._old, self._old_ms = self._young, self._young_ms
         self._young, self._young_ms = set(), self.watermark
 
-    def position(self) -> Position:
-        return Position(self.watermark, [event.raw for event in self._now.events], self.covered)
+    def position(self) -> StreamPosition:
+        return StreamPosition(self.watermark, [event.raw for event in self._now.events], self.covered)
 
-    def resume(self, position: Position | None, events: list[Event], now: float) -> None:
+    def resume(self, position: StreamPosition | None, events: list[Event], now: float) -> None:
         """Go on from another ingestor's `position` and its `events`, or else from nothing."""
         self.paused = False
         if position is not None:
@@ -365,7 +364,7 @@ class Arbiter:
         if self._history is not None and joiner.ms > self._missed_ms:
             first_ms = min(opening.ms for opening in joiner.openings.values())
             events = [event for event in self._history if event.ms >= first_ms]
-            self._history, self._refusals = None, 0
+            self._history, self._old_books.refused = None, 0
             self._send_books(joiner, events, gap=False, rewound=False)
 
     def _send_books(self, joiner: _Joiner, events: list[Event], *, gap: bool, rewound: bool) -> None:
@@ -380,8 +379,7 @@ class Arbiter:
         if ms < self.watermark and self._reaches_watermark(joiner):
             ms = min(event.ms for event in joiner.held if event.ms >= self.watermark)
         elif ms < self.watermark:
-            self._refusals += 1
-            if self._refusals < REWIND_AFTER:
+            if not self._old_books.believe():
                 self.reject(leg, "opening books older than the stream")
                 return
             rewound = True
@@ -399,7 +397,7 @@ class Arbiter:
         if self._unsequenced_ms > ms:  # it may be from before a rewind, or a nonsensical time
             self._unsequenced_ms = max([ms, *(each.ms for each in joiner.held if each.ms - ms <= MAX_JUMP_MS)])
         self.watermark = self._young_ms = self._old_ms = ms
-        self.covered, self._refusals, self._history = True, 0, None
+        self.covered, self._old_books.refused, self._history = True, 0, None
         self._now = Millisecond.after_books(ms, leg)
         self._opened = None if events else _identities(joiner)
         self._trust(leg, joiner, ms, now)

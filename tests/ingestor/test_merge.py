@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from polybus.exchange.sequence import SequenceRule
 from polybus.exchange.stream import BOOK, DELTA, OPENING, Event
-from polybus.ingestor import arbiter as module
-from polybus.ingestor import millisecond
-from polybus.ingestor.arbiter import HOLD_SECS, Arbiter
+from polybus.ingestor import merge as module
+from polybus.ingestor import merge_millisecond as millisecond
+from polybus.ingestor.merge import HOLD_SECS, Arbiter
 
 
 def change(ms, level="a", size=1):

@@ -21,7 +21,7 @@ class Recent:
         return ms <= self.floor_ms and sent_after <= self.floor_at
 
 
-class Memory:
+class RecentCache:
     """Bounds all markets' `Recent` together, by age and by number."""
 
     def __init__(self, settings: DedupSettings) -> None:
