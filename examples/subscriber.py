@@ -10,6 +10,8 @@ async def main(name: str) -> None:
     async with connect() as client:  # $POLYBUS_NATS_URL, else the local NATS
         feed = await client.follow(name)
         async for book in feed.books():
+            if not feed.is_current(book):  # a series' ended or next window
+                continue
             first = book[0]
             if book.live:
                 print(book.source, book.slug, first.name, "mid", first.midpoint, "shares", *first.total_size(5))

@@ -4,7 +4,8 @@ import pytest
 
 from polybus.cli.cluster import describe
 from polybus.cli.ladder import draw_checks
-from polybus.wire.health import Checks, ClusterStatus, Coverage, GovernorStatus, Health
+from polybus.cli.up.screen import Screen
+from polybus.wire.health import OFFLINE, Checks, ClusterStatus, Coverage, GovernorStatus, Health
 
 COUNTS = {
     "holes": 3,
@@ -37,3 +38,23 @@ def test_both_name_the_checks_in_force_and_give_the_counts(sequence, audit, expe
 
 def test_watch_claims_no_check_without_health():
     assert str(draw_checks(Checks())) == "checks in force: unknown"
+
+
+async def test_the_screen_of_up_never_calls_live_books_offline():
+    class Client:
+        async def status(self):
+            return ClusterStatus(health=health, members=[], shards=[], governor=governor, plan_version=1)
+
+    screen, governor = Screen(None, None), GovernorStatus(enabled=False, budget_tokens=2, limit_tokens=2)
+    shown = []
+    for level, live in (OFFLINE, 0), (OFFLINE, 45), (0, 45), (OFFLINE, 45):
+        coverage, reasons = Coverage(subscribed=45, live=live), ["no socket works"] if level else []
+        health = Health(source="sim", sent_us=0, level=level, reasons=reasons, coverage=coverage)
+        await screen._ask_status(Client())
+        shown.append(str(screen._summary()).partition(",")[0])
+    assert shown == [
+        "Starting: no socket works",
+        "Starting: the first books are live",
+        "healthy: 45 of 45 markets live",
+        "offline",
+    ]

@@ -21,7 +21,7 @@ import pytest
 from polybus.client import connect
 from tests.scripts.schemas import channel_of, message_name
 from tests.support.cluster import ROOT
-from tests.support.settings import environment
+from tests.support.settings import NOWHERE, environment
 from tests.support.waiting import until
 
 POLYBUS = [sys.executable, "-m", "polybus.cli"]
@@ -237,7 +237,13 @@ async def test_a_second_up_is_refused_and_ctrl_c_leaves_nothing(demo, tmp_path):
         await second.says("a cluster is already running on this nats_url")
     await demo.stop()
     assert not list(demo.folder.glob("**/up.json"))
-    assert list((demo.folder / "polybus-data/demo/recordings").iterdir())
+    # With no cluster to find, a command would try the usual port of NATS.
+    options = {"env": demo.environ | {"POLYBUS_NATS_URL": f"nats://{NOWHERE}"}, "cwd": demo.folder, "timeout": 90}
+    exported, ledger = [
+        json.loads(await asyncio.to_thread(subprocess.check_output, [*POLYBUS, command, "--json"], **options))
+        for command in ("export", "ledger")
+    ]
+    assert exported["levels"]["rows"] and ledger["sources"] == ["sim"] and ledger["counts"]["approved"]
 
 
 async def test_an_unreachable_venue_is_said_plainly_and_redis_persists(tmp_path):

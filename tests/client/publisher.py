@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 
 import msgspec
 import nats
@@ -50,6 +51,13 @@ class Source:
 
     def matches(self, books):
         return books.keys() == self.books.keys() and all(books[t].same_as(book) for t, book in self.books.items())
+
+
+def windows(now_ms=None):
+    """The ended, the open and the next window of the series `btc`, a minute after a rollover."""
+    opened_ms = (now_ms or int(time.time() * 1000)) - 60_000
+    starts = {number: opened_ms + (number - 2) * 300_000 for number in (1, 2, 3)}
+    return [Source(n, group="btc", series="btc", start_ms=at, end_ms=at + 300_000) for n, at in starts.items()]
 
 
 class Publisher:

@@ -60,7 +60,7 @@ async def test_events_and_series_are_found(cluster):
 async def test_a_name_that_matches_nothing_gets_near_matches(cluster):
     slug = singles(cluster)[0].slug
     for subject, typo, meant in (("ctl.follow", slug[:3] + slug[4:], slug), ("get.market", "btc-updwn-5m", SERIES)):
-        reply = await cluster.ask(subject, {"market": typo, "owner": "me"})
+        reply = await cluster.ask(subject, {"market": typo} | ({"owner": "me"} if subject == "ctl.follow" else {}))
         assert reply["code"] == "unknown_market"
         assert f"did you mean {meant!r}" in reply["error"]
     await until(lambda: any("cannot follow 'no-such-markt'" in reason for reason in cluster.health["reasons"]))

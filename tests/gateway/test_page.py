@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from playwright.async_api import expect
 
 from polybus.wire import subjects
-from polybus.wire.catalogue import EventReply
+from polybus.wire.catalogue import EventReply, SeriesReply
 from polybus.wire.errors import NOT_SUBSCRIBED, Failure
 from polybus.wire.health import Checks, Coverage, Health
 from polybus.wire.market import Lifecycle, Outcome
-from tests.client.publisher import Source
+from tests.client.publisher import Source, windows
 from tests.gateway.browser import PHONE, cells, visiting
 from tests.gateway.rig import gateway
 from tests.support.arbitrage import event, opportunity
@@ -294,3 +294,16 @@ async def test_it_fits_a_phone_in_both_themes(browser):
         await page.locator("button.theme").click()
         await page.reload()
         await expect(page.locator("body")).to_have_css("background-color", light)
+
+
+async def test_a_series_shows_its_open_window_with_the_time_left_and_never_another(browser):
+    async with gateway(*(sources := windows())) as rig, visiting(browser, f"{rig.url}/#/markets/btc") as page:
+        await expect(page.locator("#market h1")).to_have_text("Market 2?")
+        await expect(page.locator("#market .times")).to_contain_text("Time left")
+        await expect(page.locator(".snippet pre")).to_contain_text('follow("btc")')
+        rig.replies[subjects.GET_MARKET, "btc"] = SeriesReply("btc", "btc", None, sources[2].record)
+        ended = replace(sources[1].record, end_ms=sources[1].record.start_ms + 1)
+        news = Lifecycle(type="tick_size", source="sim", market=ended.market, sent_us=0, record=ended)
+        sources[1].record = ended
+        await rig.publish(subjects.lifecycle("btc", ended.market), news)
+        await expect(page.locator("#market")).to_contain_text("it has no open window")

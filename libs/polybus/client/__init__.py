@@ -3,7 +3,8 @@
 async with connect() as client:
     feed = await client.follow("btc-updown-5m")
     async for book in feed.books():
-        print(book.slug, book.status, book["Up"].midpoint)
+        if feed.is_current(book):
+            print(book.slug, book.seconds_left, book.status, book["Up"].midpoint)
 """
 
 from polybus.client.client import Client, connect

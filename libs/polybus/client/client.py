@@ -9,13 +9,14 @@ import time
 import weakref
 from collections.abc import AsyncIterator, Generator, Sequence
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 from nats.aio.msg import Msg
 
 from polybus.client import asking
-from polybus.client.feed import Feed, Scope
+from polybus.client.feed import Feed, Scope, own_name
+from polybus.client.following import FollowBatch, name_of
 from polybus.client.link import Link, Listener, Unavailable
 from polybus.client.pacing import Pacer
 from polybus.client.replica import HEARTBEAT_SECS
@@ -55,7 +56,7 @@ def _names(names: Names) -> list[str]:
 
 def _targets(markets: Sequence[str], event: Names, series: Names) -> list[dict[str, Any]]:
     given = {"market": markets, "event": _names(event), "series": _names(series)}
-    return [{kind: name} for kind, names in given.items() for name in names]
+    return [{kind: name} for kind, names in given.items() for name in dict.fromkeys(names)]
 
 
 class Client:
@@ -78,34 +79,52 @@ class Client:
         return self._pacer.end
 
     async def follow(
-        self, *markets: str, event: Names = (), series: Names = (), owner: str | None = None, ttl_secs: float = TTL_SECS
+        self,
+        *markets: str,
+        event: Names = (),
+        series: Names = (),
+        owner: str | None = None,
+        ttl_secs: float = TTL_SECS,
+        missing: Literal["raise", "skip"] = "raise",
+        books: bool = True,
     ) -> Feed:
         """Have the cluster carry these markets, and open a feed of them.
 
         A name is a slug, URL, condition id or token, or an event's or a series' name. The follows are renewed while the
         feed is open, withdrawn when it closes, and lapse `ttl_secs` after this program dies.
+
+        With `missing="skip"`, names that are unknown or have ended go to `feed.refused`, unless no other is left.
+        Without `books`, the feed receives no full-depth book until it is asked for one.
         """
+        if missing not in ("raise", "skip"):
+            raise ValueError(f'missing must be "raise" or "skip", not {missing!r}')
         owner = owner or f"client-{secrets.token_hex(6)}"
         if not (targets := _targets(markets, event, series)):
             raise ValueError("name a market, an event or a series; `subscribe()` gives whatever the cluster carries")
-        scope, requests = Scope(), []
+        scope, batch = Scope(), FollowBatch()
         try:
-            for target in targets:
-                request = FollowRequest(owner=owner, ttl_secs=ttl_secs, **target)
-                reply = await self.request(subjects.FOLLOW, request, Following)
-                # A child event's markets can be in their parent's group, which has others too.
-                group = subjects.group_name(reply.name) if reply.kind == "event" else reply.group
-                scope.add(None if reply.kind == "market" else group, reply.markets)
-                requests.append(request)
+            await batch.send(
+                [FollowRequest(owner=owner, ttl_secs=ttl_secs, **target) for target in targets],
+                lambda request: self.request(subjects.FOLLOW, request, Following),
+                skip=missing == "skip",
+            )
         except Exception:
-            await self._unfollow(requests)
+            await self._unfollow([request for request, _ in batch.followed])
             raise
-        feed = self._open(scope)
+        if not (requests := [request for request, _ in batch.followed]):
+            raise next(iter(batch.missing.values()))
+        for request, reply in batch.followed:
+            # A child event's markets can be in their parent's group, which has others too.
+            group = subjects.group_name(reply.name) if reply.kind == "event" else reply.group
+            scope.add(None if reply.kind == "market" else group, reply.markets)
+            scope.names[name_of(request)] = reply.name
+        feed = self._open(scope, books)
+        feed.refused = batch.missing
         feed.spawn(self._renew(requests, ttl_secs))
         feed.on_close.append(partial(self._unfollow, requests))
         return feed
 
-    async def subscribe(self, *markets: str, event: Names = (), series: Names = ()) -> Feed:
+    async def subscribe(self, *markets: str, event: Names = (), series: Names = (), books: bool = True) -> Feed:
         """Open a feed without changing what the cluster carries. With no name, it has everything that is carried."""
         scope = Scope()
         for target in (targets := _targets(markets, event, series)):
@@ -117,13 +136,14 @@ class Client:
                 scope.add(found.group, filter(None, (found.current, found.next)))
             else:
                 scope.add(None, [found])
+            scope.names[next(iter(target.values()))] = own_name(found)
         if not targets:
             scope.add("*", ())
             # The list only saves time: every market announces itself within a heartbeat.
             with contextlib.suppress(Unavailable, RequestError):
                 rows = asking.search(self._link, SearchRequest(state="subscribed"), timeout=0)
                 scope.add("*", [row.record async for row in rows])
-        return self._open(scope)
+        return self._open(scope, books)
 
     async def find(self, name: str) -> Market | EventReply | SeriesReply:
         """The market, event or series that has this name."""
@@ -184,11 +204,11 @@ class Client:
         found: Found = await asking.ask(self._link, subjects.GET_MARKET, request, Found, self._timeout)
         return found
 
-    def _open(self, scope: Scope) -> Feed:
+    def _open(self, scope: Scope, books: bool) -> Feed:
         async def forget() -> None:
             self._feeds.discard(feed)
 
-        self._feeds.add(feed := Feed(self._link, scope, self._heartbeat_secs))
+        self._feeds.add(feed := Feed(self._link, scope, self._heartbeat_secs, lambda: self.now_us, books=books))
         feed.on_close.append(forget)
         return feed
 

@@ -4,24 +4,46 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
 import msgspec
 from nats.aio.msg import Msg
 
-from polybus.client.link import Link, Listener
+from polybus.client.asking import ask_once
+from polybus.client.link import Link, Listener, Unavailable
 from polybus.client.streams import MAX_QUEUED, Every, Latest, Messages, Stream
 from polybus.client.tracker import Tracker
-from polybus.client.views import Gap, MarketBook, Trade
+from polybus.client.views import Gap, MarketBook, Trade, is_open
 from polybus.wire import subjects
+from polybus.wire.books import CLOSED
+from polybus.wire.catalogue import PENDING, SUBSCRIBED, EventReply, Found, MarketRequest, SeriesReply
+from polybus.wire.errors import NOT_SUBSCRIBED, UNKNOWN_MARKET, RequestError
 from polybus.wire.ids import canonical_id
 from polybus.wire.market import Lifecycle, Market
+
+LOOK_UP_SECS = 2.0
 
 T = TypeVar("T")
 
 _decode_trade = msgspec.json.Decoder(Trade).decode
 _decode_lifecycle = msgspec.json.Decoder(Lifecycle).decode
+
+
+def own_name(found: Found) -> str:
+    """The condition id, event slug or series name."""
+    return (
+        found.event
+        if isinstance(found, EventReply)
+        else found.series
+        if isinstance(found, SeriesReply)
+        else found.market
+    )
+
+
+def _names_of(record: Market) -> tuple[str | None, ...]:
+    return canonical_id(record.market), record.slug, record.series, record.event, record.parent_event, *record.tokens
 
 
 @dataclass
@@ -32,6 +54,8 @@ class Scope:
     groups: set[str] = field(default_factory=set)
     records: dict[str, Market] = field(default_factory=dict)
     """Those known when the feed was opened."""
+    names: dict[str, str] = field(default_factory=dict)
+    """The names that the feed was opened with, and the `own_name` of each."""
 
     def add(self, group: str | None, records: Iterable[Market]) -> None:
         """Without a `group`, only these markets. With one, those of them that are in another group too."""
@@ -42,6 +66,18 @@ class Scope:
         if group is not None:
             self.groups.add(group)
 
+    def covers(self, found: Found) -> bool:
+        if isinstance(found, EventReply | SeriesReply):
+            records = found.markets if isinstance(found, EventReply) else [*filter(None, (found.current, found.next))]
+        else:
+            records = [found]
+        return any(
+            record.market in self.markets
+            or record.group in self.groups
+            or ("*" in self.groups and record.state in (SUBSCRIBED, PENDING))
+            for record in records
+        )
+
     def subjects(self, subject: Callable[[str, str], str]) -> list[str]:
         """They do not overlap, so nothing is delivered twice."""
         alone = [market for market in self.markets if self.records[market].group not in self.groups]
@@ -49,9 +85,17 @@ class Scope:
 
 
 class Feed:
-    """Made by `Client.follow` or `Client.subscribe`. Each kind of message is subscribed to when first asked for."""
+    """Made by `Client.follow` or `Client.subscribe`.
 
-    def __init__(self, link: Link, scope: Scope, heartbeat_secs: float) -> None:
+    With `books` it keeps full-depth books from the start. Other messages are subscribed to when first asked for.
+    """
+
+    def __init__(
+        self, link: Link, scope: Scope, heartbeat_secs: float, now_us: Callable[[], int], *, books: bool
+    ) -> None:
+        self.refused: dict[str, RequestError] = {}
+        """The names that `missing="skip"` left out, and why."""
+        self._now_us = now_us
         self.streams: WeakSet[Stream[Any]] = WeakSet()
         self.on_close: list[Callable[[], Awaitable[None]]] = []
         self._link, self._scope, self._heartbeat_secs = link, scope, heartbeat_secs
@@ -61,7 +105,11 @@ class Feed:
         self._trades: WeakSet[Messages[Trade]] = WeakSet()
         self._lifecycle: WeakSet[Messages[Lifecycle]] = WeakSet()
         self._hears_trades = self._closed = False
+        self._books_asked_for = False
+        self._stop_books: list[Callable[[], object]] = []
         self._listen(subjects.lifecycle, self._on_lifecycle, self._on_lifecycle_loss)
+        if books:
+            self._tracker(tops=False, asked=False)
 
     @property
     def records(self) -> list[Market]:
@@ -73,6 +121,25 @@ class Feed:
         """No first try at a snapshot is under way."""
         return all(tracker.joined for tracker in self._trackers.values())
 
+    @property
+    def current(self) -> MarketBook | None:
+        """The open window of the feed's series, in whatever status. None while the feed has no book of one."""
+        windows = [book for book in self.held().values() if book.record and book.record.series]
+        series = sorted({book.record.series or "" for book in windows if book.record})
+        if len(series) > 1:
+            raise ValueError(f"the feed has the series {series}: name one in `await feed.book(name)`")
+        return min(filter(self._is_open, windows), key=lambda book: book.seconds_left or 0, default=None)
+
+    def is_current(self, item: MarketBook | Trade | Gap) -> bool:
+        """False for what belongs to a series' ended or next window, unless that window was itself named."""
+        if item.market is None or item.market in self._scope.markets:
+            return True
+        book = item if isinstance(item, MarketBook) else self._any_tracker().book(item.market)
+        if book and book.record:
+            return not book.record.series or self._is_open(book)
+        # Without a record, a market that has just appeared beside windows is the next window.
+        return "*" in self._scope.groups or not any(record.series for record in self._scope.records.values())
+
     def books(self, *, every: bool = False, limit: int = MAX_QUEUED) -> AsyncIterator[MarketBook]:
         """Each market at full depth: as it is now, and again whenever its levels or its status change.
 
@@ -82,11 +149,13 @@ class Feed:
         return self._watch(Every(limit) if every else Latest(), tops=False)
 
     def tops(self, *, every: bool = False, limit: int = MAX_QUEUED) -> AsyncIterator[MarketBook]:
-        """Like `books` with only the best level of each side, for far less traffic."""
+        """Like `books` with only the best level of each side, for far less traffic in a feed without `books`."""
+        self._stop_unwanted_books()
         return self._watch(Every(limit) if every else Latest(), tops=True)
 
     def trades(self, *, limit: int = MAX_QUEUED) -> AsyncIterator[Trade | Gap]:
         """Every trade from now on, and a `Gap` wherever some may be missing."""
+        self._stop_unwanted_books()
         if not self._hears_trades:
             self._hears_trades = True
             self._listen(subjects.trade, self._on_trade, lambda reason: _put(self._trades, Gap(reason)))
@@ -99,16 +168,19 @@ class Feed:
         return self._register(stream)
 
     def held(self) -> dict[str, MarketBook]:
-        """The full-depth books so far, by condition id. The first call starts to keep them."""
+        """The full-depth books so far, by condition id."""
         return self._tracker(tops=False).books
 
     async def book(self, market: str | None = None, *, timeout: float = 10) -> MarketBook:
-        """Wait until a market, named by id or slug, is live. Without a name, any market of the feed."""
-        wanted = market and canonical_id(market)
+        """Wait until a market is live. A series means its open window, and an event or no name any of the markets.
+
+        Takes any name that `follow` does. Raises `RequestError` at once if that is not in the feed.
+        """
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
+                name = None if market is None else await self._own_name(market)
                 async for book in self.books():
-                    if book.live and wanted in (None, canonical_id(book.market), book.slug):
+                    if book.live and self._is_meant(book, name):
                         return book
         raise TimeoutError(f"{market or 'no market'} {'was not' if market else 'was'} live within {timeout} s")
 
@@ -142,23 +214,68 @@ class Feed:
             stream.end()
         return stream
 
+    async def _own_name(self, text: str) -> str:
+        name = canonical_id(self._scope.names.get(text, text))
+        records = [*self.records, *(book.record for book in self.held().values() if book.record)]
+        if text in self._scope.names or name in self.held() or any(name in _names_of(each) for each in records):
+            return name
+        try:
+            found = await ask_once(self._link, subjects.GET_MARKET, MarketRequest(market=text), Found, LOOK_UP_SECS)
+        except (Unavailable, PermissionError, RequestError) as error:
+            if isinstance(error, RequestError) and error.code == UNKNOWN_MARKET:
+                raise
+            if self._scope.groups:  # it may be one of their later markets
+                return name
+        else:
+            if self._scope.covers(found):
+                return canonical_id(own_name(found))
+        raise RequestError(NOT_SUBSCRIBED, f"{text[:200]!r} is not in this feed")
+
+    def _is_meant(self, book: MarketBook, name: str | None) -> bool:
+        record = book.record
+        if name is None:
+            return self.is_current(book)
+        if record is None:
+            return name == canonical_id(book.market)
+        return self._is_open(book) if name == record.series else name in _names_of(record)
+
+    def _is_open(self, book: MarketBook) -> bool:
+        return book.record is not None and book.status != CLOSED and is_open(book.record, self._now_us())
+
     def _listen(
         self, subject: Callable[[str, str], str], on_message: Callable[[Msg], None], on_loss: Callable[[str], None]
-    ) -> None:
-        for name in () if self._closed else self._scope.subjects(subject):
-            self._listeners.append(listener := Listener(name, on_message, on_loss))
+    ) -> list[Listener]:
+        names = () if self._closed else self._scope.subjects(subject)
+        listeners = [Listener(name, on_message, on_loss) for name in names]
+        self._listeners += listeners
+        for listener in listeners:
             self._link.add(listener)
+        return listeners
 
-    def _tracker(self, *, tops: bool) -> Tracker:
+    def _tracker(self, *, tops: bool, asked: bool = True) -> Tracker:
+        self._books_asked_for |= asked and not tops
         if tops not in self._trackers:
-            tracker = Tracker(self._link, self._heartbeat_secs, tops=tops, pinned=self._scope.markets.__contains__)
+            pinned = self._scope.markets.__contains__
+            tracker = Tracker(self._link, self._heartbeat_secs, tops=tops, pinned=pinned, now_us=self._now_us)
             self._trackers[tops] = tracker
-            self._listen(subjects.top if tops else subjects.book, tracker.on_message, tracker.on_loss)
+            listeners = self._listen(subjects.top if tops else subjects.book, tracker.on_message, tracker.on_loss)
             for record in self.records:
                 tracker.expect(record)
             if not self._closed:
                 self.spawn(tracker.run())
+                if not asked:
+                    self._stop_books = [self._tasks[-1].cancel, *(partial(self._link.remove, x) for x in listeners)]
         return self._trackers[tops]
+
+    def _any_tracker(self) -> Tracker:
+        return next(iter(self._trackers.values()), None) or self._tracker(tops=True)
+
+    def _stop_unwanted_books(self) -> None:
+        """A reader of the whole cluster's tops or trades could not keep up with all of its books too."""
+        if "*" in self._scope.groups and not self._books_asked_for and False in self._trackers:
+            del self._trackers[False]
+            for stop in self._stop_books:
+                stop()
 
     def _watch(self, stream: Stream[MarketBook], *, tops: bool) -> Stream[MarketBook]:
         tracker = self._tracker(tops=tops)

@@ -14,8 +14,8 @@ from polybus.client.asking import ask_once
 from polybus.client.errands import Errands
 from polybus.client.link import Link, Unavailable
 from polybus.client.replica import Replica
-from polybus.client.streams import Stream
-from polybus.client.views import MarketBook
+from polybus.client.streams import Latest, Stream
+from polybus.client.views import MarketBook, is_open, wall_us
 from polybus.wire import subjects
 from polybus.wire.books import CLOSED, BookMessage, Levels, Snapshot, Top
 from polybus.wire.catalogue import SUBSCRIBED, MarketReply, MarketRequest
@@ -43,14 +43,25 @@ class _Entry:
     needs_record: bool
     unwanted: bool = False
     """The cluster says that it does not carry the market."""
+    awaits_opening: bool = False
+    """It is a window of a series, and was not open when last looked at."""
 
 
 class Tracker:
     """Follows either the `book` subjects or, with `tops`, the `top` subjects."""
 
-    def __init__(self, link: Link, heartbeat_secs: float, *, tops: bool, pinned: Callable[[str], bool]) -> None:
+    def __init__(
+        self,
+        link: Link,
+        heartbeat_secs: float,
+        *,
+        tops: bool,
+        pinned: Callable[[str], bool],
+        now_us: Callable[[], int] = wall_us,
+    ) -> None:
         self.streams: WeakSet[Stream[MarketBook]] = WeakSet()
         self._link, self._heartbeat_secs, self._tops, self._pinned = link, heartbeat_secs, tops, pinned
+        self._now_us = now_us
         self._entries: dict[str, _Entry] = {}
         # Apart, so that a catalogue that does not answer never holds up a snapshot.
         self._snapshots, self._records = Errands(self._fetch_snapshot), Errands(self._fetch_record)
@@ -65,6 +76,10 @@ class Tracker:
     def joined(self) -> bool:
         """No first try at a snapshot or a record is under way."""
         return not self._snapshots.on_first_try and not self._records.on_first_try
+
+    def book(self, market: str) -> MarketBook | None:
+        """Even one with no levels yet."""
+        return entry.book if (entry := self._entries.get(market)) else None
 
     def expect(self, record: Market) -> None:
         """Join a market without waiting to hear of it."""
@@ -112,7 +127,7 @@ class Tracker:
 
     def _entry(self, market: str, record: Market | None) -> _Entry:
         if market not in self._entries:
-            book = MarketBook(market, Replica(self._heartbeat_secs), lambda: self._link.current, record)
+            book = MarketBook(market, Replica(self._heartbeat_secs), lambda: self._link.current, record, self._now_us)
             self._entries[market] = _Entry(book, time.monotonic(), needs_record=record is None)
             if record is None:
                 book.await_record(FETCH_SECS)
@@ -123,12 +138,22 @@ class Tracker:
             for stream in self.streams:
                 stream.put(entry.book)
 
+    def _show_if_opened(self, entry: _Entry) -> None:
+        """A reader that skips windows until they open must not wait for the next change. A replay's must be exact."""
+        record, awaited = entry.book.record, entry.awaits_opening
+        entry.awaits_opening = bool(record and record.series and not is_open(record, self._now_us()))
+        if awaited and not entry.awaits_opening and entry.book.replica.books:
+            for stream in self.streams:
+                if isinstance(stream, Latest) and not stream.paced:
+                    stream.put(entry.book)
+
     def _tick(self, now: float) -> None:
         was_current, self._current = self._current, self._link.current
         for market, entry in list(self._entries.items()):
             replica = entry.book.replica
             if replica.tick(now) or was_current != self._current:
                 self._show(entry)
+            self._show_if_opened(entry)
             gone = entry.unwanted or replica.status == CLOSED
             if gone and now - max(replica.heard, entry.since) > FORGET_SECS and not self._pinned(market):
                 del self._entries[market]

@@ -27,6 +27,14 @@ class Depth(NamedTuple):
     asks: list[Level]
 
 
+def wall_us() -> int:
+    return time.time_ns() // 1000
+
+
+def is_open(window: Market, now_us: int) -> bool:
+    return (window.start_ms or 0) <= now_us // 1000 and (window.end_ms is None or now_us // 1000 < window.end_ms)
+
+
 def _level(level: wire.Level) -> Level:
     return Level(Decimal(level[0]), Decimal(level[1]))
 
@@ -92,13 +100,20 @@ class MarketBook:
     Index it by an outcome's name, token or position.
     """
 
-    def __init__(self, market: str, replica: Replica, connected: Callable[[], bool], record: Market | None) -> None:
+    def __init__(
+        self,
+        market: str,
+        replica: Replica,
+        connected: Callable[[], bool],
+        record: Market | None,
+        now_us: Callable[[], int] = wall_us,
+    ) -> None:
         self.market = market
         """The condition id."""
         self.record = record
         """None only while the catalogue does not answer."""
         self.replica = replica
-        self._connected = connected
+        self._connected, self._now_us = connected, now_us
         self._fixed_status: str | None = None
         self._awaited: asyncio.Future[Market | None] | None = None
 
@@ -123,6 +138,13 @@ class MarketBook:
     def age(self) -> float:
         """Seconds since a change last reached us. A quiet market can be old and live."""
         return time.monotonic() - self.replica.changed
+
+    @property
+    def seconds_left(self) -> float | None:
+        """Until the market's end, on `Client.now_us`; 0 after it. None if it has no known end."""
+        if self.record is None or self.record.end_ms is None:
+            return None
+        return max(0.0, (1000 * self.record.end_ms - self._now_us()) / 1e6)
 
     @property
     def source(self) -> str:

@@ -16,6 +16,7 @@ CLOSED: Final = "closed"
 RESOLVED: Final = "resolved"
 
 MAX_PAGE: Final = 1000
+MAX_FOLLOWS: Final = 10_000
 MAX_TTL_SECS: Final = 366 * 86400
 
 Kind = Literal["market", "event", "series"]
@@ -25,7 +26,7 @@ Name = Annotated[str, Meta(min_length=1, max_length=1000)]
 Owner = Annotated[str, Meta(min_length=1, max_length=100)]
 
 
-class MarketRequest(Struct, omit_defaults=True, kw_only=True):
+class MarketRequest(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
     """Set exactly one field. `market` takes any name; `event` and `series` insist on that meaning."""
 
     market: Name | None = None
@@ -61,6 +62,8 @@ class FollowRequest(MarketRequest, omit_defaults=True, kw_only=True):
 
     owner: Owner
     ttl_secs: Annotated[float, Meta(gt=0, le=MAX_TTL_SECS)] | None = None
+    batch: Owner | None = None
+    """Any name for requests that belong together. An `over_limit` then counts all of them that did not fit."""
 
 
 class Following(Struct, tag="following"):
@@ -90,7 +93,7 @@ class Unfollowed(Struct, tag="unfollowed"):
     other_owners: list[str]
 
 
-class SearchRequest(Struct, omit_defaults=True, kw_only=True):
+class SearchRequest(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
     query: Annotated[str, Meta(max_length=1000)] = ""
     """Words that must all occur in the slug, question or event; or an id or URL."""
     state: State | None = None

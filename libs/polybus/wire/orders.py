@@ -95,7 +95,7 @@ class Settled(Struct, frozen=True, kw_only=True, tag="settled"):
 OrderMessage = Approved | Rejected | Executed | Settled
 
 
-class HaltRequest(Struct):
+class HaltRequest(Struct, forbid_unknown_fields=True):
     reason: Annotated[str, Meta(max_length=MAX_REASON)] = "halted by request"
 
 
@@ -107,7 +107,7 @@ class Switch(Struct, tag="switch"):
     breaker_tripped: bool
 
 
-class LedgerRequest(Struct):
+class LedgerRequest(Struct, forbid_unknown_fields=True):
     orders: Annotated[int, Meta(ge=0, le=MAX_PAGE)] = 20
     """The most entries of the history to return. Fewer come if they would not fit in a reply."""
     before: Annotated[int, Meta(ge=0)] | None = None

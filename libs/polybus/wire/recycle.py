@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class RecycleRequest(Struct):
+class RecycleRequest(Struct, forbid_unknown_fields=True):
     shard: int | None = None
     """Null asks for every shard."""
 

@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 RUNNING_FILE = "up.json"
 """In `data_dir`, locked by `polybus up` while it runs: the settings that it chose, as environment variables."""
+CHOSEN_BY_UP = "polybus up"
+"""The origin of those settings."""
 DEMO_FOLDER = "demo"
 """In `data_dir`: everything that the demo writes."""
 
@@ -40,7 +42,7 @@ def load_running(config: Path | None) -> Loaded:
     if not chosen or loaded.is_set("nats_url"):
         return loaded
     running = load(config, os.environ | chosen)
-    running.origins.update({key: "polybus up" for key, origin in running.origins.items() if origin in chosen})
+    running.origins.update({key: CHOSEN_BY_UP for key, origin in running.origins.items() if origin in chosen})
     return running
 
 

@@ -41,7 +41,7 @@ async def print_lines(feed: Feed, depth: int, count: int | None) -> None:
     async def copy(stream: AsyncIterator[MarketBook | Trade | Gap]) -> None:
         nonlocal printed
         async for item in stream:
-            if printed != count:
+            if printed != count and feed.is_current(item):
                 print_json(_as_line(item, depth))
                 printed += 1
             if printed == count:
@@ -53,7 +53,7 @@ async def print_lines(feed: Feed, depth: int, count: int | None) -> None:
 def _as_line(item: MarketBook | Trade | Gap, depth: int) -> dict[str, object]:
     if not isinstance(item, MarketBook):
         return {"type": "trade" if isinstance(item, Trade) else "gap", **msgspec.to_builtins(item)}
-    fields = ("source", "market", "slug", "status", "epoch", "seq", "event_ms", "verified_ms")
+    fields = ("source", "market", "slug", "status", "epoch", "seq", "event_ms", "verified_ms", "seconds_left")
     books = [{"token": each.token, "outcome": each.name, **each.depth(depth)._asdict()} for each in item.outcomes]
     return {"type": "book", **{name: getattr(item, name) for name in fields}, "books": books}
 
@@ -70,23 +70,24 @@ async def show_ladder(client: Client, feed: Feed, depth: int) -> None:
 
     async def collect() -> None:
         async for trade in feed.trades():
-            trades.appendleft(trade)
+            if feed.is_current(trade):
+                trades.appendleft(trade)
 
     feed.spawn(hear_health())
     collecting = asyncio.create_task(collect())
     with Live(console=console(), auto_refresh=False) as live:
         while not collecting.done():
-            books = draw(feed.held().values(), trades, depth, client.now_us // 1000)
+            books = draw(feed, trades, depth)
             footer = draw_checks(checks if time.monotonic() - heard_at < HEALTH_SECS else Checks())
             live.update(Group(books, "", footer), refresh=True)
             await asyncio.sleep(FRAME_SECS)
     collecting.result()
 
 
-def draw(held: Iterable[MarketBook], trades: Iterable[Trade | Gap], depth: int, now_ms: int) -> RenderableType:
-    """A ladder for a market or a series' present window; a line for each market of an event."""
-    books = list(held)
-    books = [book for book in books if book.status != CLOSED and _is_current(book, now_ms)] or books[-1:]
+def draw(feed: Feed, recent: Iterable[Trade | Gap], depth: int) -> RenderableType:
+    """A ladder for a market or a series' open window; a line for each market of an event."""
+    books, trades = list(filter(feed.is_current, feed.held().values())), filter(feed.is_current, recent)
+    books = [book for book in books if book.status != CLOSED] or books[-1:]
     if not books:
         return Text("Waiting for the first book...")
     label = [Text(text, "bold yellow")] if (text := source_label(books[0].source)) else []
@@ -105,18 +106,14 @@ def draw_checks(checks: Checks) -> Text:
     return Text(checks_in_force(checks) + counts, "dim" if checks.verifying else "yellow")
 
 
-def _is_current(book: MarketBook, now_ms: int) -> bool:
-    record = book.record
-    return not (record and record.series) or (record.start_ms or 0) <= now_ms < (record.end_ms or now_ms + 1)
-
-
 def _heading(book: MarketBook) -> list[Text]:
     if book.verified_ms is None:
         verified = "not verified"
     else:
         verified = "verified" if book.verified_ms >= book.event_ms else f"verified up to {_time(book.verified_ms)}"
+    left = f"  {book.seconds_left:.0f} s left" if book.record and book.record.series and book.seconds_left else ""
     return [
-        Text(plain(book.record.question if book.record else book.market), "bold"),
+        Text.assemble((plain(book.record.question if book.record else book.market), "bold"), left),
         Text.assemble(status_cell(book.status), f"  {plain(book.slug)}  changed {book.age:.0f} s ago, {verified}"),
     ]
 

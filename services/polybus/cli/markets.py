@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from datetime import UTC, datetime
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,14 +15,21 @@ from polybus.cli.options import AsJson, CommandError, ConfigFile
 from polybus.cli.terminal import plain, print_json
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping
+
     from polybus.client import Client
-    from polybus.wire.catalogue import MarketPage, MarketRow, SearchRequest
+    from polybus.wire.books import Quote
+    from polybus.wire.catalogue import Following, MarketPage, MarketRow, SearchRequest
 
 OWNER = "cli"
 ANSWER_SECS = 10
 """Enough for a failover, and then a look-up in the venue's catalogue."""
 COLUMNS = (">rank", "state", "market", ">score", ">liq", ">spr", ">opp", ">out", ">act", "why")
 LEGEND = "Factors: liquidity, spread, opportunity, outcome count, activity."
+WIDTH = 100
+PRICE_COLUMNS = "{:<10}  {:>6}  {:>6}  {:>6}  {:<10}  "
+PRICE_LEGEND = "Prices: first outcome, if live. Volume: dollars in 24 h."
+MAX_LIST_BYTES = 4 * 2**20
 
 Name = Annotated[str, typer.Argument(help="A slug, condition id, token, polymarket.com URL, event or series.")]
 AsEvent = Annotated[bool, typer.Option("--event", help="Take NAME as an event, even if a market has that slug.")]
@@ -46,23 +55,37 @@ def markets(
     state: Annotated[State | None, typer.Option(help="Only markets in this state.")] = None,
     followed: Annotated[bool, typer.Option("--followed", help="Only followed markets.")] = False,
     limit: Annotated[int, typer.Option(min=1, help="The most to show.")] = 30,
+    factors: Annotated[bool, typer.Option("--factors", help="Show ranks, scores and their factors instead.")] = False,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Search the catalogue, and show why each market is or is not subscribed."""
+    """Search the catalogue. With words or a filter, it also says why each market is or is not subscribed."""
     from polybus.wire.catalogue import SearchRequest
 
     request = SearchRequest(query=" ".join(query or ()), state=state.value if state else None, followed=followed)
     _check_text(request.query)
-    page = with_client(config, lambda client: _first(client, request, limit), ANSWER_SECS)
+
+    async def ask(client: Client) -> tuple[MarketPage, dict[str, Quote]]:
+        page = await _first(client, request, limit)
+        return page, {} if as_json or factors else await _live_quotes(client, page.markets)
+
+    page, quotes = with_client(config, ask, ANSWER_SECS)
     if as_json:
         print_json(page)
     else:
-        _show(page)
+        _show(page, quotes, factors=factors, reasons=bool(query or state or followed))
 
 
 def follow(
-    name: Name,
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME]...", help="Slugs, condition ids, tokens, polymarket.com URLs, events or series."
+        ),
+    ] = None,
+    files: Annotated[
+        list[Path] | None, typer.Option("--file", metavar="FILE", help="One name a line; - is standard input.")
+    ] = None,
     event: AsEvent = False,
     series: AsSeries = False,
     owner: Owner = OWNER,
@@ -70,17 +93,58 @@ def follow(
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Keep a market, event or series subscribed, whatever the filters and the load."""
+    """Keep markets, events or series subscribed, whatever the filters and the load. A refusal stops no other name."""
+    from polybus.client import RequestError
+    from polybus.client.following import FollowBatch
     from polybus.wire import subjects
-    from polybus.wire.catalogue import MAX_TTL_SECS, Following, FollowRequest
+    from polybus.wire.catalogue import MAX_FOLLOWS, MAX_TTL_SECS, Following, FollowRequest
 
     if ttl is not None and not 0 < ttl <= MAX_TTL_SECS:
         raise CommandError(f"--ttl must be above 0 and at most {MAX_TTL_SECS}")
-    request = FollowRequest(**_named(name, event, series, owner), ttl_secs=ttl)
-    reply = with_client(config, lambda client: client.request(subjects.FOLLOW, request, Following), ANSWER_SECS)
-    if as_json:
-        print_json(reply)
-        return
+    given = [*(name.strip() for name in names or ()), *(name for path in files or () for name in read_names(path))]
+    requests = [FollowRequest(**_named(name, event, series, owner), ttl_secs=ttl) for name in dict.fromkeys(given)]
+    if not 0 < len(requests) <= MAX_FOLLOWS:
+        raise CommandError(f"give from 1 to {MAX_FOLLOWS} names, as arguments or in --file; there are {len(requests)}")
+    batch, problems = FollowBatch(), []
+
+    async def send(client: Client) -> None:
+        await batch.send(requests, lambda request: client.request(subjects.FOLLOW, request, Following), skip=True)
+
+    try:
+        with_client(config, send, ANSWER_SECS)
+    except (RequestError, CommandError) as error:
+        problems.append(str(error))
+    for _, reply in batch.followed:
+        (print_json if as_json else _show_follow)(reply)
+    if problems := [*map(str, batch.missing.values()), *problems]:
+        count = [f"followed {len(batch.followed)} of {len(requests)} names"] if len(requests) > 1 else []
+        raise CommandError("\n".join([*count, *map(plain, problems)]))
+
+
+def read_names(path: Path) -> list[str]:
+    """One a line, in UTF-8 or, after its byte-order mark, UTF-16. A line that begins with `#` is a comment."""
+    import codecs
+
+    try:
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+            data = file.read(MAX_LIST_BYTES + 1)
+        if len(data) > MAX_LIST_BYTES:
+            raise CommandError(f"{path} is larger than the limit of {MAX_LIST_BYTES} bytes")
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8")
+    except OSError as error:
+        raise CommandError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise CommandError(f"cannot read {path} at byte {error.start}: save it as UTF-8") from None
+    if "\0" in text:
+        raise CommandError(f"{path} is not text, or is UTF-16 without a byte-order mark: save it as UTF-8")
+    # Joined files have byte-order marks on later lines. A spreadsheet adds quotes, and separators for empty cells.
+    lines = (line.strip().strip("\ufeff\u200b\x1a\"',; \t\xa0") for line in text.splitlines())
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def _show_follow(reply: Following) -> None:
+    from polybus.wire import subjects
+
     until = reply.expires_ms and f" until {datetime.fromtimestamp(reply.expires_ms // 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"
     shown = reply.markets[0].slug if reply.kind == "market" and reply.markets else reply.name
     typer.echo(plain(f"Following the {reply.kind} {shown}{until or ''}."))
@@ -142,29 +206,91 @@ async def _first(client: Client, request: SearchRequest, limit: int) -> MarketPa
         request.offset = page.next_offset
 
 
-def _show(page: MarketPage) -> None:
+async def _live_quotes(client: Client, rows: list[MarketRow]) -> dict[str, Quote]:
+    """The first outcome's, by market."""
+    import asyncio
+    from contextlib import suppress
+
+    from polybus.client import RequestError, Unavailable
+    from polybus.wire.books import LIVE, Top
+    from polybus.wire.subjects import GET_TOP
+
+    quotes = {}
+
+    async def ask(market: str) -> None:
+        with suppress(RequestError, Unavailable):
+            top = await client.request(f"{GET_TOP}.{market}", None, Top, timeout=0)
+            if top.status == LIVE and top.books:
+                quotes[market] = top.books[0]
+
+    subscribed = [row.record.market for row in rows if row.record.state == State.SUBSCRIBED]
+    for start in range(0, len(subscribed), 100):  # the workers answer only so many a second
+        await asyncio.sleep(0.2 if start else 0)
+        await asyncio.gather(*map(ask, subscribed[start : start + 100]))
+    return quotes
+
+
+def _show(page: MarketPage, quotes: Mapping[str, Quote], *, factors: bool, reasons: bool) -> None:
     from polybus.cli.tables import console, source_label, table
 
     if page.markets:
-        console().print(table(COLUMNS, map(_cells, page.markets), source_label(page.markets[0].record.source)))
+        label = source_label(page.markets[0].record.source)
+        if factors:
+            console().print(table(COLUMNS, map(_cells, page.markets), label))
+        else:
+            typer.echo("\n".join([*filter(None, [label]), *_price_lines(page.markets, quotes, reasons)]))
         more = "" if page.next_offset is None else "; --limit shows more"
-        typer.echo(f"{len(page.markets)} of {page.total} markets{more}. {LEGEND}")
+        typer.echo(f"{len(page.markets)} of {page.total} markets{more}.\n{LEGEND if factors else PRICE_LEGEND}")
     else:
         typer.echo("No market matches.")
     if page.scanning:
         typer.echo("The first scan of the catalogue is not complete, so some markets are missing.")
 
 
+def _price_lines(rows: list[MarketRow], quotes: Mapping[str, Quote], reasons: bool) -> Iterator[str]:
+    """A slug too long for its column gets a line of its own, where it can be copied whole."""
+    from textwrap import wrap
+
+    yield PRICE_COLUMNS.format("state", "bid", "ask", "volume", "ends (UTC)") + "market"
+    for row in rows:
+        record, quote = row.record, quotes.get(row.record.market)
+        prices = (level[0] if level else "-" for level in ((quote.bid, quote.ask) if quote else (None, None)))
+        line = plain(PRICE_COLUMNS.format(record.state, *prices, _dollars(row.volume_24h), _end(record.end_ms)))
+        if len(line + (slug := plain(record.slug))) <= WIDTH:
+            yield line + slug
+        else:
+            yield line.rstrip()
+            yield from (slug[start : start + WIDTH].rjust(WIDTH) for start in range(0, len(slug), WIDTH))
+        if reasons:
+            yield from wrap(plain(_why(row) or ""), WIDTH, initial_indent=" " * 12, subsequent_indent=" " * 12)
+
+
+def _dollars(amount: float) -> str:
+    unit, letter = next(((unit, x) for unit, x in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if amount >= unit), (1, ""))
+    return f"{amount / unit:.{1 if letter else 0}f}{letter}"
+
+
+def _end(end_ms: int | None) -> str:
+    """The time of day if it is today, else the date."""
+    if end_ms is None or not 0 <= end_ms < 250 * 10**12:
+        return "-"
+    end = datetime.fromtimestamp(end_ms // 1000, UTC)
+    return f"{end:%H:%M:%S}" if end.date() == datetime.now(UTC).date() else f"{end:%Y-%m-%d}"
+
+
+def _why(row: MarketRow) -> str | None:
+    return f"{row.record.reason} (by {', '.join(row.followed_by)})" if row.followed_by else row.record.reason
+
+
 def _cells(row: MarketRow) -> tuple[object, ...]:
     from msgspec.structs import astuple
 
     record = row.record
-    why = f"{record.reason} (by {', '.join(row.followed_by)})" if row.followed_by else record.reason
     return (
         row.rank,
         record.state,
         record.slug,
         f"{row.score:.3f}",
         *(f"{each:.2f}" for each in astuple(row.factors)),
-        why,
+        _why(row),
     )

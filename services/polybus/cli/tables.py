@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from polybus.cli.terminal import plain
-from polybus.wire.health import DEGRADED, HEALTHY, LEVEL_NAMES, TRUSTED, UNKNOWN, WORKING, Checks, Health
+from polybus.wire.health import DEGRADED, HEALTHY, LEVEL_NAMES, OFFLINE, TRUSTED, UNKNOWN, WORKING, Checks, Health
 
 STATUS_STYLES = {"live": "green", "suspect": "bold yellow", "closed": "dim"}
 
@@ -63,6 +63,8 @@ def check_counts(checks: Checks) -> str:
 def health_line(health: Health) -> Text:
     name = LEVEL_NAMES[health.level] if 0 <= health.level < len(LEVEL_NAMES) else f"level {health.level}"
     style = {HEALTHY: "bold green", DEGRADED: "bold yellow"}.get(health.level, "bold red")
+    if health.level == OFFLINE and health.coverage.live:  # the level and the count come from different reports
+        return Text(name, style)
     return Text.assemble((name, style), f": {health.coverage.live} of {health.coverage.subscribed} markets live")
 
 

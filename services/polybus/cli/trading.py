@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from polybus.cli.connection import load_running, open_client, with_client
+from polybus.cli.connection import CHOSEN_BY_UP, load_running, open_client, with_client
 from polybus.cli.options import AsJson, CommandError, ConfigFile
 from polybus.cli.terminal import plain, print_json
 
@@ -77,7 +77,10 @@ def ledger(
 ) -> None:
     """Show paper orders, positions, and profit and loss."""
     found = _ask_or_use_redis(
-        config, lambda client: _all_pages(client, orders), lambda store, settings: _read(store, settings, orders)
+        config,
+        lambda client: _all_pages(client, orders),
+        lambda store, settings: _read(store, settings, orders),
+        only_reads=True,
     )
     if as_json:
         print_json(found)
@@ -86,7 +89,11 @@ def ledger(
 
 
 def _ask_or_use_redis(
-    config: Path | None, ask: Callable[[Client], Awaitable[T]], use: Callable[[Store, Settings], Awaitable[T]]
+    config: Path | None,
+    ask: Callable[[Client], Awaitable[T]],
+    use: Callable[[Store, Settings], Awaitable[T]],
+    *,
+    only_reads: bool = False,
 ) -> T:
     """The kill switch and the ledger are wanted most when the trader or NATS is down."""
     import asyncio
@@ -100,23 +107,31 @@ def _ask_or_use_redis(
         except PermissionError as error:
             raise CommandError(str(error)) from None
         except Unavailable as error:
-            return await _use_redis(settings, use, str(error))
+            from polybus.cli.up.saved import saved_folder
 
-    return asyncio.run(run(load_running(config).settings))
+            stopped = only_reads and not loaded.is_set("redis_url") and loaded.origins.get("redis_url") != CHOSEN_BY_UP
+            return await _use_redis(settings, use, str(error), saved_folder(settings.data_dir) if stopped else None)
+
+    loaded = load_running(config)
+    return asyncio.run(run(loaded.settings))
 
 
-async def _use_redis(settings: Settings, use: Callable[[Store, Settings], Awaitable[T]], why: str) -> T:
+async def _use_redis(
+    settings: Settings, use: Callable[[Store, Settings], Awaitable[T]], why: str, saved: Path | None
+) -> T:
     from redis import RedisError
 
+    from polybus.cli.up.saved import saved_redis
     from polybus.registry import connect_redis
     from polybus.trader.store import Store
 
     try:
-        async with connect_redis(settings) as redis:
+        async with saved_redis(settings, saved) if saved else connect_redis(settings) as redis:
             result = await use(Store(redis, settings.trader.history), settings)
     except (RedisError, OSError) as error:
         raise CommandError(f"{why}, and Redis failed too: {error} Is the cluster running?") from None
-    typer.echo(f"No trader answered ({why}), so Redis was used directly.", err=True)
+    instead = f"this is what `polybus up` saved in {plain(saved)}" if saved else "Redis was used directly"
+    typer.echo(f"No trader answered ({why}), so {instead}.", err=True)
     return result
 
 

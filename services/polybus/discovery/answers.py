@@ -65,7 +65,7 @@ class Answers:
         _check_owner(request.owner)
         text, kind = _asked(request)
         found, follows = await self._resolver.resolve(text, kind), self._inventory.follows
-        follow = self.admit(found, text, request.owner, request.ttl_secs)
+        follow = self.admit(found, text, request.owner, request.ttl_secs, request.batch)
         before = follows.rows.get(follow.key)
         follows.add(follow)
         if not await self._save():
@@ -96,7 +96,9 @@ class Answers:
         others = sorted(follows.owners.get((mine.kind, mine.name), ()))
         return Unfollowed(mine.kind, mine.name, request.owner, True, others)
 
-    def admit(self, found: Resolved, asked: str, owner: str, ttl_secs: float | None = None) -> Follow:
+    def admit(
+        self, found: Resolved, asked: str, owner: str, ttl_secs: float | None = None, batch: str | None = None
+    ) -> Follow:
         """The follow to add, unless it must be refused."""
         inventory, now = self._inventory, time.time()
         inventory.settle(now)
@@ -104,7 +106,7 @@ class Answers:
             raise RequestError(BAD_REQUEST, f"{asked[:200]!r} has ended, or has no market that can be traded")
         expires_ms = None if ttl_secs is None else int(1000 * (now + ttl_secs))
         follow = Follow(found.kind, found.name, owner, asked, inventory.source or "", expires_ms)
-        inventory.follows.check_room(follow, 1000 * now)
+        inventory.follows.check_room(follow, 1000 * now, batch and f"{owner} {batch}")
         return follow
 
     def _mine(self, text: str, kind: Kind, owner: str) -> Follow | None:

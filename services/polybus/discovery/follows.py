@@ -8,11 +8,11 @@ from polybus.discovery.index import Index
 from polybus.exchange.catalogue import Listing
 from polybus.registry.capacity import Capacity
 from polybus.registry.records import Follow
-from polybus.wire.catalogue import Kind
+from polybus.wire.catalogue import MAX_FOLLOWS, Kind
 from polybus.wire.errors import OVER_LIMIT, RequestError
 from polybus.wire.market import Market
 
-MAX_FOLLOWS = 10_000
+MAX_BATCHES = 16
 LINGER_MS = 15 * 60_000
 """An ended window waits this long for its closure. Windows that never close must not pile up."""
 
@@ -35,6 +35,7 @@ class Follows:
         self._marked: set[Target] = set()
         self._series: set[Target] = set()
         self._next_expiry = math.inf
+        self._refused: dict[str, set[Target]] = {}  # by batch, the latest last
 
     def add(self, follow: Follow) -> None:
         target = follow.kind, follow.name
@@ -72,21 +73,30 @@ class Follows:
         if self.owners:
             self._marked.update(target for target in _targets(record) if target in self.owners)
 
-    def check_room(self, follow: Follow, now_ms: float) -> None:
-        """Raises `over_limit` unless the hard limits hold this and all other follows, at their peak."""
+    def check_room(self, follow: Follow, now_ms: float, batch: str | None = None) -> None:
+        """Raises `over_limit` unless the hard limits hold this and all other follows, at their peak.
+
+        The message also counts what was refused earlier in the same `batch`, so the last one has the batch's total.
+        """
         if follow.key not in self.rows and len(self.rows) >= MAX_FOLLOWS:
             raise RequestError(OVER_LIMIT, f"there are {MAX_FOLLOWS} follows already")
         target = follow.kind, follow.name
         if target in self.owners:
             return
-        taken = {market: self._index.listings[market] for market in self.markets if market in self._index.listings}
-        taken |= {listing.record.market: listing for listing in self.covers(target, now_ms)}
-        widths = [len(listing.record.outcomes) for listing in taken.values()]
-        for series in self._series | ({target} if follow.kind == "series" else set()):
-            widths += self._still_to_come(series, now_ms)
-        if limit := self._capacity.exceeded(len(widths), sum(widths), set(widths)):
-            needed = f"{len(widths)} markets and {sum(widths)} tokens"
-            raise RequestError(OVER_LIMIT, f"with {follow.name}, follows would need {needed}; raise {limit}")
+        widths = self._peak({target}, now_ms)
+        if not self._capacity.exceeded(len(widths), sum(widths), set(widths)):
+            return
+        if batch:
+            refused = self._refused[batch] = self._refused.pop(batch, set())
+            if len(refused) < MAX_FOLLOWS:
+                refused.add(target)
+            if len(self._refused) > MAX_BATCHES:
+                del self._refused[next(iter(self._refused))]
+            widths = self._peak(refused | {target}, now_ms)
+        needed = self._capacity.needed(len(widths), sum(widths), set(widths))
+        raises = " and ".join(f"{key} to {value}" for key, value in needed.items())
+        total = f"{len(widths)} markets and {sum(widths)} tokens"
+        raise RequestError(OVER_LIMIT, f"follows would need {total} in all; raise {raises}, then restart the cluster")
 
     def covers(self, target: Target, now_ms: float) -> list[Listing]:
         kind, name = target
@@ -137,6 +147,15 @@ class Follows:
                 del self.markets[market]
                 changed.add(market)
         return changed
+
+    def _peak(self, more: set[Target], now_ms: float) -> list[int]:
+        """The number of tokens of each market that would be followed at once, with `more` followed too."""
+        taken = {market: self._index.listings[market] for market in self.markets if market in self._index.listings}
+        taken |= {listing.record.market: listing for target in more for listing in self.covers(target, now_ms)}
+        widths = [len(listing.record.outcomes) for listing in taken.values()]
+        for series in self._series | {target for target in more if target[0] == "series"}:
+            widths += self._still_to_come(series, now_ms)
+        return widths
 
     def _is_due(self, window: Market, now_ms: float) -> bool:
         if window.start_ms is None or window.end_ms is None or window.start_ms - self._lead_ms > now_ms:

@@ -81,8 +81,7 @@ class Keeper:
             await self._write()
 
     def alerts(self) -> list[str]:
-        refusals = (f"cannot follow {name[:200]!r}: {why}" for name, why in self._configured.refused.items())
-        return [*list(self.crawler.troubles.values())[:1], *refusals][:MAX_ALERTS]
+        return [*list(self.crawler.troubles.values())[:1], *self._configured.alerts()][:MAX_ALERTS]
 
     def not_ready(self) -> str | None:
         if self.inventory.index.listings or self.crawler.progress["top"].results["ok"]:

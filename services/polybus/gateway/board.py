@@ -30,6 +30,7 @@ class Listing(Struct, gc=False):
     series: str | None = None
     outcome: str = ""
     tick_size: str = "0.01"
+    start_ms: int | None = None
     end_ms: int | None = None
     volume_24h: float | None = None
 
@@ -98,7 +99,8 @@ class Row:
         listing.volume_24h = volume
         if record:
             listing.slug, listing.question, listing.group = record.slug, record.question, record.group
-            listing.event, listing.series, listing.end_ms = record.event, record.series, record.end_ms
+            listing.event, listing.series = record.event, record.series
+            listing.start_ms, listing.end_ms = record.start_ms, record.end_ms
             listing.outcome, listing.tick_size = record.outcomes[0].name if record.outcomes else "", record.tick_size
 
     def _read(self, book: MarketBook, status: str) -> None:

@@ -14,7 +14,7 @@ from redis.asyncio import Redis
 
 from polybus.cli.connection import RUNNING_FILE, latest_link, open_client
 from polybus.cli.options import CommandError
-from polybus.cli.up.layout import NATS_CONFIG, Layout
+from polybus.cli.up.layout import NATS_CONFIG, REDIS_FILES, Layout
 from polybus.client import Unavailable
 from polybus.registry import connect_redis
 from polybus.runtime.config import Loaded, Settings
@@ -42,6 +42,8 @@ def folder(loaded: Loaded, layout: Layout) -> Iterator[None]:
             file.flush()
             (layout.folder / "nats.conf").write_text(NATS_CONFIG)
             if layout.demo:  # its Redis starts empty, which the trader must not take for a lost ledger
+                for saved in layout.folder.glob(REDIS_FILES):
+                    (shutil.rmtree if saved.is_dir() else Path.unlink)(saved)
                 shutil.rmtree(layout.folder / "state", ignore_errors=True)
                 (layout.folder / "state").mkdir(exist_ok=True)
         except OSError as error:

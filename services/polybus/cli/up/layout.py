@@ -17,6 +17,8 @@ from polybus.runtime.config.layers import FILE_VARIABLE, variable
 from polybus.runtime.service.cgroup import cpu_limit
 
 LOOPBACK = "127.0.0.1"
+REDIS_FILES = "appendonly*"
+"""A folder from Redis 7 on, and a file before."""
 DEMO_DEFAULTS: Mapping[str, object] = {
     "connection_pool.num_shards": 2,
     "sim.series": ["btc-updown-5m", "eth-updown-30s"],  # the second rolls over while one watches
@@ -129,7 +131,7 @@ def _redis(layout: Layout, settings: Settings) -> Program:
         "--dir",
         str(layout.folder),
     ]
-    argv += ["--save", "", "--appendonly", "no" if layout.demo else "yes"]
+    argv += ["--save", "", "--appendonly", "yes"]
     return Program("redis", argv, ready_line="Ready to accept connections")
 
 

@@ -19,13 +19,14 @@ from polybus.cli.tables import health_line, source_label, status_cell, table
 from polybus.cli.terminal import plain
 from polybus.cli.up.layout import Layout
 from polybus.client import Client, Gap, RequestError, Unavailable
+from polybus.client.views import is_open
 from polybus.runtime.config import Settings
 from polybus.runtime.log import redact
 from polybus.wire import subjects
 from polybus.wire.arb import Opportunity
 from polybus.wire.books import LIVE, STALE, Top
 from polybus.wire.catalogue import MarketPage, SearchRequest
-from polybus.wire.health import ClusterStatus
+from polybus.wire.health import OFFLINE, ClusterStatus
 from polybus.wire.market import Market
 
 ROWS = 6
@@ -134,7 +135,8 @@ class Screen:
     async def _refreshed(self, client: Client) -> AsyncIterator[None]:
         chosen_at = float("-inf")
         while True:
-            if time.monotonic() - chosen_at > CHOOSE_SECS or len(self._shown) < ROWS:
+            rolled_over = any(record.series and not is_open(record, client.now_us) for record in self._shown)
+            if time.monotonic() - chosen_at > CHOOSE_SECS or len(self._shown) < ROWS or rolled_over:
                 await self._choose(client)
                 chosen_at = time.monotonic()
             self._tops, _ = await asyncio.gather(
@@ -151,12 +153,8 @@ class Screen:
                 request = SearchRequest(state="subscribed", followed=followed, limit=4 * ROWS)
                 page = await client.request(subjects.GET_MARKETS, request, MarketPage)
                 records |= {row.record.market: row.record for row in page.markets}
-            now_ms = time.time() * 1000
-            self._shown = [
-                record
-                for record in records.values()
-                if not record.series or (record.start_ms or 0) <= now_ms < (record.end_ms or now_ms + 1)
-            ][:ROWS]
+            now_us = client.now_us
+            self._shown = [each for each in records.values() if not each.series or is_open(each, now_us)][:ROWS]
 
     async def _ask_status(self, client: Client) -> None:
         try:
@@ -165,7 +163,7 @@ class Screen:
             if self._status:
                 self._status, self._waiting = None, "Health unknown: the governor does not answer."
             return
-        self._started |= self._status.health.coverage.live > 0
+        self._started |= self._status.health.coverage.live > 0 and self._status.health.level < OFFLINE
         cause = next((reason for reason in self._status.health.reasons if reason.startswith("cannot reach")), None)
         if cause and not self._unreachable and not self._layout.demo:
             say(f"The venue cannot be reached ({cause}).", "bold red")
@@ -183,7 +181,10 @@ class Screen:
         if self._status is None:
             return Text(self._waiting, "yellow")
         if not self._started and not self._unreachable:
-            return Text(plain(f"Starting: {'; '.join(self._status.health.reasons[:2])}"), "yellow")
+            # Health is a moment behind the books in the table, and must not contradict them.
+            behind = self._status.health.coverage.live or any(top and top.status == LIVE for top in self._tops)
+            reasons = ["the first books are live"] if behind else self._status.health.reasons[:2]
+            return Text(plain(f"Starting: {'; '.join(reasons)}"), "yellow")
         legs = sum(leg.state == "working" for shard in self._status.shards for leg in shard.legs)
         line = health_line(self._status.health).append(f", {legs} sockets on {len(self._status.shards)} shards")
         return Text("\n").join([line, *(Text(plain(reason), "yellow") for reason in self._status.health.reasons[:2])])

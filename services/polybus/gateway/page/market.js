@@ -33,7 +33,7 @@ export class MarketView {
     this.#snippet = new Snippet(redraw);
   }
 
-  draw({ market, choices, error }) {
+  draw({ market, window, choices, error }) {
     if (!market) {
       pane.className = "";
       const links = choices?.map((record) => h("li", marketLink(record.slug, record.question || record.slug)));
@@ -54,11 +54,11 @@ export class MarketView {
       pane,
       title(record?.question || row?.question || row?.slug || route.name, status, record),
       pane.className && warning(status, store.trusted ? depth : {}),
-      this.#body(depth, record?.tick_size ?? row?.tick_size ?? "0.01"),
+      this.#body(depth, record?.tick_size ?? row?.tick_size ?? "0.01", window?.series),
     );
   }
 
-  #body(depth, tick) {
+  #body(depth, tick, series) {
     const store = this.#store;
     const { market, record } = depth;
     const outcomes = record?.outcomes ?? depth.books;
@@ -69,13 +69,13 @@ export class MarketView {
     const trades = tape?.trades.filter((trade) => trade.type === "trade" && trade.outcome === outcome?.name) ?? [];
     const points = store.history.market === market ? store.history.points : [];
     return [
-      summary(depth, book, trades.at(-1), tick),
+      summary(depth, book, trades.at(-1), tick, store.now),
       h(".cards", { key: "cards" },
         ladder(book, tick),
         this.#priceChart.card(points, position, trades, tick, store.now),
         this.#depthChart.card(book, tick),
         tradeList(tape, tick),
-        this.#snippet.card(market, record, store.sections.bus?.url),
+        this.#snippet.card(market, series ?? record?.slug, store.sections.bus?.url),
         facts(depth, store.now)),
     ];
   }
@@ -103,7 +103,8 @@ function warning(status, { record, reason, books }) {
     h("span", meaning, " ", h("span.outside", result ?? (cause && `Cause: ${cause}.`))));
 }
 
-function summary(depth, book, last, tick) {
+function summary(depth, book, last, tick, now) {
+  const left = depth.record?.series ? [timeLeft(depth.record, now)] : [];
   const [bid, ask] = [book.bids.levels[0], book.asks.levels[0]];
   return h(".summary", { key: "summary" },
     h(".priced", figures(
@@ -112,7 +113,11 @@ function summary(depth, book, last, tick) {
       ["Mid", price(midpoint(bid, ask), tick)],
       ["Spread", price(spread(bid, ask), tick)],
       ["Last", price(last?.price, tick)])),
-    h(".times", figures(["Last change", fineClock(depth.event_ms)], verified(depth))));
+    h(".times", figures(...left, ["Last change", fineClock(depth.event_ms)], verified(depth))));
+}
+
+function timeLeft({ start_ms, end_ms }, now) {
+  return start_ms > now ? ["Opens in", remaining(start_ms, now)] : ["Time left", remaining(end_ms, now)];
 }
 
 /** Both times are the venue's, so neither is compared with a clock of ours. */

@@ -16,7 +16,8 @@ const KINDS = {
     `    async with connect(${url ? `"${url}"` : ""}) as client:`,
     `        feed = await client.follow("${name}")`,
     "        async for book in feed.books():",
-    "            print(book.status, book.outcomes)",
+    "            if feed.is_current(book):",
+    "                print(book.status, book.outcomes)",
     "",
     "asyncio.run(main())",
   ],
@@ -39,8 +40,8 @@ export class Snippet {
   }
 
   /** The gateway takes only a `market` that is one part of a subject. */
-  card(market, record, natsUrl) {
-    const name = HARMLESS.test(record?.slug ?? "") ? record.slug : market;
+  card(market, slug, natsUrl) {
+    const name = HARMLESS.test(slug ?? "") ? slug : market;
     const lines = KINDS[this.#kind]({ market, name, url: ADDRESS.test(natsUrl) ? natsUrl : null });
     const text = `${lines.join("\n")}${lines.length > 1 ? "\n" : ""}`;
     const choose = (kind) => {

@@ -2,6 +2,10 @@
 
 const HISTORY_MS = 3600_000;
 
+export function isOpen({ start_ms, end_ms }, now) {
+  return (start_ms ?? 0) <= now && now < (end_ms ?? Infinity);
+}
+
 export class Store {
   /** By id: a listing, its quote, and `text` to search in. */
   rows = new Map();
@@ -46,7 +50,7 @@ export class Store {
     let window = null;
     for (const row of this.rows.values()) {
       if (row.slug === name || row.market === name) return row;
-      if (row.series === name && row.end_ms > this.now && !(window?.end_ms < row.end_ms)) window = row;
+      if (row.series === name && isOpen(row, this.now) && !(window?.end_ms < row.end_ms)) window = row;
     }
     return window;
   }
