@@ -56,8 +56,8 @@ class Subscriber:
                 side: {Decimal(level["price"]): level["size"] for level in levels} for side, levels in sides.items()
             }
         elif kind == "price_change" and event["market"] in self.ms:
-            for entry in event.get("price_changes") or event["changes"]:
-                self._set(self.levels[entry.get("asset_id") or event["asset_id"]], entry, prune)
+            for entry in event["price_changes"]:
+                self._set(self.levels[entry["asset_id"]], entry, prune)
         else:
             return False
         self.ms[event["market"]] = ms
@@ -77,6 +77,6 @@ class Subscriber:
     @staticmethod
     def _set(levels, entry, prune):
         levels[entry["side"]][Decimal(entry["price"])] = entry["size"]
-        bid, ask = (Decimal(entry["best_bid"]), Decimal(entry["best_ask"])) if prune and "hash" in entry else (1, 0)
+        bid, ask = (Decimal(entry["best_bid"]), Decimal(entry["best_ask"])) if prune else (1, 0)
         levels["BUY"] = {price: size for price, size in levels["BUY"].items() if size != "0" and price <= bid}
         levels["SELL"] = {price: size for price, size in levels["SELL"].items() if size != "0" and price >= ask}

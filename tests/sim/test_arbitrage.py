@@ -29,7 +29,15 @@ def test_ordinary_traffic_has_none_even_when_books_are_seen_far_apart(seed, size
     (event,) = venue.neg_risk_events.values()
     run(venue, 600_000)
     assert all(is_free_of_arbitrage(venue, event, ms, ms + 29_999) for ms in range(START_MS, venue.now_ms, 5000))
-    assert not is_free_of_arbitrage(venue, event, START_MS, venue.now_ms) or size > 4, "prices do move"
+    bids = [[best(state, market, "bids") for state in venue.history.states(market.id)] for market in event.markets]
+    assert any(max(each) > each[0] for each in bids), "no bid passes its opening price unless the anchors move"
+
+
+def test_books_that_are_minutes_apart_can_show_one():
+    venue = make_venue(seed=2, markets=4, neg_risk_events=1, event_size=4, depth=4, rate=5)
+    (event,) = venue.neg_risk_events.values()
+    run(venue, 600_000)
+    assert not is_free_of_arbitrage(venue, event, START_MS, venue.now_ms)
 
 
 @pytest.mark.parametrize("size", [2, 4, 6, 20, 60])

@@ -89,7 +89,7 @@ def test_a_loss_takes_the_same_event_from_every_socket(venue, market, pair):
     for size in "1234":
         change(venue, market, size)
     assert [[event["price_changes"][0]["size"] for event in each.read()] for each in pair] == [["1", "4"]] * 2
-    assert (fault.struck, list(venue.faults)) == (2, [])
+    assert (fault.hits, list(venue.faults)) == (2, [])
 
 
 def test_a_loss_can_take_one_type_of_event_from_one_socket(venue, market, pair):
@@ -169,22 +169,13 @@ def test_an_ignored_unsubscribe(venue, market, pair):
     assert len(pair[0].read()) == 1
 
 
-def test_the_old_shape_gives_the_same_books():
-    venue = make_venue(rate=1000)
-    venue.inject("old_shape")
-    subscriber = Subscriber(venue)
-    changes = [event for event in subscriber.follow(1000) if event["event_type"] == "price_change"]
-    assert {frozenset(event["changes"][0]) for event in changes} == {frozenset({"price", "size", "side"})}
-    assert all(map(subscriber.is_right, venue.markets.values()))
-
-
 def test_a_loss_inside_a_burst_spares_its_last_change_and_lone_changes(venue, market, pair):
     fault = venue.inject("lose_in_burst", socket=pair[0].socket.id, count=1)
     change(venue, market)
     for sizes in ("12", "34"):
         venue.set_levels(market.id, bids=dict(zip(("0.01", "0.02"), sizes, strict=True)))
     sizes = ["".join(event["price_changes"][0]["size"] for event in each.read()) for each in pair]
-    assert (sizes, fault.struck) == (["7234", "71234"], 1)
+    assert (sizes, fault.hits) == (["7234", "71234"], 1)
 
 
 def test_slow_books_queue_across_sockets_while_data_and_pong_flow(venue, market):

@@ -206,7 +206,7 @@ def test_unsubscribing_is_tried_again_after_the_venue_ignored_it_once():
         before = len(dials(world))
         world.resync(world.markets[:1])
         world.run(35)
-        assert (fault.struck, len(dials(world)) > before) == (ignored, ignored)
+        assert (fault.hits, len(dials(world)) > before) == (ignored, ignored)
 
 
 @pytest.mark.parametrize("trouble", ["resync", "cut"])

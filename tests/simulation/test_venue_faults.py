@@ -107,7 +107,7 @@ def test_a_book_that_never_comes_is_retried_then_tried_elsewhere_then_reported()
     world.run_until(lambda: world.notices, 10)
     world.run(0.1)
     assert [(notice["kind"], notice["market"]) for notice in world.notices] == [("recheck", bookless)]
-    assert len(dials(world)) == 3 and fault.struck >= 5
+    assert len(dials(world)) == 3 and fault.hits >= 5
     assert world.worker.markets[bookless].reason == "the venue sends no book"
     world.venue.heal()
     world.settle(35)

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from polybus.sim.book import ASK, BID, CENT, MILL, ONE, PRICE_TEXT, parse_size
-from polybus.sim.listing import Event
-from polybus.sim.quoter import AWAY, Quoter
+from polybus.sim.catalogue import SimEvent
+from polybus.sim.matching import MatchingEngine
 from polybus.sim.timeline import Timeline
-from polybus.sim.traffic import Traffic
+from polybus.sim.traffic import AWAY, MarketMaker, Traffic
 
 PlantKind = Literal["no_basket", "yes_basket", "decoy"]
 
@@ -48,22 +48,23 @@ def opening_anchors(size: int, rng: random.Random) -> tuple[int, list[int]]:
     return tick, [ONE - sum(others), *others]
 
 
-class Baskets:
+class NegRiskPricer:
     """Moves the anchors of neg-risk events, and plants opportunities in them."""
 
-    def __init__(self, timeline: Timeline, traffic: Traffic, rng: random.Random) -> None:
-        self.events: dict[str, Event] = {}
+    def __init__(self, timeline: Timeline, engine: MatchingEngine, traffic: Traffic) -> None:
+        self.events: dict[str, SimEvent] = {}
         self.planted: deque[Plant] = deque(maxlen=PLANTS_KEPT)
         self._timeline = timeline
         self._traffic = traffic
-        self._random = rng
+        self._engine = engine
+        self._random = traffic.random
         self._turn = 0
 
-    def add(self, event: Event) -> None:
+    def add(self, event: SimEvent) -> None:
         self.events[event.slug] = event
         self._timeline.after(self._random.uniform(0.1, 1) * MAX_SKEW_MS, lambda: self._drift(event, None))
 
-    def plant(self, kind: PlantKind, event: Event | None, secs: float, edge: float, shares: str) -> Plant:
+    def plant(self, kind: PlantKind, event: SimEvent | None, secs: float, edge: float, shares: str) -> Plant:
         """Misprice one member, and keep the whole event still for `secs`. `edge` is the profit a share after fees."""
         if not (0 < secs < math.inf and 0 < edge < 1):
             raise ValueError("secs must be positive, and edge between 0 and 1")
@@ -72,20 +73,21 @@ class Baskets:
         if not suitable:
             raise ValueError(f"no open neg-risk event suits a {kind} now")
         event = self._random.choice(suitable)
-        quoters = self._quoters(event)
+        makers = self._makers(event)
         side = BID if kind == "no_basket" else ASK
-        prices = _mispriced(quoters, side, event.tag.fee_rate or 0, edge)
+        prices = _mispriced(makers, side, event.tag.fee_rate or 0, edge)
         # The favourite goes last, so the opportunity appears whole.
-        for quoter, price in reversed(list(zip(quoters, prices, strict=True))):
-            quoter.held = True
-            _offer(quoter, side, price, shares)
+        for maker, price in reversed(list(zip(makers, prices, strict=True))):
+            maker.held = True
+            _offer(maker, side, price, shares)
+            self._engine.commit(maker.book)
         legs = {
             market.tokens[1 - side]: PRICE_TEXT[price if side == ASK else ONE - price]
             for market, price in zip(event.markets, prices, strict=True)
         }
         plant = Plant(kind, event.slug, legs, shares, self._timeline.ms, int(self._timeline.now + secs * 1000))
         self.planted.append(plant)
-        self._timeline.at(plant.end_ms, lambda: self._uproot(event, side))
+        self._timeline.at(plant.end_ms, lambda: self._end_plant(event, side))
         return plant
 
     def plant_next(self, secs: float) -> None:
@@ -99,24 +101,24 @@ class Baskets:
                 continue
             return
 
-    def _suits(self, event: Event, kind: PlantKind) -> bool:
-        if event.slug not in self.events or self._quoters(event)[0].held:
+    def _suits(self, event: SimEvent, kind: PlantKind) -> bool:
+        if event.slug not in self.events or self._makers(event)[0].held:
             return False
         return kind == "no_basket" or event.augmented == (kind == "decoy")
 
-    def _quoters(self, event: Event) -> list[Quoter]:
-        return [self._traffic.quoters[market.id] for market in event.markets]
+    def _makers(self, event: SimEvent) -> list[MarketMaker]:
+        return [self._traffic.makers[market.id] for market in event.markets]
 
-    def _uproot(self, event: Event, side: int) -> None:
+    def _end_plant(self, event: SimEvent, side: int) -> None:
         if event.slug in self.events:
-            quoters = self._quoters(event)
-            favourite = quoters[0]
+            makers = self._makers(event)
+            favourite = makers[0]
             favourite.move_edge(side, favourite.edges[side])
             favourite.commit()
-            for quoter in quoters:
-                quoter.held = False
+            for maker in makers:
+                maker.held = False
 
-    def _drift(self, event: Event, moving: tuple[Quoter, Quoter] | None) -> None:
+    def _drift(self, event: SimEvent, moving: tuple[MarketMaker, MarketMaker] | None) -> None:
         """Pass one step of probability from one member to another, in two halves that are `MAX_SKEW_MS` apart.
 
         First both widen their quotes. Only when no subscriber can still hold the old ones do they close up
@@ -124,31 +126,31 @@ class Baskets:
         """
         if event.slug not in self.events:
             return
-        quoters = self._quoters(event)
-        if not quoters[0].held and self._traffic.is_flowing(event.markets):
+        makers = self._makers(event)
+        if not makers[0].held and self._traffic.is_flowing(event.markets):
             if moving:
                 _pass_step(*moving, ASK)
-            falling, rising = self._random.sample(quoters, 2)
+            falling, rising = self._random.sample(makers, 2)
             moving = (falling, rising) if _may_drift(falling, -1) and _may_drift(rising, 1) else None
             if moving:
                 _pass_step(falling, rising, BID)
         self._timeline.after(MAX_SKEW_MS, lambda: self._drift(event, moving))
 
 
-def _may_drift(quoter: Quoter, direction: int) -> bool:
-    return abs(quoter.edges[BID] + direction * quoter.step - quoter.home) <= MAX_DRIFT_STEPS * quoter.step
+def _may_drift(maker: MarketMaker, direction: int) -> bool:
+    return abs(maker.edges[BID] + direction * maker.step - maker.home) <= MAX_DRIFT_STEPS * maker.step
 
 
-def _pass_step(falling: Quoter, rising: Quoter, falling_side: int) -> None:
-    for quoter, side, direction in ((falling, falling_side, -1), (rising, 1 - falling_side, 1)):
-        quoter.move_edge(side, quoter.edges[side] + direction * quoter.step)
-        quoter.commit()
+def _pass_step(falling: MarketMaker, rising: MarketMaker, falling_side: int) -> None:
+    for maker, side, direction in ((falling, falling_side, -1), (rising, 1 - falling_side, 1)):
+        maker.move_edge(side, maker.edges[side] + direction * maker.step)
+        maker.commit()
 
 
-def _mispriced(quoters: list[Quoter], side: int, fee_rate: float, edge: float) -> list[int]:
+def _mispriced(makers: list[MarketMaker], side: int, fee_rate: float, edge: float) -> list[int]:
     """YES prices on `side` that clear `edge` after fees: the favourite's moves, and the rest stay at their edges."""
-    prices = [quoter.edges[side] for quoter in quoters]
-    step = quoters[0].step
+    prices = [maker.edges[side] for maker in makers]
+    step = makers[0].step
     while step < prices[0] < ONE - step:
         fees = sum(fee_rate * price / ONE * (1 - price / ONE) for price in prices)
         if (1 - sum(prices) / ONE) * AWAY[side] - fees >= edge:
@@ -157,12 +159,11 @@ def _mispriced(quoters: list[Quoter], side: int, fee_rate: float, edge: float) -
     raise ValueError(f"the event's prices leave no room for an edge of {edge}")
 
 
-def _offer(quoter: Quoter, side: int, price: int, shares: str) -> None:
+def _offer(maker: MarketMaker, side: int, price: int, shares: str) -> None:
     """Make `price` the best on its side, and move the other side out of the way."""
-    book, other = quoter.book, 1 - side
-    clear = price + AWAY[other] * quoter.step
+    book, other = maker.book, 1 - side
+    clear = price + AWAY[other] * maker.step
     book.cancel_beyond(other, clear)
     if not book.sides[other]:
-        book.place(other, clear, quoter.size())
+        book.place(other, clear, maker.size())
     book.place(side, price, shares)
-    quoter.commit_as_it_is()

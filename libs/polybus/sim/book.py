@@ -1,9 +1,14 @@
-"""One market's true book. Only the first outcome's levels are kept; the second's are their mirror image."""
+"""The true books, and their history for a test to compare a subscriber with."""
 
+from bisect import bisect_left, bisect_right
+from collections import deque
+from dataclasses import dataclass
 from decimal import Decimal
+from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
-from polybus.sim.listing import Market
+from polybus.sim.catalogue import SimMarket
 
 ONE = 10_000
 """Prices are whole numbers of the finest tick, 0.0001. Sizes stay the strings that go on the wire."""
@@ -22,14 +27,14 @@ Levels = dict[int, str]
 Level = tuple[str, str]
 
 
-class Depth(NamedTuple):
+class TrueDepth(NamedTuple):
     """A token's levels as (price, size) decimal strings, best first."""
 
     bids: tuple[Level, ...]
     asks: tuple[Level, ...]
 
 
-class Change(NamedTuple):
+class LevelChange(NamedTuple):
     """A level of the first outcome has a new size. `taken` says that a trade consumed it whole."""
 
     side: int
@@ -38,20 +43,20 @@ class Change(NamedTuple):
     taken: bool = False
 
 
-class Book:
-    """Levels, the other fields of a `book`, and the changes that have not been sent yet."""
+class TrueBook:
+    """One market's levels and unsent changes. Only the first outcome is kept; the second is its mirror image."""
 
-    __slots__ = ("changed_ms", "hashes", "last_trade", "market", "sides", "tick", "told_top", "unsent")
+    __slots__ = ("changed_ms", "hashes", "last_trade", "market", "published_top", "sides", "tick", "unsent")
 
-    def __init__(self, market: Market, tick: int, changed_ms: int) -> None:
+    def __init__(self, market: SimMarket, tick: int, changed_ms: int) -> None:
         self.market = market
         self.tick = tick
         self.changed_ms = changed_ms
         self.hashes = ("", "")
         self.last_trade = ""
         self.sides: tuple[Levels, Levels] = ({}, {})
-        self.told_top = (0, ONE)
-        self.unsent: list[Change] = []
+        self.published_top = (0, ONE)
+        self.unsent: list[LevelChange] = []
 
     def best(self, side: int) -> int:
         """The best price, or the end of the price range for an empty side."""
@@ -68,18 +73,18 @@ class Book:
             self.remove(other, crossed, taken=True)
         if self.sides[side].get(price) != size:
             self.sides[side][price] = size
-            self.unsent.append(Change(side, price, size))
+            self.unsent.append(LevelChange(side, price, size))
 
     def remove(self, side: int, price: int, *, taken: bool = False) -> None:
         if self.sides[side].pop(price, None) is not None:
-            self.unsent.append(Change(side, price, GONE, taken))
+            self.unsent.append(LevelChange(side, price, GONE, taken))
 
     def cancel_beyond(self, side: int, limit: int) -> None:
         """Remove the levels that are better than `limit`."""
         for price in [price for price in self.sides[side] if beyond(side, price, limit)]:
             self.remove(side, price)
 
-    def depth(self, outcome: int) -> Depth:
+    def depth(self, outcome: int) -> TrueDepth:
         return depth_of(self.sides, outcome)
 
     def levels_json(self, outcome: int) -> str:
@@ -111,16 +116,12 @@ def mirror(price: int, outcome: int) -> int:
     return ONE - price if outcome else price
 
 
-def depth_of(sides: tuple[Levels, Levels], outcome: int) -> Depth:
+def depth_of(sides: tuple[Levels, Levels], outcome: int) -> TrueDepth:
     bids, asks = sorted(sides[BID].items(), reverse=True), sorted(sides[ASK].items())
     if outcome:
-        return Depth(
-            tuple([(PRICE_TEXT[ONE - price], size) for price, size in asks]),
-            tuple([(PRICE_TEXT[ONE - price], size) for price, size in bids]),
-        )
-    return Depth(
-        tuple([(PRICE_TEXT[price], size) for price, size in bids]),
-        tuple([(PRICE_TEXT[price], size) for price, size in asks]),
+        bids, asks = asks, bids
+    return TrueDepth(
+        *(tuple([(PRICE_TEXT[mirror(price, outcome)], size) for price, size in side]) for side in (bids, asks))
     )
 
 
@@ -146,3 +147,100 @@ def _decimal(text: str) -> Decimal:
     if not (text.isascii() and text.replace(".", "", 1).isdigit()):
         raise ValueError(f"{text!r} is not a plain decimal number")
     return Decimal(text)
+
+
+STATES_KEPT = 100_000
+TRADES_KEPT = 100_000
+MARKETS_KEPT = 2000
+
+_ms = attrgetter("ms")
+
+
+@dataclass(slots=True)
+class TrueState:
+    """A market's books by token. A `settled` state lasted to the end of its millisecond, or has lasted so far."""
+
+    ms: int
+    books: dict[str, TrueDepth]
+    settled: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class TrueTrade:
+    """A trade as it was announced. `side` is the taker's."""
+
+    market: str
+    token: str
+    price: str
+    size: str
+    side: str
+    ms: int
+    tx: str
+
+
+def state_of(book: TrueBook) -> TrueState:
+    return TrueState(book.changed_ms, {token: book.depth(outcome) for outcome, token in enumerate(book.market.tokens)})
+
+
+class History:
+    """Every state of each market, including those that a correct subscriber passes through inside a burst."""
+
+    def __init__(self) -> None:
+        self._states: dict[str, list[TrueState]] = {}
+        self._steps_back: dict[str, list[int]] = {}
+        """The index of each state that is stamped earlier than the one before it."""
+        self._sides: dict[str, tuple[Levels, Levels]] = {}
+        self._ended: deque[str] = deque()
+
+    def states(self, market: str) -> list[TrueState]:
+        """In the order in which they came about."""
+        return self._states.get(market, [])
+
+    def at(self, market: str, ms: int) -> list[TrueState]:
+        """The states stamped `ms`, or else the one in force then; for each time that the stamps passed `ms`."""
+        states, found = self.states(market), []
+        for low, high in pairwise([0, *self._steps_back.get(market, ()), len(states)]):
+            if high == len(states) or ms <= states[high - 1].ms:
+                start, end = bisect_left(states, ms, low, high, key=_ms), bisect_right(states, ms, low, high, key=_ms)
+                found += states[start:end] or states[max(low, start - 1) : start]
+        return found
+
+    def record(self, book: TrueBook) -> None:
+        """Note the book as it stands."""
+        self._add(book, state_of(book))
+        self._sides[book.market.id] = dict(book.sides[BID]), dict(book.sides[ASK])
+
+    def record_burst(self, book: TrueBook, burst: list[list[LevelChange]]) -> None:
+        """Note the state after each event of a burst, without the levels that the burst's best prices exclude."""
+        sides = self._sides[book.market.id]
+        for changes in burst[:-1]:
+            for change in changes:
+                sides[change.side][change.price] = change.size
+            for side in (BID, ASK):
+                levels, best = sides[side], book.best(side)
+                for price in [price for price, size in levels.items() if size == GONE or beyond(side, price, best)]:
+                    del levels[price]
+            books = {token: depth_of(sides, outcome) for outcome, token in enumerate(book.market.tokens)}
+            self._add(book, TrueState(book.changed_ms, books))
+        self.record(book)
+
+    def end(self, market: str) -> None:
+        """Keep an ended market's states only until enough others have ended."""
+        self._sides.pop(market, None)
+        self._ended.append(market)
+        if len(self._ended) > MARKETS_KEPT:
+            oldest = self._ended.popleft()
+            self._states.pop(oldest, None)
+            self._steps_back.pop(oldest, None)
+
+    def _add(self, book: TrueBook, state: TrueState) -> None:
+        market = book.market.id
+        states = self._states.setdefault(market, [])
+        if states and states[-1].ms == state.ms:
+            states[-1].settled = False
+        elif states and states[-1].ms > state.ms:
+            self._steps_back.setdefault(market, []).append(len(states))
+        states.append(state)
+        if len(states) > 2 * STATES_KEPT:
+            del states[:STATES_KEPT]
+            self._steps_back[market] = [at - STATES_KEPT for at in self._steps_back.get(market, ()) if at > STATES_KEPT]

@@ -8,12 +8,11 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from polybus.sim import frames
-from polybus.sim.catalogue import Catalogue
+from polybus.sim.catalogue import SimCatalogue, SimMarket
 from polybus.sim.connection import ABNORMAL, Connection
 from polybus.sim.faults import Faults, corrupted, loses
 from polybus.sim.frames import CUSTOM_KINDS, Frame
-from polybus.sim.listing import Market
-from polybus.sim.numbering import Numbering, with_bad_numbers
+from polybus.sim.numbering import SequenceCounters, with_bad_numbers
 from polybus.sim.timeline import Timeline
 
 MAX_TOKENS = 500
@@ -37,7 +36,7 @@ class Dial(NamedTuple):
     status: int
 
 
-class Close(NamedTuple):
+class SocketClose(NamedTuple):
     """When and how a socket ended."""
 
     ms: int
@@ -53,20 +52,20 @@ class _Request(msgspec.Struct):
 
 
 class Channel:
-    """All sockets. `provocations` counts what a careful client never does."""
+    """All sockets. `provocations` counts requests that break the venue's rules."""
 
     def __init__(
         self,
         timeline: Timeline,
-        catalogue: Catalogue,
+        catalogue: SimCatalogue,
         faults: Faults,
-        numbering: Numbering,
-        opening_book: Callable[[Market, int], Frame | None],
+        numbering: SequenceCounters,
+        opening_book: Callable[[SimMarket, int], Frame | None],
         quirks: bool,
     ) -> None:
         self.connections: dict[int, Connection] = {}
         self.dials: deque[Dial] = deque(maxlen=RECORDS_KEPT)
-        self.closes: deque[Close] = deque(maxlen=RECORDS_KEPT)
+        self.closes: deque[SocketClose] = deque(maxlen=RECORDS_KEPT)
         self.provocations: Counter[str] = Counter()
         self.newest_socket = 0
         self.opening_books = 0
@@ -82,7 +81,7 @@ class Channel:
         timeline.every(5000, self._drop_idle)
 
     def connect(self) -> Connection | Refusal:
-        refusal = self._faults.strike("refuse")
+        refusal = self._faults.trigger("refuse")
         self.dials.append(Dial(self._timeline.ms, refusal.fault.status if refusal else 101))
         if refusal:
             return Refusal(refusal.fault.status)
@@ -107,7 +106,7 @@ class Channel:
     def broadcast(self, market: str, event: Frame) -> None:
         self._deliver(market, event, list(self.connections.values()))
 
-    def settle(self, market: Market) -> None:
+    def settle(self, market: SimMarket) -> None:
         """Close the sockets that now hold only resolved tokens."""
         for connection in self.listeners.pop(market.id, ()):
             connection.settled.update(connection.tokens.intersection(market.tokens))
@@ -122,14 +121,14 @@ class Channel:
                 text = self._numbering.text_for(each.id, market, event)
                 if market not in each.silenced:
                     texts[each] = text
-        if self._faults.standing:
+        if self._faults.active:
             self._apply_faults(market, event, texts)
         for connection, text in texts.items():
             connection.send(text)
         return texts
 
     def _apply_faults(self, market: str, event: Frame, texts: dict[Connection, str]) -> None:
-        """Remove or alter `texts`. One strike hits the same event on every socket that it covers."""
+        """Remove or alter `texts`. A fault hits the same event on every socket that it covers."""
         faults = self._faults
         candidates = faults.covering("freeze", market=market)
         candidates += [each for each in faults.covering("lose", market=market) if loses(each.fault, event.kind)]
@@ -139,9 +138,9 @@ class Channel:
             candidates += faults.covering("corrupt", market=market)
         if event.kind in ("price_change", "book"):
             candidates += faults.covering("bad_numbers", market=market)
-        for standing in candidates:
-            fault, hit = standing.fault, [each for each in texts if standing.covers(each.id, None, None)]
-            if hit and faults.spend(standing):
+        for active in candidates:
+            fault, hit = active.fault, [each for each in texts if active.covers(each.id, None, None)]
+            if hit and faults.trigger_one(active):
                 for connection in hit:
                     text = texts.pop(connection)
                     if fault.kind == "corrupt":
@@ -210,7 +209,7 @@ class Channel:
         self.opening_books += len(wanted)
         # Deltas flow from now, so some of them precede the opening books.
         delay = self._random.uniform(0, OPENING_DELAY_MS) if self._quirks else 0
-        if slow := self._faults.strike("slow_books", connection.id):
+        if slow := self._faults.trigger("slow_books", connection.id):
             self._books_built_ms = max(self._books_built_ms, self._timeline.now) + slow.fault.ms * len(wanted)
             delay = self._books_built_ms - self._timeline.now
         if delay:
@@ -218,32 +217,32 @@ class Channel:
         else:
             self._open(connection, wanted)
 
-    def _open(self, connection: Connection, wanted: list[tuple[Market, int]]) -> None:
+    def _open(self, connection: Connection, wanted: list[tuple[SimMarket, int]]) -> None:
         if connection.overfull or connection.close_code is not None:
             return
         books = [text for market, outcome in wanted if (text := self._opening(connection, market, outcome))]
         frozen = any(each.fault.market is None for each in self._faults.covering("freeze", connection.id))
         if not frozen:
-            connection.send(f"[{','.join(books)}]\n", first=bool(self._faults.strike("eager_book", connection.id)))
+            connection.send(f"[{','.join(books)}]\n", first=bool(self._faults.trigger("eager_book", connection.id)))
         self._close_if_settled(connection)
 
-    def _opening(self, connection: Connection, market: Market, outcome: int) -> str | None:
+    def _opening(self, connection: Connection, market: SimMarket, outcome: int) -> str | None:
         token, faults = market.tokens[outcome], self._faults
         book = self._opening_book(market, outcome) if token in connection.tokens else None
         if book is None:
             return None
         where = connection.id, market.id, token
-        lost = faults.strike("freeze", connection.id, market.id) or faults.strike("withhold_book", *where)
-        if not lost and (stale := faults.strike("stale_book", *where)):
+        lost = faults.trigger("freeze", connection.id, market.id) or faults.trigger("withhold_book", *where)
+        if not lost and (stale := faults.trigger("stale_book", *where)):
             book = book._replace(text=stale.kept.get(token, book.text))
         text = self._numbering.text_for(connection.id, market.id, book)
         if lost:
             return None
-        bad = faults.strike("bad_numbers", connection.id, market.id)
+        bad = faults.trigger("bad_numbers", connection.id, market.id)
         return with_bad_numbers(text, bad.fault.variant) if bad else text
 
     def _unsubscribe(self, connection: Connection, tokens: list[str]) -> None:
-        if not self._faults.strike("ignore_unsubscribe", connection.id):
+        if not self._faults.trigger("ignore_unsubscribe", connection.id):
             connection.tokens.difference_update(tokens)
             connection.settled.difference_update(tokens)
             self._stop_listening(connection, tokens, connection.tokens)
@@ -251,7 +250,7 @@ class Channel:
     def _forget(self, connection: Connection) -> None:
         del self.connections[connection.id]
         self._numbering.forget_socket(connection.id)
-        self.closes.append(Close(self._timeline.ms, connection.id, connection.close_code or ABNORMAL))
+        self.closes.append(SocketClose(self._timeline.ms, connection.id, connection.close_code or ABNORMAL))
         self._stop_listening(connection, connection.tokens, set())
 
     def _stop_listening(self, connection: Connection, tokens: Iterable[str], still_held: set[str]) -> None:
@@ -263,7 +262,7 @@ class Channel:
                 if not listeners:
                     del self.listeners[market.id]
 
-    def _market_of(self, token: str) -> Market | None:
+    def _market_of(self, token: str) -> SimMarket | None:
         market = self._catalogue.find(token)
         return market if market and token in market.tokens else None
 

@@ -46,14 +46,14 @@ class Connection:
         self._on_text = on_text
         self._on_close = on_close
         self._queue: deque[tuple[float, str]] = deque()
-        self._farewell: tuple[int, str] | None = None
+        self._pending_close: tuple[int, str] | None = None
 
     @property
     def next_due_ms(self) -> float:
         """When `due` next has something to do, or infinity."""
         if self._queue:
             return self._queue[0][0]
-        return self._timeline.now if self._farewell else math.inf
+        return self._timeline.now if self._pending_close else math.inf
 
     @property
     def backlog(self) -> int:
@@ -65,7 +65,7 @@ class Connection:
 
     def receive(self, text: str) -> None:
         """Take a text frame from the client."""
-        if self.close_code is None and not self._farewell and not self._faults.strike("blackhole", self.id):
+        if self.close_code is None and not self._pending_close and not self._faults.trigger("blackhole", self.id):
             self.active_ms = self._timeline.ms
             self._on_text(self, text)
 
@@ -78,28 +78,28 @@ class Connection:
         if texts:
             self.sent += len(texts)
             self.active_ms = int(now)
-        if self._farewell and not queue:
-            self.close(*self._farewell)
-        return _batched(texts) if len(texts) > 1 and self._faults.strike("batch", self.id) else texts
+        if self._pending_close and not queue:
+            self.close(*self._pending_close)
+        return _batched(texts) if len(texts) > 1 and self._faults.trigger("batch", self.id) else texts
 
     def close(self, code: int = 1000, reason: str = "") -> None:
         """End the socket now, from either side. What was queued is lost."""
         if self.close_code is None:
             self.close_code, self.close_reason = code, reason
-            self._farewell = None
+            self._pending_close = None
             self._queue.clear()
             self._on_close(self)
 
     def close_after_queue(self, code: int, reason: str) -> None:
-        self._farewell = code, reason
+        self._pending_close = code, reason
 
     def send(self, text: str, *, first: bool = False) -> None:
         """Queue a frame behind the others, or `first`, ahead of them all."""
-        if self.close_code is not None or self._farewell:
+        if self.close_code is not None or self._pending_close:
             return
         due = self._timeline.now
-        if self._faults.standing:
-            if self._faults.strike("blackhole", self.id):
+        if self._faults.active:
+            if self._faults.trigger("blackhole", self.id):
                 return
             due += self._lag_ms()
         if len(self._queue) >= MAX_BACKLOG:
@@ -111,7 +111,7 @@ class Connection:
 
     def _lag_ms(self) -> float:
         now = self._timeline.now
-        lags = [lag for lag in self._faults.covering("lag", self.id) if self._faults.spend(lag)]
+        lags = [lag for lag in self._faults.covering("lag", self.id) if self._faults.trigger_one(lag)]
         return sum(lag.fault.ms + lag.fault.growth * (now - lag.since) / 1000 for lag in lags)
 
 

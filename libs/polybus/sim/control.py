@@ -1,107 +1,68 @@
-"""The routes under /sim/, through which another process reads the truth and steers the venue."""
+"""The routes under /sim/, through which another process reads the venue's true state and controls it."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from polybus.sim import reply
-from polybus.sim.arbitrage import PlantKind
+from polybus.sim import http
+from polybus.sim.book import TrueState
+from polybus.sim.catalogue import SimMarket
 from polybus.sim.faults import Fault
-from polybus.sim.listing import Market
-from polybus.sim.reply import Reply
-from polybus.sim.truth import State
+from polybus.sim.http import Reply
 from polybus.sim.venue import Venue
 
 
-class _Arguments(msgspec.Struct, forbid_unknown_fields=True):
-    """The arguments of the `Venue` method that an action calls."""
+def _arguments(method: Callable[..., object]) -> type[msgspec.Struct]:
+    """A struct with the parameters of a `Venue` method."""
+    _, *parameters = inspect.signature(method).parameters.values()
+    fields = [(p.name, p.annotation, msgspec.NODEFAULT if p.default is p.empty else p.default) for p in parameters]
+    return msgspec.defstruct(method.__name__, fields, forbid_unknown_fields=True)
 
 
-class _OneMarket(_Arguments):
-    market: str
-
-
-class _Trade(_OneMarket):
-    fills: int = 1
-
-
-class _SetRate(_Arguments):
-    rate: float | None
-    market: str | None = None
-
-
-class _SetLevels(_OneMarket):
-    bids: dict[str, str] | None = None
-    asks: dict[str, str] | None = None
-    replace: bool = False
-
-
-class _ChangeTick(_OneMarket):
-    tick: str = "0.001"
-
-
-class _OpenMarket(_Arguments):
-    slug: str | None = None
-    question: str | None = None
-    end_ms: int | None = None
-
-
-class _Resolve(_OneMarket):
-    winner: int = 0
-
-
-class _Plant(_Arguments):
-    kind: PlantKind = "no_basket"
-    event: str | None = None
-    secs: float | None = None
-    edge: float = 0.03
-    shares: str = "200"
-
-
-class _Heal(_Arguments):
+class _Heal(msgspec.Struct, forbid_unknown_fields=True):
     fault: int | None = None
 
 
-_ACTIONS: dict[str, type[msgspec.Struct]] = {
-    "pause": _Arguments,
-    "resume": _Arguments,
-    "set_rate": _SetRate,
-    "step": _OneMarket,
-    "trade": _Trade,
-    "set_levels": _SetLevels,
-    "change_tick": _ChangeTick,
-    "open_market": _OpenMarket,
-    "resolve": _Resolve,
-    "plant": _Plant,
-    "inject": Fault,
-    "heal": _Heal,
-}
+_METHODS = (
+    "pause",
+    "resume",
+    "set_rate",
+    "step",
+    "trade",
+    "set_levels",
+    "change_tick",
+    "open_market",
+    "resolve",
+    "plant",
+)
+_ACTIONS = {**{name: _arguments(getattr(Venue, name)) for name in _METHODS}, "inject": Fault, "heal": _Heal}
 
 
 def act(venue: Venue, name: str, body: bytes) -> Reply:
     """Call the venue's method of this name, with the members of a JSON object as its arguments."""
     if name not in _ACTIONS:
-        return reply.error(404, f"no action is called {name!r}; there are {', '.join(_ACTIONS)}")
+        return http.error(404, f"no action is called {name!r}; there are {', '.join(_ACTIONS)}")
     try:
         arguments = msgspec.json.decode(body or b"{}", type=_ACTIONS[name])
         result = getattr(venue, name)(**msgspec.structs.asdict(arguments))
     except (ValueError, msgspec.DecodeError) as problem:
-        return reply.error(400, str(problem))
-    return reply.ok(_market(result) if isinstance(result, Market) else result or {})
+        return http.error(400, str(problem))
+    return http.ok(_market(result) if isinstance(result, SimMarket) else result or {})
 
 
 def look(venue: Venue, name: str, markets: list[str]) -> Reply:
     """One view of the venue, for the given markets or else for all."""
     if name not in _VIEWS:
-        return reply.error(404, f"no view is called {name!r}; there are {', '.join(_VIEWS)}")
+        return http.error(404, f"no view is called {name!r}; there are {', '.join(_VIEWS)}")
     try:
-        return reply.ok(_VIEWS[name](venue, [venue.market(market).id for market in markets]))
+        return http.ok(_VIEWS[name](venue, [venue.market(market).id for market in markets]))
     except ValueError as problem:
-        return reply.error(400, str(problem))
+        return http.error(400, str(problem))
 
 
-def _market(market: Market) -> dict[str, Any]:
+def _market(market: SimMarket) -> dict[str, Any]:
     return {
         "market": market.id,
         "slug": market.slug,
@@ -116,7 +77,7 @@ def _market(market: Market) -> dict[str, Any]:
     }
 
 
-def _state(state: State) -> dict[str, Any]:
+def _state(state: TrueState) -> dict[str, Any]:
     books = {token: depth._asdict() for token, depth in state.books.items()}
     return {"ms": state.ms, "settled": state.settled, "books": books}
 

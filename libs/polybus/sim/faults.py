@@ -1,9 +1,10 @@
-"""What can be made to go wrong, and which of it is in force."""
+"""Faults: their kinds, which are active, and random ones for long runs."""
 
 import itertools
 import json
+import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
 
 import msgspec
@@ -22,7 +23,7 @@ Kind = Literal[
     "new_epoch",
     "unannounced_change",
     "clock_back",
-    # These stand until they are used up, expire or are healed.
+    # These stay active until they are used up, expire or are healed.
     "lag",
     "freeze",
     "blackhole",
@@ -38,7 +39,6 @@ Kind = Literal[
     "stale_book",
     "eager_book",
     "ignore_unsubscribe",
-    "old_shape",
     "rest_error",
     "stale_rest",
     "gamma_error",
@@ -73,7 +73,7 @@ NotNegative = Annotated[float, msgspec.Meta(ge=0)]
 
 
 class Fault(msgspec.Struct, forbid_unknown_fields=True, eq=False):
-    """A fault and its reach. docs/simulator.md says which fields each kind reads."""
+    """A fault and what it applies to. docs/simulator.md says which fields each kind reads."""
 
     kind: Kind
     socket: int | Literal["open"] | None = None
@@ -83,7 +83,7 @@ class Fault(msgspec.Struct, forbid_unknown_fields=True, eq=False):
     secs: NotNegative | None = None
     count: Annotated[int, msgspec.Meta(ge=1)] | None = None
     after: Annotated[int, msgspec.Meta(ge=0)] = 0
-    """How many chances to strike are let pass first."""
+    """Number of matching events to skip before the fault starts."""
     ms: NotNegative = 0
     growth: NotNegative = 0
     """Milliseconds of lag added each second."""
@@ -91,7 +91,7 @@ class Fault(msgspec.Struct, forbid_unknown_fields=True, eq=False):
     variant: str | None = None
     levels: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 5000
     id: int = 0
-    struck: int = 0
+    hits: int = 0
     """How often it has taken effect."""
 
     def __post_init__(self) -> None:
@@ -100,79 +100,75 @@ class Fault(msgspec.Struct, forbid_unknown_fields=True, eq=False):
             raise ValueError(f"{self.kind} has no variant {self.variant!r}; it has {list(variants)}")
 
 
-class Standing:
-    """A fault in force. `kept` holds what a stale cache would serve, by token or market."""
+class ActiveFault:
+    """A fault that has started and not ended. `kept` holds what a stale cache would serve, by token or market."""
 
     def __init__(self, fault: Fault, since: float, newest_socket: int, kept: dict[str, str]) -> None:
         self.fault = fault
         self.since = since
         self.kept = kept
         self._newest_socket = newest_socket
-        self._chances = 0
+        self.matches = 0
 
     def covers(self, socket: int | None, market: str | None, token: str | None) -> bool:
-        """Whether the fault reaches this far. None stands for any."""
+        """Whether the fault applies to these. None stands for any."""
         fault = self.fault
-        if socket is not None and fault.socket not in (None, socket) and not self._was_open(socket):
+        was_open = fault.socket == "open" and socket is not None and socket <= self._newest_socket
+        if socket is not None and fault.socket not in (None, socket) and not was_open:
             return False
         return all(a is None or b is None or a == b for a, b in ((market, fault.market), (token, fault.token)))
 
-    def take_chance(self) -> bool:
-        self._chances += 1
-        return self._chances > self.fault.after
-
-    def _was_open(self, socket: int) -> bool:
-        return self.fault.socket == "open" and socket <= self._newest_socket
-
 
 class Faults:
-    """The standing faults by kind, and a count of all that were ever injected."""
+    """The active faults by kind, and a count of all that were ever injected."""
 
     def __init__(self, timeline: Timeline) -> None:
-        self.standing: dict[str, list[Standing]] = {}
+        self.active: dict[str, list[ActiveFault]] = {}
         self.injected: Counter[str] = Counter()
         self._timeline = timeline
         self._ids = itertools.count(1)
 
     def __iter__(self) -> Iterator[Fault]:
-        return (each.fault for kind in list(self.standing.values()) for each in kind)
+        return (each.fault for kind in list(self.active.values()) for each in kind)
 
     def number(self, fault: Fault) -> None:
         fault.id = next(self._ids)
         self.injected[fault.kind] += 1
 
     def add(self, fault: Fault, newest_socket: int, kept: dict[str, str]) -> None:
-        self.standing.setdefault(fault.kind, []).append(Standing(fault, self._timeline.now, newest_socket, kept))
+        self.active.setdefault(fault.kind, []).append(ActiveFault(fault, self._timeline.now, newest_socket, kept))
         if fault.secs is not None:
             self._timeline.after(fault.secs * 1000, lambda: self.remove(fault))
 
     def remove(self, fault: Fault) -> None:
         # A new list, because callers may be walking the old one.
-        if rest := [each for each in self.standing.get(fault.kind, ()) if each.fault is not fault]:
-            self.standing[fault.kind] = rest
+        if rest := [each for each in self.active.get(fault.kind, ()) if each.fault is not fault]:
+            self.active[fault.kind] = rest
         else:
-            self.standing.pop(fault.kind, None)
+            self.active.pop(fault.kind, None)
 
     def covering(
         self, kind: Kind, socket: int | None = None, market: str | None = None, token: str | None = None
-    ) -> list[Standing]:
-        return [each for each in self.standing.get(kind, ()) if each.covers(socket, market, token)]
+    ) -> list[ActiveFault]:
+        return [each for each in self.active.get(kind, ()) if each.covers(socket, market, token)]
 
-    def strike(
+    def trigger(
         self, kind: Kind, socket: int | None = None, market: str | None = None, token: str | None = None
-    ) -> Standing | None:
+    ) -> ActiveFault | None:
         """The fault that takes effect here, if any. This uses up one of its `count`."""
-        if kind not in self.standing:
+        if kind not in self.active:
             return None
-        return next((each for each in self.covering(kind, socket, market, token) if self.spend(each)), None)
+        return next((each for each in self.covering(kind, socket, market, token) if self.trigger_one(each)), None)
 
-    def spend(self, standing: Standing) -> bool:
-        """Give a fault a chance to strike, and say whether it does."""
-        if not standing.take_chance():
+    def trigger_one(self, active: ActiveFault) -> bool:
+        """Count an event that the fault covers, and say whether the fault takes effect on it."""
+        fault = active.fault
+        active.matches += 1
+        if active.matches <= fault.after:
             return False
-        standing.fault.struck += 1
-        if standing.fault.struck == standing.fault.count:
-            self.remove(standing.fault)
+        fault.hits += 1
+        if fault.hits == fault.count:
+            self.remove(fault)
         return True
 
 
@@ -187,6 +183,35 @@ def corrupted(text: str, variant: str | None) -> str:
     if variant == "far_future":
         event["timestamp"] = str(int(event["timestamp"]) + TEN_YEARS_MS)
     else:
-        for entry in event.get("price_changes") or event["changes"]:
+        for entry in event["price_changes"]:
             entry["price"] = BAD_PRICES.get(variant or "", {"not": ["a", "price"]})
     return json.dumps(event)
+
+
+def random_fault(rng: random.Random, sockets: Sequence[int], markets: Sequence[str]) -> Fault:
+    """One of the faults that a feed must survive without help. None lasts more than 20 s."""
+    secs = rng.uniform(1, 20)
+    choices = [
+        Fault("refuse", secs=min(secs, 5), status=rng.choice((429, 503))),
+        Fault("gamma_error", secs=secs, count=3, status=rng.choice((0, 403, 429))),
+        Fault("repeat_cursor", secs=secs, count=2),
+        Fault("rest_error", secs=secs, count=3, status=rng.choice((429, 503))),
+    ]
+    if sockets and markets:
+        socket, market = rng.choice(sockets), rng.choice(markets)
+        choices += [
+            *[Fault("cut", socket)] * 3,
+            Fault("cut"),
+            Fault("slow_consumer", socket),
+            Fault("junk", socket),
+            Fault("batch", socket, secs=secs),
+            Fault("lag", socket, secs=secs, ms=rng.uniform(50, 3000)),
+            Fault("lag", socket, secs=secs, growth=rng.uniform(50, 500)),
+            Fault("freeze", socket, secs=secs),
+            Fault("blackhole", socket, secs=secs),
+            Fault("lose", socket, secs=secs, count=rng.randint(1, 20)),
+            Fault("lose", market=market, secs=secs, count=1),
+            Fault("corrupt", socket, secs=secs, count=1, variant=rng.choice(VARIANTS["corrupt"])),
+            Fault("withhold_book", market=market, secs=secs, count=2),
+        ]
+    return rng.choice(choices)

@@ -4,9 +4,8 @@ import json
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from polybus.sim.book import PRICE_TEXT, Book, Change, mirror
-from polybus.sim.listing import Market
-from polybus.sim.truth import Trade
+from polybus.sim.book import PRICE_TEXT, LevelChange, TrueBook, TrueTrade, mirror
+from polybus.sim.catalogue import SimMarket
 
 SIDE_TEXT = ("BUY", "SELL")
 CUSTOM_KINDS = frozenset({"best_bid_ask", "new_market", "market_resolved"})
@@ -24,7 +23,7 @@ class Frame(NamedTuple):
     """Whether it is the first `price_change` of several."""
 
 
-def price_changes(book: Book, burst: list[list[Change]], order: int) -> list[Frame]:
+def price_changes(book: TrueBook, burst: list[list[LevelChange]], order: int) -> list[Frame]:
     """One event for each list of changes, all with the burst's last best prices. The bits of `order` swap entries."""
     tokens, endings = book.market.tokens, []
     for outcome in (0, 1):
@@ -50,17 +49,7 @@ def price_changes(book: Book, burst: list[list[Change]], order: int) -> list[Fra
     return frames
 
 
-def old_price_change(book: Book, outcome: int, changes: list[Change]) -> Frame:
-    """A burst in the shape of 2025: one event for each token, and no best prices or numbers."""
-    entries = [
-        {"price": PRICE_TEXT[mirror(price, outcome)], "side": SIDE_TEXT[side ^ outcome], "size": size}
-        for side, price, size, _ in changes
-    ]
-    token = book.market.tokens[outcome]
-    return _frame("price_change", book.market.id, token, book.changed_ms, changes=entries, hash=book.hashes[outcome])
-
-
-def snapshot(book: Book, outcome: int, *, with_tick: bool = False) -> Frame:
+def snapshot(book: TrueBook, outcome: int, *, with_tick: bool = False) -> Frame:
     """A `book` event, stamped with the book's last change."""
     token = book.market.tokens[outcome]
     extra = f'"tick_size":"{PRICE_TEXT[book.tick]}","last_trade_price":"{book.last_trade}",' if with_tick else ""
@@ -71,25 +60,25 @@ def snapshot(book: Book, outcome: int, *, with_tick: bool = False) -> Frame:
     return Frame("book", token, text, (token,))
 
 
-def best_bid_ask(book: Book, outcome: int) -> Frame:
+def best_bid_ask(book: TrueBook, outcome: int) -> Frame:
     bid, ask = book.top(outcome)
     prices = {"best_bid": PRICE_TEXT[bid], "best_ask": PRICE_TEXT[ask], "spread": PRICE_TEXT[ask - bid]}
     return _frame("best_bid_ask", book.market.id, book.market.tokens[outcome], book.changed_ms, **prices)
 
 
-def last_trade_price(trade: Trade, *, with_hash: bool) -> Frame:
+def last_trade_price(trade: TrueTrade, *, with_hash: bool) -> Frame:
     fields = {"price": trade.price, "size": trade.size, "fee_rate_bps": "0", "side": trade.side}
     if with_hash:
         fields["transaction_hash"] = trade.tx
     return _frame("last_trade_price", trade.market, trade.token, trade.ms, **fields)
 
 
-def tick_size_change(market: Market, token: str, old: int, new: int, ms: int) -> Frame:
+def tick_size_change(market: SimMarket, token: str, old: int, new: int, ms: int) -> Frame:
     ticks = {"old_tick_size": PRICE_TEXT[old], "new_tick_size": PRICE_TEXT[new]}
     return _frame("tick_size_change", market.id, token, ms, **ticks)
 
 
-def new_market(market: Market, tick: int, ms: int) -> Frame:
+def new_market(market: SimMarket, tick: int, ms: int) -> Frame:
     start_ms, rate = market.event.start_ms, market.tag.fee_rate
     start = "" if start_ms is None else f"{datetime.fromtimestamp(start_ms // 1000, UTC):%Y-%m-%d %H:%M:%S}+00"
     fee = {"exponent": "1", "rate": str(rate), "taker_only": True, "rebate_rate": "0.2"} if rate else None
@@ -113,7 +102,7 @@ def new_market(market: Market, tick: int, ms: int) -> Frame:
     )
 
 
-def market_resolved(market: Market, winner: int, ms: int) -> Frame:
+def market_resolved(market: SimMarket, winner: int, ms: int) -> Frame:
     return _frame(
         "market_resolved",
         market.id,
@@ -134,7 +123,7 @@ def swapped(text: str) -> str:
     return json.dumps(event)
 
 
-def _event_message(market: Market) -> dict[str, str]:
+def _event_message(market: SimMarket) -> dict[str, str]:
     event = market.event
     return {"id": str(event.number), "ticker": event.slug, "slug": event.slug, "title": event.title}
 

@@ -1,57 +1,68 @@
-"""Gamma, the catalogue's HTTP API."""
+"""Gamma, the catalogue's HTTP API, and its rows."""
 
 import copy
 import heapq
 import itertools
+import json
+import time
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import msgspec
 
-from polybus.sim import reply, rows
-from polybus.sim.catalogue import Catalogue
+from polybus.sim import http
+from polybus.sim.book import CENT, MIN_ORDER_SIZE, ONE, PRICE_TEXT, TrueBook
+from polybus.sim.catalogue import SimCatalogue, SimEvent, SimMarket, token_id
 from polybus.sim.faults import Faults
-from polybus.sim.floor import Floor, resting_book
-from polybus.sim.listing import Event, Market
-from polybus.sim.meter import Meter
-from polybus.sim.query import Entry, Query, cursor
-from polybus.sim.reply import Reply
-from polybus.sim.rows import Row
+from polybus.sim.gamma_query import LIFETIME_VOLUME_DAYS, Entry, Query, cursor
+from polybus.sim.http import Reply, RequestCounter
+from polybus.sim.matching import MatchingEngine, resting_book
 from polybus.sim.timeline import Timeline
 
 MAX_OFFSET = 2000
+DESCRIPTION = "A simulated market. Its question, prices and trades are made up."
+
+Row = dict[str, Any]
 
 
-class Gamma:
+class SimGamma:
     """Answers a path and a query string."""
 
-    def __init__(self, timeline: Timeline, catalogue: Catalogue, floor: Floor, faults: Faults, meter: Meter) -> None:
+    def __init__(
+        self,
+        timeline: Timeline,
+        catalogue: SimCatalogue,
+        engine: MatchingEngine,
+        faults: Faults,
+        requests: RequestCounter,
+    ) -> None:
         self._timeline = timeline
         self._catalogue = catalogue
-        self._floor = floor
+        self._engine = engine
         self._faults = faults
-        self._meter = meter
+        self._requests = requests
         self._sorted: dict[tuple[str, str, bool], list[Entry]] = {}
         self._revision = -1
 
     def get(self, path: str, query: str = "") -> Reply:
         table, _, rest = path.strip("/").partition("/")
         if table not in ("markets", "events"):
-            return reply.error(404, "not found")
-        self._meter.count(table)
-        if failing := self._faults.strike("gamma_error"):
-            return reply.failure(failing.fault.status)
+            return http.error(404, "not found")
+        self._requests.count(table)
+        if failing := self._faults.trigger("gamma_error"):
+            return http.failure(failing.fault.status)
         if rest not in ("", "keyset"):
             return self._single(table, rest)
         try:
             parsed = Query.parse(query)
         except ValueError as problem:
-            return reply.error(422, str(problem))
-        if self._faults.strike("ignore_filters"):
+            return http.error(422, str(problem))
+        if self._faults.trigger("ignore_filters"):
             parsed = parsed.unfiltered()
         return self._keyset(table, parsed) if rest else self._by_offset(table, parsed)
 
-    def freeze_rows(self, markets: Iterable[Market]) -> dict[str, str]:
+    def freeze_rows(self, markets: Iterable[SimMarket]) -> dict[str, str]:
         """What a cache would hold of these markets now."""
         return {
             market.id: msgspec.json.encode(self._market_row(market, with_event=True)).decode() for market in markets
@@ -61,26 +72,26 @@ class Gamma:
         name = rest.removeprefix("slug/")
         entry = self._find(table, name)
         if entry is None or name != (str(entry.number) if name == rest else entry.slug) or not self._is_known(entry):
-            return reply.error(404, "not found")
-        return reply.ok(self._row(entry))
+            return http.error(404, "not found")
+        return http.ok(self._row(entry))
 
     def _keyset(self, table: str, query: Query) -> Reply:
         if query.offset:
-            return reply.error(422, "offset is not allowed on keyset endpoints")
+            return http.error(422, "offset is not allowed on keyset endpoints")
         entries = list(itertools.islice(self._entries(table, query), query.limit + 1))
         page = entries[: query.limit]
         body: Row = {table: self._rows(page)}
-        if page and self._faults.strike("repeat_cursor"):
+        if page and self._faults.trigger("repeat_cursor"):
             body["next_cursor"] = cursor(query.after or query.key(page[-1]))
         elif len(entries) > query.limit:
             body["next_cursor"] = cursor(query.key(page[-1]))
-        return reply.ok(body)
+        return http.ok(body)
 
     def _by_offset(self, table: str, query: Query) -> Reply:
         if query.offset > MAX_OFFSET:
-            return reply.error(422, "offset too large, use the keyset endpoint")
+            return http.error(422, "offset too large, use the keyset endpoint")
         page = itertools.islice(self._entries(table, query), query.offset, query.offset + query.limit)
-        return reply.ok(self._rows(list(page)))
+        return http.ok(self._rows(list(page)))
 
     def _entries(self, table: str, query: Query) -> Iterator[Entry]:
         tail: Iterable[Entry] = ()
@@ -98,7 +109,7 @@ class Gamma:
     def _shows(self, entry: Entry, query: Query) -> bool:
         if not self._is_known(entry):
             return False
-        if entry.closed and isinstance(entry, Market) and self._cached(entry):
+        if entry.closed and isinstance(entry, SimMarket) and self._cached(entry):
             entry = copy.copy(entry)
             entry.closed = False
         return query.admits(entry)
@@ -122,36 +133,150 @@ class Gamma:
         return self._catalogue.find_event(name) or (market.event if market else None)
 
     def _is_known(self, entry: Entry) -> bool:
-        if isinstance(entry, Event):
+        if isinstance(entry, SimEvent):
             return entry.markets[0].listed_ms <= self._timeline.now
-        hidden = entry.event.series and self._faults.strike("series_only_in_events")
+        hidden = entry.event.series and self._faults.trigger("series_only_in_events")
         return entry.listed_ms <= self._timeline.now and not hidden
 
     def _rows(self, page: list[Entry]) -> list[Row]:
         listed = [self._row(entry) for entry in page]
-        if page and isinstance(page[0], Market) and self._faults.strike("odd_rows"):
-            listed[1:1] = rows.odd_rows(listed[0], self._catalogue.seed)
-        if page and isinstance(page[0], Event) and self._faults.strike("thin_events"):
+        if page and isinstance(page[0], SimMarket) and self._faults.trigger("odd_rows"):
+            listed[1:1] = odd_rows(listed[0], self._catalogue.seed)
+        if page and isinstance(page[0], SimEvent) and self._faults.trigger("thin_events"):
             for row in listed:
                 row["markets"] = row["markets"][1:] or row["markets"]
         return listed
 
     def _row(self, entry: Entry) -> Row:
-        if isinstance(entry, Market):
+        if isinstance(entry, SimMarket):
             return self._market_row(entry, with_event=True)
-        return rows.event_row(entry) | {
-            "markets": [self._market_row(each) for each in entry.markets + entry.placeholders]
-        }
+        return event_row(entry) | {"markets": [self._market_row(each) for each in entry.markets + entry.placeholders]}
 
-    def _market_row(self, market: Market, *, with_event: bool = False) -> Row:
+    def _market_row(self, market: SimMarket, *, with_event: bool = False) -> Row:
         if cached := self._cached(market):
             row = msgspec.json.decode(cached, type=Row)
             return {name: value for name, value in row.items() if with_event or name != "events"}
         in_tail = market.number in self._catalogue.tail.numbers
-        book = resting_book(market) if in_tail else self._floor.books.get(market.id)
-        row = rows.market_row(market, book, self._catalogue.seed)
-        return row | {"events": [rows.event_row(market.event)]} if with_event else row
+        book = resting_book(market) if in_tail else self._engine.books.get(market.id)
+        row = market_row(market, book, self._catalogue.seed)
+        return row | {"events": [event_row(market.event)]} if with_event else row
 
-    def _cached(self, market: Market) -> str | None:
-        stale = self._faults.strike("stale_rows", market=market.id)
+    def _cached(self, market: SimMarket) -> str | None:
+        stale = self._faults.trigger("stale_rows", market=market.id)
         return stale.kept.get(market.id) if stale else None
+
+
+def market_row(market: SimMarket, book: TrueBook | None, seed: int) -> Row:
+    """A market without its `events`. As at the venue, what would be zero or empty is often absent."""
+    rate = market.tag.fee_rate
+    row: Row = {
+        "id": str(market.number),
+        "question": market.question,
+        "conditionId": market.gamma_id,
+        "slug": market.slug,
+        "description": DESCRIPTION,
+        "simulated": True,
+        "startDate": _iso(market.listed_ms),
+        "endDate": _iso(market.end_ms),
+        "outcomes": json.dumps(market.outcomes),
+        "active": not market.placeholder,
+        "closed": market.closed,
+        "archived": False,
+        "acceptingOrders": not market.closed or market.number % 2 == 0,
+        "enableOrderBook": True,
+        "orderPriceMinTickSize": (book.tick if book else CENT) / ONE,
+        "orderMinSize": MIN_ORDER_SIZE,
+        "liquidity": str(market.liquidity),
+        "liquidityNum": market.liquidity,
+        "negRisk": market.neg_risk,
+        "negRiskOther": False,
+        "feesEnabled": rate is not None,
+        **_token_fields(market, seed),
+        **_price_fields(market, book),
+    }
+    if market.volume_24h:
+        volume = market.volume_24h * LIFETIME_VOLUME_DAYS
+        row |= {"volume24hr": market.volume_24h, "volume": str(volume), "volumeNum": volume}
+    if rate is not None:
+        row |= {
+            "takerBaseFee": 1000,
+            "feeSchedule": {"exponent": 1, "rate": rate, "takerOnly": True, "rebateRate": 0.2},
+        }
+    if market.neg_risk:
+        row |= {"negRiskMarketID": market.event.neg_risk_id, "groupItemTitle": market.title}
+    if market.event.start_ms is not None:
+        row["eventStartTime"] = _iso(market.event.start_ms)
+    return row
+
+
+def event_row(event: SimEvent) -> Row:
+    """An event without its `markets`."""
+    row: Row = {
+        "id": str(event.number),
+        "ticker": event.slug,
+        "slug": event.slug,
+        "title": event.title,
+        "description": DESCRIPTION,
+        "simulated": True,
+        "endDate": _iso(event.end_ms),
+        "active": True,
+        "closed": event.closed,
+        "archived": False,
+        "liquidity": event.liquidity,
+        "negRisk": event.neg_risk_id is not None,
+        "enableNegRisk": event.neg_risk_id is not None,
+        "negRiskAugmented": event.augmented,
+        "tags": [{"id": str(event.tag.id), "label": event.tag.label, "slug": event.tag.label.lower()}],
+    }
+    if event.volume_24h:
+        row |= {"volume24hr": event.volume_24h, "volume": event.volume_24h * LIFETIME_VOLUME_DAYS}
+    if event.neg_risk_id:
+        row["negRiskMarketID"] = event.neg_risk_id
+    if event.series and event.start_ms is not None:
+        slug = event.series.replace("updown", "up-or-down")
+        row |= {"seriesSlug": slug, "series": [{"ticker": slug, "slug": slug}], "startTime": _iso(event.start_ms)}
+    return row
+
+
+def odd_rows(row: Row, seed: int) -> list[Row]:
+    """Rows that are no tradable market, made from one that is."""
+    oddities: list[Row] = [
+        *({"clobTokenIds": json.dumps([token_id(seed, 0, index) for index in range(size)])} for size in (0, 3, 5)),
+        {"clobTokenIds": "[not json"},
+        {"clobTokenIds": None, "outcomes": 7, "endDate": "soon", "volume24hr": "plenty"},
+    ]
+    return [
+        row | {"id": str(index), "conditionId": f"0x{index:064x}", "slug": f"odd-row-{index}", "version": "v1"} | oddity
+        for index, oddity in enumerate(oddities, 1)
+    ]
+
+
+def _token_fields(market: SimMarket, seed: int) -> Row:
+    """The real tokens in the field that the version names. Some rows have bookless ones in the other."""
+    if market.version == "v1" and market.number % 3:
+        return {"clobTokenIds": json.dumps(market.tokens)} | ({"version": "v1"} if market.number % 3 == 1 else {})
+    bookless = [token_id(seed, market.number, index) for index in (2, 3)]
+    clob, positions = (market.tokens, bookless) if market.version == "v1" else (bookless, market.tokens)
+    return {"version": market.version, "clobTokenIds": json.dumps(clob), "positionIds": positions}
+
+
+def _price_fields(market: SimMarket, book: TrueBook | None) -> Row:
+    if market.closed and market.winner is not None:
+        prices = ["0", "1"] if market.winner else ["1", "0"]
+        status = "resolutionStatus" if market.version == "v2" else "umaResolutionStatus"
+        return {"outcomePrices": json.dumps(prices), status: "resolved", "spread": 1}
+    if book is None:
+        return {"spread": 1}
+    bid, ask = book.top()
+    middle = (bid + ask) // 2
+    prices = [PRICE_TEXT[middle], PRICE_TEXT[ONE - middle]]
+    return {
+        "outcomePrices": json.dumps(prices),
+        "bestBid": bid / ONE,
+        "bestAsk": ask / ONE,
+        "spread": (ask - bid) / ONE,
+    }
+
+
+def _iso(ms: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(ms // 1000))

@@ -2,37 +2,37 @@
 
 from decimal import Decimal
 
-from polybus.sim import names
 from polybus.sim.book import ASK, BID, ONE, size_text
-from polybus.sim.catalogue import Catalogue
-from polybus.sim.clob import Clob
+from polybus.sim.catalogue import SimCatalogue, SimMarket
+from polybus.sim.clob import SimClob
 from polybus.sim.connection import ABNORMAL, SLOW_CONSUMER, Connection
 from polybus.sim.faults import JUNK, TEN_YEARS_MS, Fault, Faults
-from polybus.sim.floor import Floor
-from polybus.sim.gamma import Gamma
-from polybus.sim.lifecycle import Lifecycle
-from polybus.sim.listing import Market
-from polybus.sim.quoter import AWAY, Quoter
+from polybus.sim.gamma import SimGamma
+from polybus.sim.lifecycle import MarketLifecycle
+from polybus.sim.matching import MatchingEngine
 from polybus.sim.timeline import Timeline
-from polybus.sim.traffic import Traffic
+from polybus.sim.traffic import AWAY, MarketMaker, Traffic
+
+HOSTILE_SLUG = "=a.b *.> <script>alert(1)</script> \x1b[31m"
+HOSTILE_QUESTION = '=1+1, "Will" <script>alert(1)</script> [bold]a.b * >\x1b[2J\x1b]0;title\x07\nstay text?'
 
 
 class Injector:
-    """Carries out the faults that happen once. The others stand in `Faults`, where each part of the venue looks."""
+    """Carries out the faults that happen once. The others go into `Faults`, which each part of the venue consults."""
 
     def __init__(
         self,
         timeline: Timeline,
         faults: Faults,
-        catalogue: Catalogue,
-        floor: Floor,
+        catalogue: SimCatalogue,
+        engine: MatchingEngine,
         traffic: Traffic,
-        lifecycle: Lifecycle,
-        gamma: Gamma,
-        clob: Clob,
+        lifecycle: MarketLifecycle,
+        gamma: SimGamma,
+        clob: SimClob,
     ) -> None:
         self._timeline = timeline
-        self._faults, self._catalogue, self._floor, self._channel = faults, catalogue, floor, floor.channel
+        self._faults, self._catalogue, self._engine, self._channel = faults, catalogue, engine, engine.channel
         self._traffic, self._lifecycle, self._gamma, self._clob = traffic, lifecycle, gamma, clob
 
     def start(self, fault: Fault) -> None:
@@ -51,21 +51,21 @@ class Injector:
                     if fault.socket in (None, "open", connection.id):
                         self._hit_socket(fault, connection)
             case "huge_book":
-                for market in self._reach(fault):
-                    self._deepen(self._traffic.quoter(market), fault.levels)
+                for market in self._markets_of(fault):
+                    self._deepen(self._traffic.maker(market), fault.levels)
             case "hostile_market":
-                slug = f"{names.HOSTILE_SLUG}{fault.id}"
-                fault.market = self._lifecycle.open_market(slug, names.HOSTILE_QUESTION, None).id
+                slug = f"{HOSTILE_SLUG}{fault.id}"
+                fault.market = self._lifecycle.open_market(slug, HOSTILE_QUESTION, None).id
             case "close_quietly":
-                [market] = self._reach(fault)
-                self._lifecycle.resolve(self._traffic.quoter(market).book.market, 0, quietly=True)
+                [market] = self._markets_of(fault)
+                self._lifecycle.resolve(self._traffic.maker(market).book.market, 0, quietly=True)
             case "new_epoch":
-                self._floor.numbering.restart()
+                self._engine.numbering.restart()
             case "clock_back":
                 self._timeline.clock_behind_ms += int(fault.ms)
             case "unannounced_change":
-                [market] = self._reach(fault)
-                self._change_unannounced(self._traffic.quoter(market), int(fault.ms))
+                [market] = self._markets_of(fault)
+                self._change_unannounced(self._traffic.maker(market), int(fault.ms))
             case _:
                 if fault.kind == "corrupt" and fault.count is None and fault.secs is None:
                     fault.count = 1
@@ -80,12 +80,12 @@ class Injector:
                 connection.silenced.clear()
 
     def _hit_socket(self, fault: Fault, connection: Connection) -> None:
-        fault.struck += 1
+        fault.hits += 1
         if fault.kind == "junk":
             for variant in [fault.variant] if fault.variant else JUNK:
                 connection.send(JUNK[variant])
         elif fault.kind == "silence":
-            held = (market for market in self._reach(fault) if not connection.tokens.isdisjoint(market.tokens))
+            held = (market for market in self._markets_of(fault) if not connection.tokens.isdisjoint(market.tokens))
             connection.silenced.update(market.id for market in held)
         else:
             connection.close(*(SLOW_CONSUMER if fault.kind == "slow_consumer" else (ABNORMAL, "")))
@@ -93,40 +93,42 @@ class Injector:
     def _cached(self, fault: Fault) -> dict[str, str]:
         """What a fault that serves old data will serve."""
         if fault.kind == "stale_rows":
-            return self._gamma.freeze_rows(self._reach(fault))
+            return self._gamma.freeze_rows(self._markets_of(fault))
         if fault.kind == "stale_rest":
-            return self._clob.freeze_books(self._reach(fault))
+            return self._clob.freeze_books(self._markets_of(fault))
         if fault.kind == "stale_book":
-            books = (self._floor.opening_book(market, outcome) for market in self._reach(fault) for outcome in (0, 1))
+            books = (
+                self._engine.opening_book(market, outcome) for market in self._markets_of(fault) for outcome in (0, 1)
+            )
             return {book.token: book.text for book in books if book and book.token}
         return {}
 
-    def _deepen(self, quoter: Quoter, levels: int) -> None:
+    def _deepen(self, maker: MarketMaker, levels: int) -> None:
         """Fill the finest ticks behind the best prices, as far as the price range allows."""
-        book = quoter.book
-        quoter.depth = max(quoter.depth, levels)
+        book = maker.book
+        maker.depth = max(maker.depth, levels)
         if book.tick != 1:
-            self._floor.change_tick(book, 1)
+            self._engine.change_tick(book, 1)
         for side in (BID, ASK):
             best = book.best(side)
             for price in range(best, best + AWAY[side] * levels, AWAY[side]):
                 if 0 < price < ONE and len(book.sides[side]) < levels and price not in book.sides[side]:
-                    book.place(side, price, quoter.size())
-        self._floor.commit(book)
-        self._floor.send_books(book)
+                    book.place(side, price, maker.size())
+        self._engine.commit(book)
+        self._engine.send_books(book)
 
-    def _change_unannounced(self, quoter: Quoter, earlier_ms: int) -> None:
+    def _change_unannounced(self, maker: MarketMaker, earlier_ms: int) -> None:
         """Resize the worst level of a side, which traffic overwrites least often, or add one behind a lone level."""
-        book = quoter.book
+        book = maker.book
         for side in (BID, ASK):
             levels = book.sides[side]
             worst = min(levels, default=0) if side == BID else max(levels, default=ONE)
             price = worst if len(levels) > 1 else worst + AWAY[side] * book.tick
             if 0 < price < ONE:
                 book.place(side, price, size_text(Decimal(levels.get(price, 100)) + 1))
-                self._floor.commit_unannounced(book, book.changed_ms - earlier_ms)
+                self._engine.commit_unannounced(book, book.changed_ms - earlier_ms)
                 return
         raise ValueError(f"market {book.market.slug!r} has no price behind a best one")
 
-    def _reach(self, fault: Fault) -> list[Market]:
+    def _markets_of(self, fault: Fault) -> list[SimMarket]:
         return [self._catalogue.market(fault.market)] if fault.market else list(self._lifecycle.markets.values())

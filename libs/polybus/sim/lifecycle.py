@@ -5,14 +5,12 @@ from zoneinfo import ZoneInfo
 
 from polybus.runtime.config.sim import SimSettings
 from polybus.sim import frames
-from polybus.sim.arbitrage import Baskets, opening_anchors
-from polybus.sim.book import CENT, MILL, ONE, Book
-from polybus.sim.catalogue import Catalogue
-from polybus.sim.floor import Floor
-from polybus.sim.listing import CRYPTO, DAY_MS, Event, Market, add_market
-from polybus.sim.quoter import Quoter
+from polybus.sim.arbitrage import NegRiskPricer, opening_anchors
+from polybus.sim.book import CENT, MILL, ONE, TrueBook
+from polybus.sim.catalogue import CRYPTO, DAY_MS, SimCatalogue, SimEvent, SimMarket, add_market
+from polybus.sim.matching import MatchingEngine
 from polybus.sim.timeline import Timeline
-from polybus.sim.traffic import Traffic
+from polybus.sim.traffic import MarketMaker, Traffic
 
 UNIT_SECS = {"s": 1, "m": 60, "h": 3600}
 RESOLVE_DELAY_MS = 120_000
@@ -34,25 +32,25 @@ def _window_number(now_ms: int, period_ms: int) -> int:
     return window
 
 
-class Lifecycle:
-    """Opens and resolves markets. `markets` holds those that have a quoter, by condition id."""
+class MarketLifecycle:
+    """Opens and resolves markets. `markets` holds those that have a market maker, by condition id."""
 
     def __init__(
         self,
         settings: SimSettings,
         timeline: Timeline,
-        catalogue: Catalogue,
-        floor: Floor,
+        catalogue: SimCatalogue,
+        engine: MatchingEngine,
         traffic: Traffic,
-        baskets: Baskets,
+        pricer: NegRiskPricer,
     ) -> None:
-        self.markets: dict[str, Market] = {}
+        self.markets: dict[str, SimMarket] = {}
         self._settings = settings
         self._timeline = timeline
         self._catalogue = catalogue
-        self._floor = floor
+        self._engine = engine
         self._traffic = traffic
-        self._baskets = baskets
+        self._pricer = pricer
         self._random = traffic.random
 
     def begin(self) -> None:
@@ -61,8 +59,8 @@ class Lifecycle:
         events = settings.event_count
         total = settings.markets - events * (settings.event_size - 1)
         for index in range(total):
-            is_contest = (index + 1) * events // total > index * events // total
-            event = self._catalogue.contest(now_ms) if is_contest else self._catalogue.single(now_ms)
+            is_neg_risk = (index + 1) * events // total > index * events // total
+            event = self._catalogue.neg_risk_event(now_ms) if is_neg_risk else self._catalogue.single(now_ms)
             self._open(event, max(0, now_ms - self._random.randint(1, 60_000)))
             for market in event.markets:
                 market.listed_ms = max(0, now_ms - DAY_MS)
@@ -76,7 +74,7 @@ class Lifecycle:
         if settings.churn_secs:
             self._timeline.every(settings.churn_secs * 1000, self._churn)
 
-    def open_market(self, slug: str | None, question: str | None, end_ms: int | None) -> Market:
+    def open_market(self, slug: str | None, question: str | None, end_ms: int | None) -> SimMarket:
         """Open a single market, and announce it before Gamma lists it."""
         if end_ms is not None and not 0 <= end_ms < LAST_END_MS:
             raise ValueError(f"end_ms is Unix milliseconds before the year 3000, not {end_ms}")
@@ -88,50 +86,50 @@ class Lifecycle:
         self._traffic.start(market.id)
         return market
 
-    def resolve(self, market: Market, winner: int, *, quietly: bool = False, close_ms: float | None = None) -> None:
+    def resolve(self, market: SimMarket, winner: int, *, quietly: bool = False, close_ms: float | None = None) -> None:
         """End a market, and with it the rest of its event: anything else would leave an arbitrage behind."""
         event = market.event
-        self._baskets.events.pop(event.slug, None)
+        self._pricer.events.pop(event.slug, None)
         # In a neg-risk event one member wins: this one, or if it loses, the first of the others.
-        champion = market if winner == 0 else next((each for each in event.markets if each is not market), None)
+        winning = market if winner == 0 else next((each for each in event.markets if each is not market), None)
         for member in event.markets:
-            member.winner = 0 if member is champion else 1
+            member.winner = 0 if member is winning else 1
             member.closed_quietly = quietly
             del self.markets[member.id]
             self._traffic.remove(member.id)
-            self._floor.remove(member)
+            self._engine.remove(member)
             if not quietly:
                 news = frames.market_resolved(member, member.winner, self._timeline.timestamp)
-                self._floor.channel.publish(member.id, [news])
-                self._floor.channel.settle(member)
+                self._engine.channel.publish(member.id, [news])
+                self._engine.channel.settle(member)
         delay = self._settings.close_delay_secs * 1000 if close_ms is None else close_ms
         if quietly or not delay:
             self._catalogue.close(event)
         else:
             self._timeline.after(delay, lambda: self._catalogue.close(event))
 
-    def _open(self, event: Event, changed_ms: int) -> None:
+    def _open(self, event: SimEvent, changed_ms: int) -> None:
         rng = self._random
         if event.neg_risk_id:
             tick, anchors = opening_anchors(len(event.markets), rng)
             bands = [(anchor - tick, anchor + tick) for anchor in anchors]
-            self._baskets.add(event)
+            self._pricer.add(event)
         else:
             tick = MILL if event.number % 4 == 3 and not event.series else CENT
             bid = ONE // 2 if event.series else rng.randint(12, 87) * CENT
             bands = [(bid, bid + tick)]
         for market, band in zip(event.markets, bands, strict=True):
-            book = Book(market, tick, changed_ms)
-            self._traffic.quoters[market.id] = Quoter(self._floor, rng, book, *band, self._settings.depth)
-            self._floor.add(book)
+            book = TrueBook(market, tick, changed_ms)
+            self._traffic.makers[market.id] = MarketMaker(self._engine, rng, book, *band, self._settings.depth)
+            self._engine.add(book)
             self.markets[market.id] = market
 
-    def _announce(self, event: Event, list_delay_ms: float) -> None:
+    def _announce(self, event: SimEvent, list_delay_ms: float) -> None:
         market, ms = event.markets[0], self._timeline.timestamp
         market.listed_ms = self._timeline.ms + int(list_delay_ms)
         self._open(event, ms)
         self._catalogue.add(event)
-        self._floor.channel.broadcast(market.id, frames.new_market(market, self._floor.books[market.id].tick, ms))
+        self._engine.channel.broadcast(market.id, frames.new_market(market, self._engine.books[market.id].tick, ms))
 
     def _churn(self) -> None:
         singles = [market for market in self.markets.values() if not (market.neg_risk or market.event.series)]
@@ -146,13 +144,13 @@ class Lifecycle:
         clock = "%H:%M:%S" if period_ms % 60_000 else "%H:%M"
         start, end = (datetime.fromtimestamp(ms // 1000, UTC).strftime(clock) for ms in (start_ms, end_ms))
         question = f"Simulated {series.split('-')[0].upper()} up or down, {start} to {end} UTC?"
-        event = Event(number, slug, question, CRYPTO, end_ms, series=series, start_ms=start_ms)
+        event = SimEvent(number, slug, question, CRYPTO, end_ms, series=series, start_ms=start_ms)
         market = add_market(event, self._catalogue.seed, number, question, slug)
         market.outcomes, market.liquidity = ("Up", "Down"), 12_000
         self._announce(event, 0)
 
         timeline, winner = self._timeline, self._random.getrandbits(1)
-        quoter = self._traffic.quoters[market.id]
+        maker = self._traffic.makers[market.id]
         resolve_ms = min(RESOLVE_DELAY_MS, 0.4 * period_ms)
         close_ms = min(self._settings.close_delay_secs * 1000, resolve_ms / 2)
 
@@ -161,8 +159,8 @@ class Lifecycle:
             self._catalogue.revision += 1
             self._traffic.start(market.id, busiest=True)
 
-        def lean() -> None:
-            quoter.home = CENT if winner else ONE - 2 * CENT
+        def drift_to_result() -> None:
+            maker.home = CENT if winner else ONE - 2 * CENT
 
         def resolve() -> None:
             if market.winner is None:
@@ -172,6 +170,6 @@ class Lifecycle:
             open_window()
         else:
             timeline.at(start_ms, open_window)
-        timeline.at(start_ms + 0.6 * period_ms, lean)
+        timeline.at(start_ms + 0.6 * period_ms, drift_to_result)
         timeline.at(end_ms + resolve_ms, resolve)
         timeline.at(end_ms, lambda: self._list_window(series, window + self._settings.series_ahead + 1, period_ms))

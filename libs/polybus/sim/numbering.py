@@ -6,15 +6,15 @@ import uuid
 from collections.abc import Iterable, Sequence
 
 from polybus.runtime.config.sim import SimSettings
+from polybus.sim.catalogue import SimMarket
 from polybus.sim.faults import BAD_NUMBERS, Faults
 from polybus.sim.frames import Frame
-from polybus.sim.listing import Market
 
 SPARSE_JUMP = (2, 50)
 _NUMBERS = re.compile(r',"epoch":"[^"]*","seq":"?\d+"?')
 
 
-class Numbering:
+class SequenceCounters:
     """All counters. They rise whether or not an event is delivered.
 
     A frame passes through `stamp` when it is made, and through `text_for` once for each socket. The rule `socket`
@@ -89,7 +89,7 @@ class Numbering:
     def forget_socket(self, socket: int) -> None:
         self._subscriptions.pop(socket, None)
 
-    def forget_market(self, market: Market) -> None:
+    def forget_market(self, market: SimMarket) -> None:
         self._last_change_ms.pop(market.id, None)
         for key in (market.id, *market.tokens):
             self._counters.pop(key, None)
@@ -100,7 +100,7 @@ class Numbering:
         return market if self._rule in ("market", "entry") else "" if self._rule == "sparse" else token
 
     def _step(self, socket: int | None, market: str, rises: bool) -> int:
-        return self._random.randint(*SPARSE_JUMP) if self._faults.strike("sparse_numbers", socket, market) else rises
+        return self._random.randint(*SPARSE_JUMP) if self._faults.trigger("sparse_numbers", socket, market) else rises
 
     def _new_epoch(self) -> str:
         return str(uuid.UUID(int=self._random.getrandbits(128), version=4))

@@ -11,13 +11,13 @@ from aiohttp import WSMsgType, web
 
 from polybus.runtime.config.sim import SimSettings
 from polybus.runtime.service.http_guards import refuse_foreign
-from polybus.sim import control, reply
+from polybus.sim import control, http
 from polybus.sim.channel import Refusal
 from polybus.sim.connection import ABNORMAL, Connection
-from polybus.sim.reply import Reply
+from polybus.sim.http import Reply
 from polybus.sim.venue import Venue
 
-LONGEST_NAP_MS = 5
+MAX_SLEEP_MS = 5
 MAX_BEHIND_MS = 250
 MAX_REQUEST_BYTES = 1 << 20
 
@@ -105,7 +105,7 @@ class _Server:
                     _abort(request)
                 elif connection.close_code is not None or connection.next_due_ms <= now_ms:
                     wake.set()
-            await asyncio.sleep(min(LONGEST_NAP_MS, max(1, self.venue.next_event_ms - _wall_ms())) / 1000)
+            await asyncio.sleep(min(MAX_SLEEP_MS, max(1, self.venue.next_event_ms - _wall_ms())) / 1000)
 
     def drop_sockets(self) -> None:
         for request, _ in self._sockets.values():
@@ -118,10 +118,10 @@ class _Server:
     async def _socket(self, request: web.Request) -> web.StreamResponse:
         socket = web.WebSocketResponse(compress=False, max_msg_size=MAX_REQUEST_BYTES, timeout=2)
         if not socket.can_prepare(request):
-            return _respond(request, reply.error(400, "this is a WebSocket endpoint"))
+            return _respond(request, http.error(400, "this is a WebSocket endpoint"))
         connection = self.venue.connect()
         if isinstance(connection, Refusal):
-            return _respond(request, reply.failure(connection.status))
+            return _respond(request, http.failure(connection.status))
         wake = asyncio.Event()
         try:
             await socket.prepare(request)
@@ -147,7 +147,7 @@ class _Server:
         try:
             wanted = msgspec.json.decode(await request.read(), type=list[_Wanted])
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            return _respond(request, reply.error(400, "Invalid payload"))
+            return _respond(request, http.error(400, "Invalid payload"))
         return _respond(request, _blocked(request) or self.venue.clob.books([each.token_id for each in wanted]))
 
     async def _gamma(self, request: web.Request) -> web.Response:
@@ -177,11 +177,11 @@ async def _write(connection: Connection, socket: web.WebSocketResponse, wake: as
 
 
 def _blocked(request: web.Request) -> Reply | None:
-    return reply.failure(403) if request.headers.get("User-Agent", "").startswith("Python-urllib") else None
+    return http.failure(403) if request.headers.get("User-Agent", "").startswith("Python-urllib") else None
 
 
 def _respond(request: web.Request, answer: Reply) -> web.Response:
-    if answer.status == reply.RESET:
+    if answer.status == http.RESET:
         _abort(request)
         return web.Response(status=502)
     return web.Response(status=answer.status, body=answer.body, content_type=answer.content_type)

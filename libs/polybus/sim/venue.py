@@ -7,24 +7,20 @@ from typing import Any
 import msgspec
 
 from polybus.runtime.config.sim import SimSettings
-from polybus.sim.arbitrage import Baskets, Plant, PlantKind
-from polybus.sim.book import ASK, BID, GONE, parse_price, parse_size
-from polybus.sim.catalogue import Catalogue
+from polybus.sim.arbitrage import NegRiskPricer, Plant, PlantKind
+from polybus.sim.book import ASK, BID, GONE, History, TrueState, parse_price, parse_size, state_of
+from polybus.sim.catalogue import SimCatalogue, SimMarket
 from polybus.sim.channel import Refusal
-from polybus.sim.chaos import random_fault
-from polybus.sim.clob import Clob
+from polybus.sim.clob import SimClob
 from polybus.sim.connection import Connection
-from polybus.sim.faults import Fault, Faults, Kind
-from polybus.sim.floor import Floor
-from polybus.sim.gamma import Gamma
+from polybus.sim.faults import Fault, Faults, Kind, random_fault
+from polybus.sim.gamma import SimGamma
+from polybus.sim.http import RequestCounter
 from polybus.sim.injector import Injector
-from polybus.sim.lifecycle import Lifecycle
-from polybus.sim.listing import Market
-from polybus.sim.meter import Meter
-from polybus.sim.quoter import Quoter
+from polybus.sim.lifecycle import MarketLifecycle
+from polybus.sim.matching import MatchingEngine
 from polybus.sim.timeline import Timeline
-from polybus.sim.traffic import Traffic
-from polybus.sim.truth import History, State, state_of
+from polybus.sim.traffic import MarketMaker, Traffic
 
 MAX_FILLS = 1000
 
@@ -39,28 +35,28 @@ class Venue:
         self.settings = settings
         self._timeline = timeline = Timeline(now_ms)
         self._random = random.Random(f"venue {settings.seed}")
-        self._catalogue = catalogue = Catalogue(settings, timeline.ms)
+        self._catalogue = catalogue = SimCatalogue(settings, timeline.ms)
         self.faults = Faults(timeline)
-        self._floor = floor = Floor(settings, timeline, catalogue, self.faults)
-        self._traffic = Traffic(timeline, floor, random.Random(f"traffic {settings.seed}"), settings.rate)
-        self._baskets = Baskets(timeline, self._traffic, self._traffic.random)
-        self._lifecycle = Lifecycle(settings, timeline, catalogue, floor, self._traffic, self._baskets)
-        meter = Meter(timeline, floor.channel.provocations)
-        self.gamma = Gamma(timeline, catalogue, floor, self.faults, meter)
-        self.clob = Clob(catalogue, floor, self.faults, meter)
+        self._engine = engine = MatchingEngine(settings, timeline, catalogue, self.faults)
+        self._traffic = Traffic(timeline, engine, random.Random(f"traffic {settings.seed}"), settings.rate)
+        self._pricer = NegRiskPricer(timeline, engine, self._traffic)
+        self._lifecycle = MarketLifecycle(settings, timeline, catalogue, engine, self._traffic, self._pricer)
+        requests = RequestCounter(timeline, engine.channel.provocations)
+        self.gamma = SimGamma(timeline, catalogue, engine, self.faults, requests)
+        self.clob = SimClob(catalogue, engine, self.faults, requests)
         self._injector = Injector(
-            timeline, self.faults, catalogue, floor, self._traffic, self._lifecycle, self.gamma, self.clob
+            timeline, self.faults, catalogue, engine, self._traffic, self._lifecycle, self.gamma, self.clob
         )
 
         self.markets = self._lifecycle.markets
-        self.neg_risk_events = self._baskets.events
-        self.planted = self._baskets.planted
-        self.trades = floor.trades
-        self.connections = floor.channel.connections
-        self.dials = floor.channel.dials
-        self.closes = floor.channel.closes
-        self.provocations = floor.channel.provocations
-        self.requests = meter.requests
+        self.neg_risk_events = self._pricer.events
+        self.planted = self._pricer.planted
+        self.trades = engine.trades
+        self.connections = engine.channel.connections
+        self.dials = engine.channel.dials
+        self.closes = engine.channel.closes
+        self.provocations = engine.channel.provocations
+        self.requests = requests.by_route
 
         self._lifecycle.begin()
         if settings.plant_every_secs:
@@ -90,33 +86,33 @@ class Venue:
         self._timeline.advance(now_ms)
 
     def connect(self) -> Connection | Refusal:
-        return self._floor.channel.connect()
+        return self._engine.channel.connect()
 
     # The truth
 
     @property
     def events(self) -> int:
         """Book events and trades so far."""
-        return self._floor.events
+        return self._engine.events
 
     @property
     def opening_books(self) -> int:
         """How many opening books have been asked for."""
-        return self._floor.channel.opening_books
+        return self._engine.channel.opening_books
 
     @property
     def history(self) -> History:
-        if self._floor.history is None:
+        if self._engine.history is None:
             raise ValueError("the venue keeps no history unless the setting `history` is on")
-        return self._floor.history
+        return self._engine.history
 
-    def market(self, name: str) -> Market:
+    def market(self, name: str) -> SimMarket:
         """Any market in the catalogue, open or not."""
         return self._catalogue.market(name)
 
-    def truth(self, market: str) -> State:
+    def truth(self, market: str) -> TrueState:
         """A market's books now, stamped with their last change."""
-        book = self._floor.book(self.market(market))
+        book = self._engine.book(self.market(market))
         if book is None:
             raise ValueError(f"market {market!r} has no book")
         return state_of(book)
@@ -136,19 +132,19 @@ class Venue:
 
     def set_rate(self, rate: float | None, market: str | None = None) -> None:
         """Set the events a second that all markets share, or one market's own. None gives it back its share."""
-        self._traffic.set_rate(rate, self._quoter(market).book.market.id if market else None)
+        self._traffic.set_rate(rate, self._maker(market).book.market.id if market else None)
 
     def step(self, market: str) -> None:
         """Change a few of a market's orders now, even while paused."""
-        quoter, before = self._quoter(market), self.events
+        maker, before = self._maker(market), self.events
         while self.events == before:
-            quoter.requote()
+            maker.requote()
 
     def trade(self, market: str, fills: int = 1) -> None:
         """Trade against a best level now, even while paused. The fills differ only in their transaction hash."""
         if not 1 <= fills <= MAX_FILLS:
             raise ValueError(f"fills is from 1 to {MAX_FILLS}, not {fills}")
-        self._quoter(market).trade(fills)
+        self._maker(market).trade(fills)
 
     def set_levels(
         self,
@@ -162,7 +158,7 @@ class Venue:
 
         With `replace` all others go, and whole books follow the burst.
         """
-        book = self._quoter(market).book
+        book = self._maker(market).book
         given = ((BID, bids or {}), (ASK, asks or {}))
         levels = [(side, parse_price(price), parse_size(size)) for side, each in given for price, size in each.items()]
         if replace:
@@ -175,27 +171,27 @@ class Venue:
                 book.remove(side, price)
             else:
                 book.place(side, price, size)
-        self._floor.commit(book)
+        self._engine.commit(book)
         if replace:
-            self._floor.send_books(book)
+            self._engine.send_books(book)
 
     def change_tick(self, market: str, tick: str = "0.001") -> None:
         """Make a market's tick finer. It is in REST at once, and announced a moment later."""
-        book, finer = self._quoter(market).book, parse_price(tick)
+        book, finer = self._maker(market).book, parse_price(tick)
         if finer == book.tick or book.tick % finer:
             raise ValueError(f"{tick} does not divide the market's tick into smaller ones")
-        self._floor.change_tick(book, finer)
+        self._engine.change_tick(book, finer)
 
     # Markets and arbitrage
 
-    def open_market(self, slug: str | None = None, question: str | None = None, end_ms: int | None = None) -> Market:
+    def open_market(self, slug: str | None = None, question: str | None = None, end_ms: int | None = None) -> SimMarket:
         return self._lifecycle.open_market(slug, question, end_ms)
 
     def resolve(self, market: str, winner: int = 0) -> None:
         """Resolve a market to the outcome at index `winner`. A neg-risk event resolves whole."""
         if winner not in (0, 1):
             raise ValueError(f"winner is 0 or 1, not {winner}")
-        self._lifecycle.resolve(self._quoter(market).book.market, winner)
+        self._lifecycle.resolve(self._maker(market).book.market, winner)
 
     def plant(
         self,
@@ -209,7 +205,7 @@ class Venue:
         if event is not None and event not in self.neg_risk_events:
             raise ValueError(f"no open neg-risk event is called {event!r}")
         chosen = self.neg_risk_events[event] if event else None
-        return self._baskets.plant(kind, chosen, self.settings.plant_secs if secs is None else secs, edge, shares)
+        return self._pricer.plant(kind, chosen, self.settings.plant_secs if secs is None else secs, edge, shares)
 
     # Faults
 
@@ -223,20 +219,20 @@ class Venue:
         return fault
 
     def heal(self, fault: Fault | int | None = None) -> None:
-        """End one standing fault, given itself or its id, or end all of them and every silence."""
+        """End one active fault, given itself or its id, or end all of them and every silence."""
         self._injector.heal(fault)
 
-    def _quoter(self, name: str) -> Quoter:
-        return self._traffic.quoter(self.market(name))
+    def _maker(self, name: str) -> MarketMaker:
+        return self._traffic.maker(self.market(name))
 
     def _plant_next(self) -> None:
         if not self.paused:
-            self._baskets.plant_next(self.settings.plant_secs)
+            self._pricer.plant_next(self.settings.plant_secs)
 
     def _schedule_chaos(self) -> None:
-        def strike() -> None:
+        def start_one() -> None:
             self._schedule_chaos()
             if not self.paused:
                 self._injector.start(random_fault(self._random, list(self.connections), list(self.markets)))
 
-        self._timeline.after(self._random.expovariate(self.settings.faults_per_min / 60_000), strike)
+        self._timeline.after(self._random.expovariate(self.settings.faults_per_min / 60_000), start_one)

@@ -10,12 +10,11 @@ from urllib.parse import parse_qs
 
 import msgspec
 
-from polybus.sim.catalogue import Tail
-from polybus.sim.listing import TAGS, Event, Market
-from polybus.sim.rows import LIFETIME_VOLUME_DAYS
+from polybus.sim.catalogue import TAGS, SimEvent, SimMarket, Tail
 
 MAX_LIMIT = 100
 DEFAULT_LIMIT = 20
+LIFETIME_VOLUME_DAYS = 30
 ORDERS = {
     "volume24hr": "volume_24h",
     "volume": "volume_24h",
@@ -30,7 +29,7 @@ FALLING = ("volume_24h", "liquidity")
 NAME_FILTERS = ("id", "slug", "condition_ids", "clob_token_ids", "position_ids", "parent_event_id")
 
 Key = tuple[float, int]
-Entry = Market | Event
+Entry = SimMarket | SimEvent
 
 
 @dataclass(slots=True)
@@ -146,7 +145,7 @@ def _names(entry: Entry, parameter: str) -> set[str]:
         return {str(entry.number) if parameter == "id" else entry.slug}
     if parameter == "parent_event_id":  # no simulated event has a parent
         return set()
-    markets = entry.markets if isinstance(entry, Event) else [entry]
+    markets = entry.markets if isinstance(entry, SimEvent) else [entry]
     if parameter == "condition_ids":
         return {market.gamma_id for market in markets}
     version = "v2" if parameter == "position_ids" else "v1"

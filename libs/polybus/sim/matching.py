@@ -1,19 +1,30 @@
-"""The trading floor: the true books, and how each change to one is told to the world."""
+"""The matching engine: holds the true books, and publishes each change to them."""
 
 import random
 from collections import deque
 
 from polybus.runtime.config.sim import SimSettings
 from polybus.sim import frames
-from polybus.sim.book import ASK, BID, CENT, ONE, PRICE_TEXT, Book, Change, beyond, mirror
-from polybus.sim.catalogue import Catalogue
+from polybus.sim.book import (
+    ASK,
+    BID,
+    CENT,
+    ONE,
+    PRICE_TEXT,
+    TRADES_KEPT,
+    History,
+    LevelChange,
+    TrueBook,
+    TrueTrade,
+    beyond,
+    mirror,
+)
+from polybus.sim.catalogue import SimCatalogue, SimMarket, digest
 from polybus.sim.channel import Channel
 from polybus.sim.faults import Faults
 from polybus.sim.frames import SIDE_TEXT, Frame
-from polybus.sim.listing import Market, digest
-from polybus.sim.numbering import Numbering
+from polybus.sim.numbering import SequenceCounters
 from polybus.sim.timeline import Timeline
-from polybus.sim.truth import TRADES_KEPT, History, Trade
 
 ANNOUNCE_DELAY_MS = 30
 """How long a trade's price or a new tick is in REST before its own event is sent."""
@@ -23,71 +34,67 @@ CHANGES_PER_EVENT = 500
 """How a burst of more than `LONG_BURST` changes is packed. In any other, each change is an event."""
 
 
-class Floor:
+class MatchingEngine:
     """Holds the books. Change one, then `commit` it: all of its changes become one burst."""
 
-    def __init__(self, settings: SimSettings, timeline: Timeline, catalogue: Catalogue, faults: Faults) -> None:
-        self.books: dict[str, Book] = {}
-        self.numbering = Numbering(settings, faults)
+    def __init__(self, settings: SimSettings, timeline: Timeline, catalogue: SimCatalogue, faults: Faults) -> None:
+        self.books: dict[str, TrueBook] = {}
+        self.numbering = SequenceCounters(settings, faults)
         self.channel = Channel(timeline, catalogue, faults, self.numbering, self.opening_book, settings.quirks)
         self.history = History() if settings.history else None
-        self.trades: deque[Trade] = deque(maxlen=TRADES_KEPT)
+        self.trades: deque[TrueTrade] = deque(maxlen=TRADES_KEPT)
         self.events = 0
         """Book events and trades so far, whether or not a socket was listening."""
         self._timeline = timeline
         self._catalogue = catalogue
-        self._faults = faults
         self._settings = settings
         self._random = random.Random(f"floor {settings.seed}")
 
-    def add(self, book: Book) -> None:
+    def add(self, book: TrueBook) -> None:
         book.unsent.clear()
-        book.told_top = book.top()
+        book.published_top = book.top()
         self._stamp(book, book.changed_ms)
         self.books[book.market.id] = book
         if self.history:
             self.history.record(book)
 
-    def remove(self, market: Market) -> None:
+    def remove(self, market: SimMarket) -> None:
         self.books.pop(market.id, None)
         self.numbering.forget_market(market)
         if self.history:
             self.history.end(market.id)
 
-    def book(self, market: Market) -> Book | None:
+    def book(self, market: SimMarket) -> TrueBook | None:
         """A market's book, if it has one. Those of the catalogue's tail are made on first use."""
         if market.id not in self.books and market.number in self._catalogue.tail.numbers:
             self.add(resting_book(market))
         return self.books.get(market.id)
 
-    def opening_book(self, market: Market, outcome: int) -> Frame | None:
+    def opening_book(self, market: SimMarket, outcome: int) -> Frame | None:
         book = self.book(market)
         return self._snapshot(book, outcome, with_tick=self._settings.opening_tick_size) if book else None
 
-    def rest_book(self, book: Book, outcome: int) -> str:
+    def rest_book(self, book: TrueBook, outcome: int) -> str:
         at_reply = self._settings.rest_timestamp == "reply"
         return book.summary(outcome, self._timeline.timestamp if at_reply else book.changed_ms)
 
-    def commit(self, book: Book) -> None:
+    def commit(self, book: TrueBook) -> None:
         """Stamp the book's unsent changes with the time, and send them."""
         changes, book.unsent = book.unsent, []
         if not changes:
             return
         self._stamp(book, self._timeline.timestamp)
-        if self._faults.strike("old_shape", market=book.market.id):
-            self._send_old_shape(book, changes)
-        else:
-            self._send_burst(book, [change for change in changes if not self._goes_unsaid(book, change)] or changes[:1])
-        self._tell_top(book)
+        self._send_burst(book, [change for change in changes if not self._gets_no_delta(book, change)] or changes[:1])
+        self._publish_top(book)
 
-    def commit_unannounced(self, book: Book, ms: int) -> None:
+    def commit_unannounced(self, book: TrueBook, ms: int) -> None:
         """Stamp the book's unsent changes with `ms`, and send nothing."""
         book.unsent.clear()
         self._stamp(book, ms)
         if self.history:
             self.history.record(book)
 
-    def commit_trade(self, book: Book, side: int, price: int, size: str, fills: int = 1) -> None:
+    def commit_trade(self, book: TrueBook, side: int, price: int, size: str, fills: int = 1) -> None:
         """Commit the changes of a trade against `side`, and a moment later announce `fills` trades of `size`."""
         market, outcome = book.market, self._random.getrandbits(1)
         price = mirror(price, outcome)
@@ -99,7 +106,7 @@ class Floor:
         def announce() -> None:
             if market.id in self.books:
                 token, taker, ms = market.tokens[outcome], SIDE_TEXT[1 - (side ^ outcome)], self._timeline.timestamp
-                trades = [Trade(market.id, token, PRICE_TEXT[price], size, taker, ms, tx) for tx in hashes]
+                trades = [TrueTrade(market.id, token, PRICE_TEXT[price], size, taker, ms, tx) for tx in hashes]
                 self.trades += trades
                 with_hash = self._settings.transaction_hashes
                 self.channel.publish(market.id, [frames.last_trade_price(each, with_hash=with_hash) for each in trades])
@@ -107,12 +114,12 @@ class Floor:
         self._timeline.after(ANNOUNCE_DELAY_MS, announce)
         self._follow_with_books(book)
 
-    def send_books(self, book: Book) -> None:
+    def send_books(self, book: TrueBook) -> None:
         """Send both outcomes' books unprompted."""
         self.events += 2
         self.channel.publish(book.market.id, self._snapshots(book))
 
-    def change_tick(self, book: Book, tick: int) -> None:
+    def change_tick(self, book: TrueBook, tick: int) -> None:
         market, old = book.market, book.tick
         book.tick = tick
 
@@ -122,17 +129,17 @@ class Floor:
 
         self._timeline.after(ANNOUNCE_DELAY_MS, announce)
 
-    def _goes_unsaid(self, book: Book, change: Change) -> bool:
+    def _gets_no_delta(self, book: TrueBook, change: LevelChange) -> bool:
         """A consumed level gets no delta when the burst's best prices give it away."""
         return self._settings.quirks and change.taken and beyond(change.side, change.price, book.best(change.side))
 
-    def _stamp(self, book: Book, ms: int) -> None:
+    def _stamp(self, book: TrueBook, ms: int) -> None:
         book.changed_ms = ms
         if self._settings.hashes:
             first, second = (digest(token, ms, self.events, book.hashes)[:40] for token in book.market.tokens)
             book.hashes = first, second
 
-    def _send_burst(self, book: Book, changes: list[Change]) -> None:
+    def _send_burst(self, book: TrueBook, changes: list[LevelChange]) -> None:
         market, ms = book.market, book.changed_ms
         size = CHANGES_PER_EVENT if len(changes) > LONG_BURST else 1
         burst = [changes[start : start + size] for start in range(0, len(changes), size)]
@@ -148,27 +155,21 @@ class Floor:
             for each in burst:
                 self.numbering.count(market.id, market.tokens * len(each), ms)
 
-    def _send_old_shape(self, book: Book, changes: list[Change]) -> None:
-        self.events += 2
-        if self.history:
-            self.history.record_by_token(book)
-        self.channel.publish(book.market.id, [frames.old_price_change(book, outcome, changes) for outcome in (0, 1)])
-
-    def _tell_top(self, book: Book) -> None:
-        told, book.told_top = book.told_top, book.top()
-        if told != book.told_top and book.market.id in self.channel.listeners:
+    def _publish_top(self, book: TrueBook) -> None:
+        before, book.published_top = book.published_top, book.top()
+        if before != book.published_top and book.market.id in self.channel.listeners:
             self.channel.publish(book.market.id, [frames.best_bid_ask(book, outcome) for outcome in (0, 1)])
 
-    def _snapshot(self, book: Book, outcome: int, *, with_tick: bool = False) -> Frame:
+    def _snapshot(self, book: TrueBook, outcome: int, *, with_tick: bool = False) -> Frame:
         frame = frames.snapshot(book, outcome, with_tick=with_tick)
         return self.numbering.stamp(book.market.id, frame, book.changed_ms)
 
-    def _snapshots(self, book: Book) -> list[Frame]:
+    def _snapshots(self, book: TrueBook) -> list[Frame]:
         if book.market.id not in self.channel.listeners:
             return []
         return [self._snapshot(book, outcome) for outcome in (0, 1)]
 
-    def _follow_with_books(self, book: Book) -> None:
+    def _follow_with_books(self, book: TrueBook) -> None:
         """Most trades are followed by unprompted books, and a few of those are overtaken by later deltas."""
         chance, taken_ms = self._random.random(), book.changed_ms
         if chance < 0.7:
@@ -183,9 +184,9 @@ class Floor:
             self._timeline.after(ANNOUNCE_DELAY_MS, send_if_overtaken)
 
 
-def resting_book(market: Market) -> Book:
+def resting_book(market: SimMarket) -> TrueBook:
     """The unchanging book of a market in the catalogue's tail. Without volume, it has no orders."""
-    book = Book(market, CENT, market.listed_ms)
+    book = TrueBook(market, CENT, market.listed_ms)
     if market.volume_24h:
         bid = (5 + market.number * 37 % 80) * CENT
         book.place(BID, bid, "100")
