@@ -1,5 +1,5 @@
 # The whole cluster on Polymarket: docker compose up -d
-# It reads polybus.toml and .env if they are there. docs/operations.md lists the variables. Needs Compose 2.26 or newer.
+# It reads polybus.toml and .env if they are there. docs/guides/production.md lists the variables. Needs Compose 2.26 or newer.
 name: polybus
 
 x-container: &container

@@ -2,7 +2,7 @@
 
     make bench ARGS="--capture frames.tsv.gz"
 
-The other modules here measure whole processes; docs/performance.md says how to run each.
+The other modules here measure whole processes; docs/reference/performance.md says how to run each.
 """
 
 import argparse

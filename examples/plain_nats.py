@@ -1,6 +1,6 @@
 """One market's books with nats-py alone: `python examples/plain_nats.py SLUG`.
 
-This is the whole join procedure of docs/messages.md, to be carried over to another language.
+This is the whole join procedure of docs/reference/messages.md, to be carried over to another language.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""Writes docs/asyncapi.json from the types in `polybus.wire`. Run it with `make docs`."""
+"""Writes docs/reference/asyncapi.json from the types in `polybus.wire`. Run it with `make docs`."""
 
 import ast
 import inspect
@@ -15,7 +15,7 @@ from polybus.wire import arb, books, catalogue, health, orders, recycle, replay,
 from polybus.wire.errors import Failure
 from polybus.wire.market import Lifecycle
 
-TARGET = Path(__file__).parents[1] / "docs" / "asyncapi.json"
+TARGET = Path(__file__).parents[1] / "docs/reference/asyncapi.json"
 Json = dict[str, Any]
 
 PARAMETERS = {

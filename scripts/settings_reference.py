@@ -1,4 +1,4 @@
-"""Writes the reference in docs/configuration.md from the settings' own descriptions. Run it with `make docs`."""
+"""Writes docs/reference/configuration.md from the settings' own descriptions. Run it with `make docs`."""
 
 import json
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from polybus.runtime.config import Settings, load_settings
 from polybus.runtime.config.section import Section
 
-TARGET = Path(__file__).parents[1] / "docs" / "configuration.md"
+TARGET = Path(__file__).parents[1] / "docs/reference/configuration.md"
 MARK = "<!-- The rest of this page is written by `make docs`. -->\n"
 BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 

@@ -1,4 +1,4 @@
-# Each alert has a test in tests/deploy/rules and an entry in docs/runbook.md.
+# Each alert has a test in tests/deploy/rules and an entry in docs/reference/runbook.md.
 # `critical`: books that users rely on are not live, or data is being lost. `warning`: the margin is shrinking.
 # Only the active governor and discovery export the figures of the whole cluster, hence max().
 groups:
@@ -24,7 +24,7 @@ groups:
         labels: {severity: critical, scope: feed}
         annotations:
           summary: "Followed markets not live for 10 s: {{ $value }}"
-          runbook: docs/runbook.md#followedmarketnotlive
+          runbook: docs/reference/runbook.md#followedmarketnotlive
 
       - alert: FeedOffline
         expr: max(polybus_health_level) == 4
@@ -32,7 +32,7 @@ groups:
         labels: {severity: critical, scope: feed}
         annotations:
           summary: The feed is offline, and no book is live
-          runbook: docs/runbook.md#feedoffline
+          runbook: docs/reference/runbook.md#feedoffline
 
       - alert: FeedImpaired
         expr: 2 <= max(polybus_health_level) < 4
@@ -40,7 +40,7 @@ groups:
         labels: {severity: critical, scope: feed}
         annotations:
           summary: "The feed is at level {{ $value }}, and carries only part of its markets"
-          runbook: docs/runbook.md#feedimpaired
+          runbook: docs/reference/runbook.md#feedimpaired
 
       - alert: FeedDegraded
         expr: max(polybus_health_level) == 1
@@ -48,7 +48,7 @@ groups:
         labels: {severity: warning, scope: feed}
         annotations:
           summary: Legs have been lost, markets shed or books unverified for 10 minutes
-          runbook: docs/runbook.md#feeddegraded
+          runbook: docs/reference/runbook.md#feeddegraded
 
       - alert: HealthUnknown
         expr: absent(polybus_health_level)
@@ -56,7 +56,7 @@ groups:
         labels: {severity: critical, scope: cluster}
         annotations:
           summary: No governor is active, so the state of the feed is unknown
-          runbook: docs/runbook.md#healthunknown
+          runbook: docs/reference/runbook.md#healthunknown
 
       - alert: BooksNotLive
         expr: 1 - max(polybus_coverage_markets{kind="live"}) / max(polybus_coverage_markets{kind="subscribed"}) > 0.05
@@ -64,7 +64,7 @@ groups:
         labels: {severity: warning, scope: feed}
         annotations:
           summary: "{{ $value | humanizePercentage }} of the subscribed markets are not live"
-          runbook: docs/runbook.md#booksnotlive
+          runbook: docs/reference/runbook.md#booksnotlive
 
       - alert: BooksUnverifiable
         expr: sum(polybus_worker_unverifiable) > 0
@@ -72,7 +72,7 @@ groups:
         labels: {severity: warning, scope: feed}
         annotations:
           summary: "Live books with changes that have not been verified for a minute: {{ $value }}"
-          runbook: docs/runbook.md#booksunverifiable
+          runbook: docs/reference/runbook.md#booksunverifiable
 
       - alert: SequenceCheckStoodDown
         expr: max(polybus_ingestor_sequence_check{state="stood_down"}) == 1
@@ -80,7 +80,7 @@ groups:
         labels: {severity: warning, scope: feed}
         annotations:
           summary: The venue's sequence numbers are no longer trusted, and books are checked by content alone
-          runbook: docs/runbook.md#sequencecheckstooddown
+          runbook: docs/reference/runbook.md#sequencecheckstooddown
 
       - alert: FrequentSequenceHoles
         expr: sum(rate(polybus_ingestor_sequence_holes_total{kind!="epoch"}[1m])) > 0
@@ -88,7 +88,7 @@ groups:
         labels: {severity: warning, scope: feed}
         annotations:
           summary: Sockets have skipped sequence numbers in each of the last 10 minutes
-          runbook: docs/runbook.md#frequentsequenceholes
+          runbook: docs/reference/runbook.md#frequentsequenceholes
 
       - alert: AuditsFailing
         expr: |
@@ -98,14 +98,14 @@ groups:
         labels: {severity: warning, scope: feed}
         annotations:
           summary: Most REST audits have failed for 5 minutes
-          runbook: docs/runbook.md#auditsfailing
+          runbook: docs/reference/runbook.md#auditsfailing
 
       - alert: BooksFoundWrong
         expr: sum(increase(polybus_worker_mismatches_total[10m])) > 20
         labels: {severity: warning, scope: feed}
         annotations:
           summary: Checks of content have found over 20 wrong books in 10 minutes
-          runbook: docs/runbook.md#booksfoundwrong
+          runbook: docs/reference/runbook.md#booksfoundwrong
 
       - alert: FrequentGaps
         expr: sum(rate(polybus_worker_gaps_total[1m])) > 0
@@ -113,7 +113,7 @@ groups:
         labels: {severity: warning, scope: feed}
         annotations:
           summary: Gaps have been announced in each of the last 10 minutes
-          runbook: docs/runbook.md#frequentgaps
+          runbook: docs/reference/runbook.md#frequentgaps
 
       - alert: UnreadableEvents
         expr: |
@@ -122,7 +122,7 @@ groups:
         labels: {severity: warning, scope: feed}
         annotations:
           summary: The venue sends events that cannot be read
-          runbook: docs/runbook.md#unreadableevents
+          runbook: docs/reference/runbook.md#unreadableevents
 
       - alert: VenueLagHigh
         expr: max(polybus_ingestor_venue_lag_seconds) > 2
@@ -130,7 +130,7 @@ groups:
         labels: {severity: warning, scope: feed}
         annotations:
           summary: "Events arrive {{ $value | humanizeDuration }} after the venue's timestamps"
-          runbook: docs/runbook.md#venuelaghigh
+          runbook: docs/reference/runbook.md#venuelaghigh
 
       - alert: BreakerOpen
         expr: sum(polybus_ingestor_breakers{state!="closed"}) > 0
@@ -138,14 +138,14 @@ groups:
         labels: {severity: warning, scope: feed}
         annotations:
           summary: "Shards whose dials keep failing: {{ $value }}"
-          runbook: docs/runbook.md#breakeropen
+          runbook: docs/reference/runbook.md#breakeropen
 
       - alert: SocketsChurning
         expr: sum(increase(polybus_ingestor_closes_total{code!="ours"}[10m])) > 30
         labels: {severity: warning, scope: feed}
         annotations:
           summary: The venue or the network has closed over 30 sockets in 10 minutes
-          runbook: docs/runbook.md#socketschurning
+          runbook: docs/reference/runbook.md#socketschurning
 
       - alert: WorkerLagging
         expr: avg_over_time(polybus_worker_lagging[1m]) > 0.25
@@ -153,7 +153,7 @@ groups:
         labels: {severity: critical, scope: feed}
         annotations:
           summary: "Worker {{ $labels.instance }} cannot keep up, and flags its books"
-          runbook: docs/runbook.md#workerlagging
+          runbook: docs/reference/runbook.md#workerlagging
 
       - alert: LatencyHigh
         expr: |
@@ -162,7 +162,7 @@ groups:
         labels: {severity: warning, scope: feed}
         annotations:
           summary: "The p99 from receipt to publishing is {{ $value | humanize }} ms, above its target"
-          runbook: docs/runbook.md#latencyhigh
+          runbook: docs/reference/runbook.md#latencyhigh
 
   - name: cluster
     rules:
@@ -176,7 +176,7 @@ groups:
         labels: {severity: critical, scope: cluster}
         annotations:
           summary: "No {{ $labels.service }} is running"
-          runbook: docs/runbook.md#servicemissing
+          runbook: docs/reference/runbook.md#servicemissing
 
       - alert: ServiceGone
         expr: |
@@ -186,7 +186,7 @@ groups:
         labels: {severity: warning, scope: cluster}
         annotations:
           summary: "The {{ $labels.service }} was running in the last hour, and is not now"
-          runbook: docs/runbook.md#servicegone
+          runbook: docs/reference/runbook.md#servicegone
 
       - alert: MemberUnwell
         expr: up{job="polybus"} == 0 or polybus_ready == 0
@@ -194,14 +194,14 @@ groups:
         labels: {severity: warning, scope: feed}
         annotations:
           summary: "The {{ $labels.service }} at {{ $labels.instance }} does not answer, or is not ready"
-          runbook: docs/runbook.md#memberunwell
+          runbook: docs/reference/runbook.md#memberunwell
 
       - alert: MemberRestarting
         expr: max by (service) (changes(process_start_time_seconds{job="polybus"}[15m])) >= 3
         labels: {severity: warning, scope: cluster}
         annotations:
           summary: "A {{ $labels.service }} has restarted {{ $value }} times in 15 minutes"
-          runbook: docs/runbook.md#memberrestarting
+          runbook: docs/reference/runbook.md#memberrestarting
 
       - alert: NatsUnreachable
         expr: max(polybus_bus_connected) == 0
@@ -209,7 +209,7 @@ groups:
         labels: {severity: critical, scope: cluster}
         annotations:
           summary: No service is connected to NATS
-          runbook: docs/runbook.md#natsunreachable
+          runbook: docs/reference/runbook.md#natsunreachable
 
       # NATS cuts off a member that falls far behind. It is back too soon for `bus_connected` to show that.
       - alert: BusReconnecting
@@ -217,14 +217,14 @@ groups:
         labels: {severity: warning, scope: cluster}
         annotations:
           summary: "A {{ $labels.service }} has connected to NATS at least {{ $value }} times in 15 minutes"
-          runbook: docs/runbook.md#busreconnecting
+          runbook: docs/reference/runbook.md#busreconnecting
 
       - alert: BusDropping
         expr: sum by (service, cause) (increase(polybus_bus_dropped_total{cause!="disconnected"}[5m])) > 0
         labels: {severity: warning, scope: cluster}
         annotations:
           summary: "A {{ $labels.service }} has dropped messages: {{ $labels.cause }}"
-          runbook: docs/runbook.md#busdropping
+          runbook: docs/reference/runbook.md#busdropping
 
       - alert: RedisUnreachable
         expr: min(polybus_registry_stored) == 0
@@ -232,14 +232,14 @@ groups:
         labels: {severity: warning, scope: cluster}
         annotations:
           summary: Redis takes no writes, so the set of markets cannot change
-          runbook: docs/runbook.md#redisunreachable
+          runbook: docs/reference/runbook.md#redisunreachable
 
       - alert: CatalogueStale
         expr: max(polybus_scan_age_seconds{scan="top"}) > 600
         labels: {severity: warning, scope: cluster}
         annotations:
           summary: "The catalogue was last refreshed {{ $value | humanizeDuration }} ago"
-          runbook: docs/runbook.md#cataloguestale
+          runbook: docs/reference/runbook.md#cataloguestale
 
       - alert: OverBudget
         expr: max by (resource) (polybus_governor_resource_usage) > max by (resource) (polybus_governor_resource_target)
@@ -247,7 +247,7 @@ groups:
         labels: {severity: warning, scope: cluster}
         annotations:
           summary: "A member uses {{ $value | humanizePercentage }} of its {{ $labels.resource }} budget"
-          runbook: docs/runbook.md#overbudget
+          runbook: docs/reference/runbook.md#overbudget
 
       - alert: AlertsNotDelivered
         expr: sum(increase(alertmanager_notifications_failed_total[15m])) > 0 or up{job="alertmanager"} == 0
@@ -255,7 +255,7 @@ groups:
         labels: {severity: warning, scope: cluster}
         annotations:
           summary: Alertmanager is down, or the webhook refuses its messages
-          runbook: docs/runbook.md#alertsnotdelivered
+          runbook: docs/reference/runbook.md#alertsnotdelivered
 
   - name: recording and trading
     rules:
@@ -265,7 +265,7 @@ groups:
         labels: {severity: critical, scope: recorder}
         annotations:
           summary: The recorder's disk is full or failing
-          runbook: docs/runbook.md#recordernotwriting
+          runbook: docs/reference/runbook.md#recordernotwriting
 
       - alert: RecorderDiskLow
         expr: min(polybus_recorder_disk_free_bytes) < 2e9
@@ -273,7 +273,7 @@ groups:
         labels: {severity: warning, scope: recorder}
         annotations:
           summary: "The recorder's disk has {{ $value | humanize }}B free"
-          runbook: docs/runbook.md#recorderdisklow
+          runbook: docs/reference/runbook.md#recorderdisklow
 
       - alert: TradingStopped
         expr: max(polybus_trader_halted) == 1 or max(polybus_trader_breaker_tripped) == 1
@@ -281,11 +281,11 @@ groups:
         labels: {severity: warning, scope: trading}
         annotations:
           summary: The trader is halted, or has reached its daily loss
-          runbook: docs/runbook.md#tradingstopped
+          runbook: docs/reference/runbook.md#tradingstopped
 
       - alert: HandlerDisabled
         expr: max by (handler) (polybus_handler_disabled) == 1
         labels: {severity: warning, scope: trading}
         annotations:
           summary: "{{ $labels.handler }} was disabled for failing or being slow"
-          runbook: docs/runbook.md#handlerdisabled
+          runbook: docs/reference/runbook.md#handlerdisabled

@@ -59,7 +59,7 @@ async def all_faults(url):
 
 
 def _documented():
-    table = (ROOT / "docs/monitoring.md").read_text().partition("| Of | Metrics |")[2].partition("\n\n")[0]
+    table = (ROOT / "docs/reference/monitoring.md").read_text().partition("| Of | Metrics |")[2].partition("\n\n")[0]
     names = re.findall(r"`(\w+)(?:\{([\w,]+)\})?`", table.replace("latency_seconds", "latency_seconds_bucket"))
     assert names
     return names

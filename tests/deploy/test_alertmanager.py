@@ -10,7 +10,7 @@ from tests.deploy.monitoring import alertmanager, webhook
 from tests.support.servers import program
 from tests.support.waiting import until
 
-ANNOTATIONS = {"summary": "The feed is offline, and no book is live", "runbook": "docs/runbook.md#feedoffline"}
+ANNOTATIONS = {"summary": "The feed is offline, and no book is live", "runbook": "docs/reference/runbook.md#feedoffline"}
 ALERTS = [
     {"labels": {"alertname": "FeedOffline", "severity": "critical", "scope": "feed"}, "annotations": ANNOTATIONS},
     {"labels": {"alertname": "BooksNotLive", "severity": "warning", "scope": "feed"}},
@@ -34,7 +34,7 @@ async def test_each_format_is_delivered_and_a_cause_hides_its_effects(tmp_path):
         await until(lambda: all(received.values()))
     [plain], [slack], [discord] = received.values()
     assert [alert["annotations"] for alert in plain["alerts"]] == [ANNOTATIONS]
-    line = "The feed is offline, and no book is live (docs/runbook.md#feedoffline)\n"
+    line = "The feed is offline, and no book is live (docs/reference/runbook.md#feedoffline)\n"
     assert slack["attachments"][0]["text"] == discord["embeds"][0]["description"] == line
 
 

@@ -33,7 +33,7 @@ def test_each_alert_is_tested_both_firing_and_quiet():
 
 
 def test_each_alert_points_to_its_runbook_entry():
-    entries = re.findall(r"^### (\w+)\n\n\*\*(\w+)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
+    entries = re.findall(r"^### (\w+)\n\n\*\*(\w+)", (ROOT / "docs/reference/runbook.md").read_text(), re.MULTILINE)
     assert entries == [(rule["alert"], rule["labels"]["severity"].title()) for rule in ALERTS]
     for rule in ALERTS:
-        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}"
+        assert rule["annotations"]["runbook"] == f"docs/reference/runbook.md#{rule['alert'].lower()}"

@@ -1,4 +1,4 @@
-"""The WebSocket listener that docs/messages.md recommends."""
+"""The WebSocket listener that docs/reference/messages.md recommends."""
 
 import re
 
@@ -12,7 +12,7 @@ from tests.support.servers import Server, free_port, program
 
 async def test_it_lets_one_origin_read_and_nobody_write(tmp_path):
     plain, web = free_port(), free_port()
-    config = re.search(r"```text\n(listen.*?)```", (ROOT / "docs/messages.md").read_text(), re.DOTALL)[1]
+    config = re.search(r"```text\n(listen.*?)```", (ROOT / "docs/reference/messages.md").read_text(), re.DOTALL)[1]
     (path := tmp_path / "nats.conf").write_text(config.replace(":4222", f":{plain}").replace(":4280", f":{web}"))
     with Server("nats", plain, [program("nats-server"), "-c", str(path)]) as server:
         async with await nats.connect(server.url) as cluster, aiohttp.ClientSession() as http:

@@ -7,7 +7,7 @@ from jsonschema import Draft7Validator
 
 from tests.support.cluster import ROOT
 
-DOCUMENT = json.loads((ROOT / "docs/asyncapi.json").read_text())
+DOCUMENT = json.loads((ROOT / "docs/reference/asyncapi.json").read_text())
 # Subscribers must accept unknown fields, but we must not send any that the document leaves out.
 _STRICT = {name: schema | {"additionalProperties": False} for name, schema in DOCUMENT["components"]["schemas"].items()}
 _VALIDATORS = {

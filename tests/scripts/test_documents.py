@@ -35,7 +35,7 @@ def test_every_public_subject_has_a_channel():
 
 
 def examples(page):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    text = (ROOT / "docs/reference" / page).read_text(encoding="utf-8")
     return [*re.findall(r"```json\n(.*?)```", text, re.DOTALL), *re.findall(r'`(\{".*?})`', text)]
 
 

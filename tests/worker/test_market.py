@@ -210,7 +210,7 @@ def test_a_heartbeat_repeats_the_status_without_raising_seq():
 
 
 def test_the_documented_table_of_statuses_is_the_state_machine():
-    text = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/internals/architecture.md").read_text()
     rows = re.findall(r"^\| (`[A-Z_`, ]+) \| `(\w+)` \|", text, re.MULTILINE)
     documented = {Cause[name]: status for names, status in rows for name in re.findall(r"\w+", names)}
     assert documented == {cause: status for cause, (status, _) in TRANSITIONS.items()}

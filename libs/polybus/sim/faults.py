@@ -73,7 +73,7 @@ NotNegative = Annotated[float, msgspec.Meta(ge=0)]
 
 
 class Fault(msgspec.Struct, forbid_unknown_fields=True, eq=False):
-    """A fault and what it applies to. docs/simulator.md says which fields each kind reads."""
+    """A fault and what it applies to. docs/reference/simulator.md says which fields each kind reads."""
 
     kind: Kind
     socket: int | Literal["open"] | None = None

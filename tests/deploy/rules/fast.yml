@@ -37,7 +37,7 @@ tests:
           - exp_labels: {severity: critical, scope: feed}
             exp_annotations:
               summary: "Followed markets not live for 10 s: 2"
-              runbook: docs/runbook.md#followedmarketnotlive
+              runbook: docs/reference/runbook.md#followedmarketnotlive
 
   - name: "FeedOffline: a start passes"
     interval: 5s
@@ -52,7 +52,7 @@ tests:
           - exp_labels: {severity: critical, scope: feed}
             exp_annotations:
               summary: "The feed is offline, and no book is live"
-              runbook: docs/runbook.md#feedoffline
+              runbook: docs/reference/runbook.md#feedoffline
 
   - name: "HealthUnknown: a failover passes"
     interval: 5s
@@ -68,7 +68,7 @@ tests:
           - exp_labels: {severity: critical, scope: cluster}
             exp_annotations:
               summary: "No governor is active, so the state of the feed is unknown"
-              runbook: docs/runbook.md#healthunknown
+              runbook: docs/reference/runbook.md#healthunknown
 
   - name: "WorkerLagging: one stall passes, and lagging on and off does not"
     interval: 5s
@@ -82,7 +82,7 @@ tests:
           - exp_labels: {severity: critical, scope: feed, service: worker, instance: a}
             exp_annotations:
               summary: "Worker a cannot keep up, and flags its books"
-              runbook: docs/runbook.md#workerlagging
+              runbook: docs/reference/runbook.md#workerlagging
 
   - name: "ServiceMissing: scaling down passes, until the last replica goes"
     interval: 5s
@@ -100,7 +100,7 @@ tests:
           - exp_labels: {severity: critical, scope: cluster, service: worker}
             exp_annotations:
               summary: "No worker is running"
-              runbook: docs/runbook.md#servicemissing
+              runbook: docs/reference/runbook.md#servicemissing
 
   - name: "NatsUnreachable: one member cut off is not that"
     interval: 5s
@@ -116,7 +116,7 @@ tests:
           - exp_labels: {severity: critical, scope: cluster}
             exp_annotations:
               summary: "No service is connected to NATS"
-              runbook: docs/runbook.md#natsunreachable
+              runbook: docs/reference/runbook.md#natsunreachable
 
   - name: "RecorderNotWriting: soon"
     interval: 5s
@@ -130,4 +130,4 @@ tests:
           - exp_labels: {severity: critical, scope: recorder}
             exp_annotations:
               summary: "The recorder's disk is full or failing"
-              runbook: docs/runbook.md#recordernotwriting
+              runbook: docs/reference/runbook.md#recordernotwriting

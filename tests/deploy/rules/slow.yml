@@ -17,7 +17,7 @@ tests:
           - exp_labels: {severity: critical, scope: feed}
             exp_annotations:
               summary: "The feed is at level 3, and carries only part of its markets"
-              runbook: docs/runbook.md#feedimpaired
+              runbook: docs/reference/runbook.md#feedimpaired
 
   - name: "FeedDegraded: only when it lasts"
     interval: 1m
@@ -31,7 +31,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
               summary: "Legs have been lost, markets shed or books unverified for 10 minutes"
-              runbook: docs/runbook.md#feeddegraded
+              runbook: docs/reference/runbook.md#feeddegraded
 
   - name: "BooksNotLive: a few flagged books pass"
     interval: 1m
@@ -47,7 +47,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
               summary: "20% of the subscribed markets are not live"
-              runbook: docs/runbook.md#booksnotlive
+              runbook: docs/reference/runbook.md#booksnotlive
 
   - name: "BooksUnverifiable: summed over workers"
     interval: 1m
@@ -62,7 +62,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
               summary: "Live books with changes that have not been verified for a minute: 7"
-              runbook: docs/runbook.md#booksunverifiable
+              runbook: docs/reference/runbook.md#booksunverifiable
 
   - name: "SequenceCheckStoodDown: on one ingestor, until it earns trust again"
     interval: 30s
@@ -79,7 +79,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
               summary: "The venue's sequence numbers are no longer trusted, and books are checked by content alone"
-              runbook: docs/runbook.md#sequencecheckstooddown
+              runbook: docs/reference/runbook.md#sequencecheckstooddown
 
   - name: "FrequentSequenceHoles: new epochs and one large loss pass"
     interval: 30s
@@ -95,7 +95,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
               summary: "Sockets have skipped sequence numbers in each of the last 10 minutes"
-              runbook: docs/runbook.md#frequentsequenceholes
+              runbook: docs/reference/runbook.md#frequentsequenceholes
 
   - name: "AuditsFailing: a few failures pass"
     interval: 30s
@@ -111,7 +111,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
               summary: "Most REST audits have failed for 5 minutes"
-              runbook: docs/runbook.md#auditsfailing
+              runbook: docs/reference/runbook.md#auditsfailing
 
   - name: "BooksFoundWrong: summed over checks"
     interval: 30s
@@ -126,7 +126,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
               summary: "Checks of content have found over 20 wrong books in 10 minutes"
-              runbook: docs/runbook.md#booksfoundwrong
+              runbook: docs/reference/runbook.md#booksfoundwrong
 
   - name: "FrequentGaps: one large loss passes"
     interval: 15s
@@ -141,7 +141,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
               summary: "Gaps have been announced in each of the last 10 minutes"
-              runbook: docs/runbook.md#frequentgaps
+              runbook: docs/reference/runbook.md#frequentgaps
 
   - name: "UnreadableEvents: at the ingestor"
     interval: 1m
@@ -155,7 +155,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
               summary: "The venue sends events that cannot be read"
-              runbook: docs/runbook.md#unreadableevents
+              runbook: docs/reference/runbook.md#unreadableevents
 
   - name: "UnreadableEvents: at the worker"
     interval: 1m
@@ -170,7 +170,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
               summary: "The venue sends events that cannot be read"
-              runbook: docs/runbook.md#unreadableevents
+              runbook: docs/reference/runbook.md#unreadableevents
 
   - name: "VenueLagHigh: the worst ingestor counts"
     interval: 1m
@@ -185,7 +185,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
               summary: "Events arrive 5s after the venue's timestamps"
-              runbook: docs/runbook.md#venuelaghigh
+              runbook: docs/reference/runbook.md#venuelaghigh
 
   - name: "BreakerOpen: a probe that fails does not reset it"
     interval: 1m
@@ -201,7 +201,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
               summary: "Shards whose dials keep failing: 1"
-              runbook: docs/runbook.md#breakeropen
+              runbook: docs/reference/runbook.md#breakeropen
 
   - name: "SocketsChurning: our own closes do not count"
     interval: 1m
@@ -216,7 +216,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
               summary: "The venue or the network has closed over 30 sockets in 10 minutes"
-              runbook: docs/runbook.md#socketschurning
+              runbook: docs/reference/runbook.md#socketschurning
 
   - name: "LatencyHigh: against the configured target"
     interval: 1m
@@ -232,7 +232,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed}
             exp_annotations:
               summary: "The p99 from receipt to publishing is 250 ms, above its target"
-              runbook: docs/runbook.md#latencyhigh
+              runbook: docs/reference/runbook.md#latencyhigh
 
   - name: "ServiceGone: one that never ran is not missed, nor one that left an hour ago"
     interval: 1m
@@ -248,7 +248,7 @@ tests:
           - exp_labels: {severity: warning, scope: cluster, service: recorder}
             exp_annotations:
               summary: "The recorder was running in the last hour, and is not now"
-              runbook: docs/runbook.md#servicegone
+              runbook: docs/reference/runbook.md#servicegone
 
   - name: "MemberUnwell: not answering"
     interval: 1m
@@ -262,7 +262,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed, job: polybus, service: worker, instance: a}
             exp_annotations:
               summary: "The worker at a does not answer, or is not ready"
-              runbook: docs/runbook.md#memberunwell
+              runbook: docs/reference/runbook.md#memberunwell
 
   - name: "MemberUnwell: not ready"
     interval: 1m
@@ -276,7 +276,7 @@ tests:
           - exp_labels: {severity: warning, scope: feed, service: worker, instance: a}
             exp_annotations:
               summary: "The worker at a does not answer, or is not ready"
-              runbook: docs/runbook.md#memberunwell
+              runbook: docs/reference/runbook.md#memberunwell
 
   - name: "MemberRestarting: two restarts pass"
     interval: 1m
@@ -290,7 +290,7 @@ tests:
           - exp_labels: {severity: warning, scope: cluster, service: worker}
             exp_annotations:
               summary: "A worker has restarted 3 times in 15 minutes"
-              runbook: docs/runbook.md#memberrestarting
+              runbook: docs/reference/runbook.md#memberrestarting
 
   - name: "BusReconnecting: two cuts pass, and so does one for each replica"
     interval: 1m
@@ -305,7 +305,7 @@ tests:
           - exp_labels: {severity: warning, scope: cluster, service: worker}
             exp_annotations:
               summary: "A worker has connected to NATS at least 3 times in 15 minutes"
-              runbook: docs/runbook.md#busreconnecting
+              runbook: docs/reference/runbook.md#busreconnecting
 
   - name: "BusDropping: what is dropped without a connection has its own alert"
     interval: 1m
@@ -320,7 +320,7 @@ tests:
           - exp_labels: {severity: warning, scope: cluster, service: worker, cause: overflow}
             exp_annotations:
               summary: "A worker has dropped messages: overflow"
-              runbook: docs/runbook.md#busdropping
+              runbook: docs/reference/runbook.md#busdropping
 
   - name: "RedisUnreachable: a restart passes"
     interval: 30s
@@ -335,7 +335,7 @@ tests:
           - exp_labels: {severity: warning, scope: cluster}
             exp_annotations:
               summary: "Redis takes no writes, so the set of markets cannot change"
-              runbook: docs/runbook.md#redisunreachable
+              runbook: docs/reference/runbook.md#redisunreachable
 
   - name: "CatalogueStale: the slow full scan does not count"
     interval: 1m
@@ -350,7 +350,7 @@ tests:
           - exp_labels: {severity: warning, scope: cluster}
             exp_annotations:
               summary: "The catalogue was last refreshed 11m 0s ago"
-              runbook: docs/runbook.md#cataloguestale
+              runbook: docs/reference/runbook.md#cataloguestale
 
   - name: "OverBudget: each resource has its own target"
     interval: 1m
@@ -367,7 +367,7 @@ tests:
           - exp_labels: {severity: warning, scope: cluster, resource: cpu}
             exp_annotations:
               summary: "A member uses 75% of its cpu budget"
-              runbook: docs/runbook.md#overbudget
+              runbook: docs/reference/runbook.md#overbudget
 
   - name: "AlertsNotDelivered: the webhook fails"
     interval: 1m
@@ -382,7 +382,7 @@ tests:
           - exp_labels: {severity: warning, scope: cluster}
             exp_annotations:
               summary: "Alertmanager is down, or the webhook refuses its messages"
-              runbook: docs/runbook.md#alertsnotdelivered
+              runbook: docs/reference/runbook.md#alertsnotdelivered
 
   - name: "AlertsNotDelivered: Alertmanager is down"
     interval: 1m
@@ -396,7 +396,7 @@ tests:
           - exp_labels: {severity: warning, scope: cluster, job: alertmanager}
             exp_annotations:
               summary: "Alertmanager is down, or the webhook refuses its messages"
-              runbook: docs/runbook.md#alertsnotdelivered
+              runbook: docs/reference/runbook.md#alertsnotdelivered
 
   - name: "RecorderDiskLow: before recording pauses"
     interval: 1m
@@ -410,7 +410,7 @@ tests:
           - exp_labels: {severity: warning, scope: recorder}
             exp_annotations:
               summary: "The recorder's disk has 1.5GB free"
-              runbook: docs/runbook.md#recorderdisklow
+              runbook: docs/reference/runbook.md#recorderdisklow
 
   - name: "TradingStopped: halted, beside a standby"
     interval: 1m
@@ -425,7 +425,7 @@ tests:
           - exp_labels: {severity: warning, scope: trading}
             exp_annotations:
               summary: "The trader is halted, or has reached its daily loss"
-              runbook: docs/runbook.md#tradingstopped
+              runbook: docs/reference/runbook.md#tradingstopped
 
   - name: "TradingStopped: by the breaker"
     interval: 1m
@@ -440,7 +440,7 @@ tests:
           - exp_labels: {severity: warning, scope: trading}
             exp_annotations:
               summary: "The trader is halted, or has reached its daily loss"
-              runbook: docs/runbook.md#tradingstopped
+              runbook: docs/reference/runbook.md#tradingstopped
 
   - name: "HandlerDisabled: on any worker"
     interval: 1m
@@ -455,4 +455,4 @@ tests:
           - exp_labels: {severity: warning, scope: trading, handler: 'mine:Logger'}
             exp_annotations:
               summary: "mine:Logger was disabled for failing or being slow"
-              runbook: docs/runbook.md#handlerdisabled
+              runbook: docs/reference/runbook.md#handlerdisabled

@@ -26,7 +26,7 @@ async def examine(config: Path | None, secs: float, save_to: Path | None) -> lis
     try:
         loaded = load_running(config)
     except ConfigError as error:
-        fix = "Correct that key; docs/configuration.md lists them all."
+        fix = "Correct that key; docs/reference/configuration.md lists them all."
         return [Verdict("configuration", "fail", line, fix) for line in str(error).splitlines()]
     nats, redis, venue = await asyncio.gather(
         _nats(loaded), _redis(loaded), examine_venue(loaded.settings, secs, save_to)
