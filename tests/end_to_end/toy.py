@@ -1,9 +1,8 @@
 """A second exchange that shares nothing with Polymarket: lines of words, prices in cents, and no numbering."""
 
-from types import SimpleNamespace
-
 import msgspec
 
+from polybus.book import exact_price
 from polybus.exchange import stream
 from polybus.exchange.catalogue import CatalogueError, Listing, Name
 from polybus.exchange.protocol import Limits
@@ -34,15 +33,18 @@ class Codec:
     def split(self, frame):
         if frame == b"who":
             return [stream.Event(stream.PONG, frame)]
-        lines = [(line, line.decode().split()) for line in frame.splitlines()]
-        return [stream.Event(KINDS[w[0]], line, w[1], int(w[2]), hash(line), w[3]) for line, w in lines]
+        return list(map(self._event, frame.splitlines()))
 
-    def book_event(self, raw):
-        kind, _, ms, token, _, *pairs = raw.decode().split()
-        common = {"token": token, "side": "BUY", "best_bid": None, "best_ask": None}
-        levels = [SimpleNamespace(price=dollars(c), size=s, **common) for c, s in (pair.split(":") for pair in pairs)]
-        changes = levels if kind == "set" else None
-        return SimpleNamespace(ms=int(ms), changes=changes, bids=levels, asks=[], tick_size=None, **common)
+    def _event(self, line):
+        kind, market, ms, token, *_ = line.decode().split()
+        levels = self.book(line).bids.items() if kind == "set" else ()
+        changes = [(token, "BUY", exact_price(price), size, None, None) for price, size in levels] or None
+        return stream.Event(KINDS[kind], line, market, int(ms), hash(line), token, changes=changes)
+
+    def book(self, raw):
+        _, _, ms, token, _, *pairs = raw.decode().split()
+        bids = {dollars(cents): size for cents, size in (pair.split(":") for pair in pairs)}
+        return stream.VenueBook(token, int(ms), bids, {})
 
     def trade(self, raw):
         *_, token, number, pair = raw.decode().split()

@@ -40,7 +40,8 @@ class Follower:
         for event in events:
             self.arbiter.receive(leg, event, now)
 
-    def change(self, raw, sequenced=False):
+    def change(self, event, sequenced=False):
+        raw = event.raw
         ms, levels = json.loads(raw)
         assert ms >= self.ms, "the stream went back in time"
         self.ms = ms
@@ -51,8 +52,8 @@ class Follower:
     def books(self, openings, events, *, gap, rewound, sequenced):
         before = 0 if rewound else self.ms
         self.ms, self.state = json.loads(openings[0])
-        for raw in events:
-            self.change(raw)
+        for event in events:
+            self.change(event)
         assert self.ms >= before, "the books went back in time"
         self.signals.append("rewound" if rewound else "gap" if gap else "books")
 

@@ -132,7 +132,7 @@ async def test_rest_gives_each_book_that_exists(sim, library):
     market = next(iter(sim.venue.markets.values()))
     async with http_session() as http:
         books = await EXCHANGE.books(make_settings(sim.settings_urls), http, [*market.tokens, "404"])
-    times = {token: EXCHANGE.codec().book_event(raw).ms for token, raw in books.items()}
+    times = {token: EXCHANGE.codec().book(raw).ms for token, raw in books.items()}
     assert times == dict.fromkeys(market.tokens, sim.venue.truth(market.id).ms)
 
 

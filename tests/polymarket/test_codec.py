@@ -89,7 +89,25 @@ def test_malformed_sequence_numbers_never_cost_the_event(key, junk):
     numbers = {"epoch": "e", "seq": 1, key: "JUNK"}
     for frame, kind in (delta(1, entry("BUY", "0.4", "1", **numbers)), stream.DELTA), (book(1, **numbers), stream.BOOK):
         (read,) = codec.split(frame.replace(b'"JUNK"', junk.encode()))
-        assert (read.kind, read.numbers[0].seq, codec.book_event(read.raw).ms) == (kind, None, 1)
+        assert (read.kind, read.numbers[0].seq, read.ms) == (kind, None, 1)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        *(entry("BUY", price, "1") for price in ("NaN", "-1", "1.5", "0.1234567", "")),
+        entry("BUY", "0.4", "-3"),
+        entry("HOLD", "0.4", "1"),
+        entry("BUY", "0.4", "1", best_ask="Infinity"),
+    ],
+)
+def test_a_delta_with_one_bad_entry_is_broken_as_a_whole(bad):
+    assert kinds(delta(2, entry("BUY", "0.3", "1"), bad)) == [stream.BROKEN]
+
+
+def test_a_deltas_numbers_are_made_canonical_and_its_sequence_numbers_kept():
+    (read,) = codec.split(delta(2, entry("SELL", "0.0250", "3.50", best_bid="0.0025", best_ask="", epoch="e", seq="4")))
+    assert read.changes == [(YES, "SELL", "0.025", "3.5", "0.0025", "")] and read.numbers[0].seq == 4
 
 
 def test_a_trade_has_exact_numbers_and_an_id_of_its_content():

@@ -85,7 +85,7 @@ class Run:
         for worker in self.rng.choices(self.workers, k=3):
             record = self.rng.choice([worker.record, worker.record, make_market(9, tick_size="0")])
             books = feed.Books(record.market, 0, 1, record, [b"{}"], [], False, False, None)
-            records.append(self.rng.choice([books, feed.Change(record.market, 0, 1, b'\xff\n"')]))
+            records.append(self.rng.choice([books, feed.Change(record.market, 0, 1, True, 1, None, b'\xff\n"')]))
         self.scribe.on_feed(
             "polybus.feed.0", feed.encode(feed.Batch("ingestor", self.rng.randrange(3), 1, 0, 0, records))
         )

@@ -157,7 +157,7 @@ async def test_venue_events_are_deleted_first_and_books_only_long_after_a_warnin
     async with Rig(tmp_path, rotate_secs=1, max_total_gb=60e-6, rotate_mb=0.004) as rig:
         retention = rig.rotation.retention
         for second in range(200):
-            change = feed.Change(rig.worker.record.market, 0, 1, rng.randbytes(2000).hex().encode())
+            change = feed.Change(rig.worker.record.market, 0, 1, True, 1, None, rng.randbytes(2000).hex().encode())
             rig.scribe.on_feed(
                 "polybus.feed.0", feed.encode(feed.Batch("ingestor", second, second - 1, 0, 0, [change]))
             )

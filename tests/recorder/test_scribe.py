@@ -156,8 +156,20 @@ def test_venue_events_keep_their_bytes_and_show_their_own_losses(tmp_path):
             "polybus.feed.3", feed.encode(feed.Batch("ingestor", seq, seq - 1, 0, feed.EVERY_PARTITION, list(items)))
         )
 
-    hear(7, *(feed.Books(m.market, 0, 1, m, [b"book"], [b"again"], False, False, None) for m in (wanted, other)))
-    hear(8, feed.Change(wanted.market, 0, 2, raw.encode()), feed.Change(other.market, 0, 2, b"{}"))
+    hear(
+        7,
+        *(
+            feed.Books(
+                m.market, 0, 1, m, [b"book"], [feed.Change(m.market, 0, 1, True, 1, None, b"again")], False, False, None
+            )
+            for m in (wanted, other)
+        ),
+    )
+    hear(
+        8,
+        feed.Change(wanted.market, 0, 2, True, 1, None, raw.encode()),
+        feed.Change(other.market, 0, 2, True, 1, None, b"{}"),
+    )
     hear(10)
     studio.stop()
     assert studio.messages(VenueEvent) == [

@@ -47,7 +47,7 @@ async def publishing(url, *workers):
             for worker in workers:
                 update = worker.update([("0.3", str(seq))])
                 await nc.publish(worker.subject(update), encode(update))
-            changes = [feed.Change(market, 0, 1, b"{}") for market in by_id]
+            changes = [feed.Change(market, 0, 1, True, 1, None, b"{}") for market in by_id]
             batch = feed.encode(feed.Batch("ingestor", seq, seq - 1, 0, feed.EVERY_PARTITION, changes))
             for member in list(interested):
                 await nc.publish(f"{feed.SUBJECT}.{member}", batch)

@@ -18,7 +18,7 @@ from tests.support.frames import MARKET, NO, YES, book, delta, entry, opening
 class Bench:
     def __init__(self, bids=(), asks=()):
         self.heard = []
-        read, wall_us = EXCHANGE.codec().book_event, Clock(Time()).wall_us
+        read, wall_us = EXCHANGE.codec().book, Clock(Time()).wall_us
         self.context = WorkerContext(read, self._hear, wall_us, lambda after: after + 1, NoObserver(), 0)
         self.market = MarketState(MARKET, 0, self.context)
         self.load(opening(1, YES, bids, asks), opening(1, NO))
@@ -28,14 +28,17 @@ class Bench:
         self.heard.append(json.loads(payload))
 
     def load(self, *openings, events=(), gap=False):
+        changes = [self._change(raw, True) for raw in events]
         progress = [] if self.market.books else None
-        self.market.load(
-            feed.Books(MARKET.market, 0, 1, MARKET, list(openings), list(events), gap, False, progress), "i"
-        )
+        self.market.load(feed.Books(MARKET.market, 0, 1, MARKET, list(openings), changes, gap, False, progress), "i")
+
+    def _change(self, raw, sequenced):
+        (event,) = EXCHANGE.codec().split(raw)
+        return feed.Change(MARKET.market, 0, self.context.wall_us(), sequenced, event.ms, event.changes, raw)
 
     def give(self, *raws, sequenced=True):
         for raw in raws:
-            self.market.change(raw, self.context.wall_us(), sequenced)
+            self.market.change(self._change(raw, sequenced))
         self.market.flush()
 
     def of(self, kind):
@@ -157,18 +160,11 @@ def test_the_streams_tick_size_outlasts_the_catalogues_and_an_older_opening_book
 
 
 @pytest.mark.parametrize(
-    "bad",
-    [
-        *(entry("BUY", price, "1") for price in ("NaN", "-1", "1.5", "0.1234567")),
-        entry("BUY", "0.4", "-3"),
-        entry("HOLD", "0.4", "1"),
-        entry("BUY", "0.4", "1", token="999"),
-        entry("BUY", "0.4", "1", best_ask="Infinity"),
-    ],
+    "bad", [delta(2, entry("BUY", "0.3", "1"), entry("BUY", "0.4", "1", token="999")), book(2, bids=[("NaN", "1")])]
 )
 def test_no_part_of_a_refused_event_is_shown_as_live(bad):
     bench = Bench()
-    bench.give(delta(2, entry("BUY", "0.3", "1"), bad))
+    bench.give(bad)
     assert {message["status"] for message in bench.heard} == {"stale"}
 
 

@@ -1,7 +1,7 @@
 """Order books with exact numbers."""
 
 from polybus.book.levels import NO_ASK, NO_BID, Book
-from polybus.book.numbers import BadNumber, exact_price, exact_size, spell
+from polybus.book.numbers import BadNumber, exact_price, exact_side, exact_size, spell
 from polybus.book.state import BookState, BookView, MarketView
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "BookView",
     "MarketView",
     "exact_price",
+    "exact_side",
     "exact_size",
     "spell",
 ]

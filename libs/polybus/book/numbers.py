@@ -13,11 +13,10 @@ USUAL_PRICES = ("0", *(f"0.{n:03}".rstrip("0") for n in range(1, 1000)), "1")
 _MAX_LENGTH = 40
 _DECIMAL = re.compile(r"(?=\.?[0-9])0*([0-9]{0,18})(?:\.([0-9]{0,6}?)0*)?")
 
-# Hot paths ask these first, and call the functions below only for unusual text.
-usual_price = {price: price for price in USUAL_PRICES}.get
+# A hot path asks `is_canonical` first, and calls the functions below only for unusual text.
 _CANONICAL = r"(?:[1-9][0-9]{0,17}+|0)(?:\.[0-9]{1,6}+(?<!0))?+"
 is_canonical = re.compile(_CANONICAL).fullmatch
-_all_canonical = re.compile(f"(?:{_CANONICAL},)*+").fullmatch
+_all_sizes = re.compile(f"(?:(?!0,){_CANONICAL},)*+").fullmatch
 _USUAL = frozenset(USUAL_PRICES)
 
 
@@ -25,11 +24,13 @@ class BadNumber(ValueError):
     """Text that is not a valid price or size."""
 
 
-def are_canonical(levels: dict[str, str]) -> bool:
-    """Whether a side has only usual prices and canonical sizes, none of them zero. It checks them all at once."""
-    text = ",".join([*levels.values(), ""])
-    whole = text.count(",") == len(levels) and _all_canonical(text) is not None
-    return whole and _USUAL.issuperset(levels) and ",0," not in f",{text}"
+def exact_side(levels: dict[str, str]) -> dict[str, str]:
+    """Price to size, without sizes of zero. Nearly every side is canonical already, which is checked all at once."""
+    sizes = ",".join([*levels.values(), ""])
+    if _USUAL.issuperset(levels) and sizes.count(",") == len(levels) and _all_sizes(sizes):
+        return levels
+    exact = {exact_price(price): exact_size(size) for price, size in levels.items()}
+    return {price: size for price, size in exact.items() if size != "0"}
 
 
 def exact_size(text: str) -> str:
@@ -37,7 +38,7 @@ def exact_size(text: str) -> str:
 
 
 def exact_price(text: str) -> str:
-    price = usual_price(text) or _canonical(text, "price")
+    price = text if text in _USUAL else _canonical(text, "price")
     if price > "1":
         raise BadNumber(f"price {text!r} is above 1")
     return price

@@ -39,7 +39,7 @@ class Exchange(Protocol):
     def catalogue(self, settings: Settings, http: ClientSession) -> Catalogue: ...
     def scorer(self, settings: Settings) -> Scorer: ...
     async def books(self, settings: Settings, http: ClientSession, tokens: Sequence[str]) -> dict[str, bytes]:
-        """Each token's book from outside the stream, as `Codec.book_event` reads it. Bookless ones are left out."""
+        """Each token's book from outside the stream, as `Codec.book` reads it. Bookless ones are left out."""
 
 
 def load_exchange(name: str) -> Exchange:

@@ -59,11 +59,12 @@ class _Last:
 class Numbering:
     """The last number of each token of one market on one socket, from its opening books on."""
 
-    __slots__ = ("_last", "_opened_ms", "_was_seen")
+    __slots__ = ("_last", "_opened_ms", "_pair", "_was_seen")
 
     def __init__(self, openings: Iterable[Event], was_seen: Callable[[Event], bool]) -> None:
         """`was_seen` tells whether that very event was delivered before."""
         self._last: dict[str, _Last] = {}
+        self._pair: Event | None = None  # the last event, if it had the next number of two tokens; `_last` may trail it
         self._opened_ms, self._was_seen = -1, was_seen
         for opening in openings:
             self._opened_ms = max(self._opened_ms, opening.ms)
@@ -72,16 +73,33 @@ class Numbering:
 
     def follow(self, event: Event, *, early: bool = False) -> Verdict:
         """Take the socket's next event. An `early` one came before the opening books."""
-        entries, lasts, ms = event.numbers, self._last, event.ms
-        for entry in entries:
-            last = lasts.get(entry.token)
-            if last is None or entry.seq != last.seq + 1 or entry.epoch != last.epoch or not last.epoch:
-                # The entries of one event come in any order.
-                rest = sorted(entries[entries.index(entry) :], key=lambda each: each.seq or 0)
-                verdict = max([self._judge(each, event, early) for each in rest])
-                return verdict if entry is entries[0] else max(verdict, NEXT)
-            last.seq, last.ms, last.unread = last.seq + 1, ms, 0
-        return NEXT if entries else Verdict.UNSEQUENCED
+        entries, pair = event.numbers, self._pair
+        if pair is not None:
+            # Nearly every event has an entry for each of two tokens, and follows another such.
+            if len(entries) == 2:
+                one, other = entries
+                last_one, last_other = pair.numbers
+                if one.token != last_one.token:
+                    one, other = other, one
+                if (
+                    one.seq == last_one.seq + 1  # type: ignore[operator]
+                    and other.seq == last_other.seq + 1  # type: ignore[operator]
+                    and one.epoch == last_one.epoch
+                    and other.epoch == last_other.epoch
+                    and one.token == last_one.token
+                    and other.token == last_other.token
+                ):
+                    self._pair = event
+                    return NEXT
+            for entry in pair.numbers:
+                last = self._last[entry.token]
+                last.seq, last.ms, last.unread = entry.seq or 0, pair.ms, 0
+        is_pair = len(entries) == 2 and entries[0].token != entries[1].token
+        verdict = Verdict.SAME if entries else Verdict.UNSEQUENCED
+        for entry in entries if is_pair else sorted(entries, key=lambda entry: entry.seq or 0):  # a copy may swap them
+            verdict = max(verdict, self._judge(entry, event, early))
+        self._pair = event if is_pair and verdict is NEXT else None
+        return verdict
 
     def _judge(self, entry: Numbered, event: Event, early: bool) -> Verdict:
         last, epoch, seq, ms = self._last.get(entry.token), entry.epoch, entry.seq, event.ms

@@ -28,6 +28,11 @@ class BadEvent(ValueError):
     """An event that cannot be read."""
 
 
+Change = tuple[str, str, str, str, str | None, str | None]
+"""One level of a delta: the token, BUY or SELL, the price and the size, and then the best bid and ask at the end of its
+burst, if the venue states them. Numbers are canonical, as `polybus.book.exact_price` and `exact_size` return them."""
+
+
 class Numbered(Protocol):
     """The venue's numbers on a book, or on one entry of a delta. Without both, it is unsequenced."""
 
@@ -40,7 +45,7 @@ class Numbered(Protocol):
 
 
 class Event(Struct, gc=False):
-    """As much of a venue event as merging needs."""
+    """A venue event, read as far as merging needs."""
 
     kind: int
     raw: bytes
@@ -50,45 +55,18 @@ class Event(Struct, gc=False):
     """Equal for copies of one event, within one process. Two sockets may number them differently."""
     token: str = ""
     numbers: Sequence[Numbered] = ()
+    changes: list[Change] | None = None
+    """Of a delta. It is read here once, and travels to the worker in this form."""
 
 
-class Change(Protocol):
-    """One level of a delta. Numbers are the venue's text, not yet checked."""
+class VenueBook(Struct, gc=False):
+    """One token's whole book: price to size for each side. The numbers are the venue's text, not yet checked."""
 
-    @property
-    def token(self) -> str: ...
-    @property
-    def price(self) -> str: ...
-    @property
-    def size(self) -> str: ...
-    @property
-    def side(self) -> str:
-        """BUY or SELL."""
-
-    @property
-    def best_bid(self) -> str | None: ...
-    @property
-    def best_ask(self) -> str | None: ...
-
-
-class VenueLevel(Protocol):
-    price: str
-    size: str
-
-
-class BookEvent(Protocol):
-    """A delta, which has `changes`, or else a whole book of `token`."""
-
-    ms: int
     token: str
-    tick_size: str | None
-
-    @property
-    def changes(self) -> Sequence[Change] | None: ...
-    @property
-    def bids(self) -> Sequence[VenueLevel]: ...
-    @property
-    def asks(self) -> Sequence[VenueLevel]: ...
+    ms: int
+    bids: dict[str, str]
+    asks: dict[str, str]
+    tick_size: str | None = None
 
 
 class VenueTrade(Struct):
@@ -121,7 +99,7 @@ class Codec(Protocol):
     def subscribe(self, tokens: Sequence[str], *, first: bool) -> str: ...
     def unsubscribe(self, tokens: Sequence[str]) -> str: ...
     def split(self, frame: bytes) -> list[Event]: ...
-    def book_event(self, raw: bytes) -> BookEvent: ...
+    def book(self, raw: bytes) -> VenueBook: ...
     def trade(self, raw: bytes) -> VenueTrade: ...
     def notice(self, raw: bytes) -> Notice:
         """Read a `TICK`, `RESOLVED` or `LISTED` event."""

@@ -10,18 +10,20 @@ from msgspec import Raw
 from msgspec.structs import astuple
 
 from polybus.book import BadNumber, exact_price, exact_size
+from polybus.book.numbers import is_canonical
 from polybus.exchange import stream
-from polybus.exchange.stream import BadEvent, Event, Notice, VenueTrade
+from polybus.exchange.stream import BadEvent, Event, Notice, VenueBook, VenueTrade
 from polybus.polymarket.messages import (
-    BookEvent,
     Entry,
     Head,
     LastTradePrice,
     MarketResolved,
     NewMarket,
+    Numbers,
+    Price,
     TickSizeChange,
-    UnnumberedHead,
-    Usual,
+    UnusualEntry,
+    WholeBook,
 )
 from polybus.wire.ids import canonical_id
 
@@ -34,11 +36,11 @@ MAX_COMMAS = 2_000_000
 """Bounds what splitting an array can allocate. The largest frame of real levels has fewer."""
 
 # `strict=False` reads a timestamp or a `seq` that is in a string. Strings stay strict, so no price is a float.
-_head = msgspec.json.Decoder(Head[Usual], strict=False).decode
-_any_head = msgspec.json.Decoder(Head[str], strict=False).decode
-_unnumbered_head = msgspec.json.Decoder(UnnumberedHead, strict=False).decode
-_book_event = msgspec.json.Decoder(BookEvent[Usual], strict=False).decode
-_any_book_event = msgspec.json.Decoder(BookEvent[str], strict=False).decode
+_head = msgspec.json.Decoder(Head[Entry], strict=False).decode
+_unusual_head = msgspec.json.Decoder(Head[UnusualEntry], strict=False).decode
+_epoch_and_seq = msgspec.json.Decoder(tuple[str | None, int | None], strict=False).decode
+_book = msgspec.json.Decoder(WholeBook[Price], strict=False).decode
+_unusual_book = msgspec.json.Decoder(WholeBook[str], strict=False).decode
 _trade = msgspec.json.Decoder(LastTradePrice, strict=False).decode
 _notice = msgspec.json.Decoder(TickSizeChange | NewMarket | MarketResolved).decode
 _array = msgspec.json.Decoder(list[Raw]).decode
@@ -71,7 +73,7 @@ class PolymarketCodec:
         return code == 1000 and "all subscribed assets resolved" in reason
 
     def split(self, frame: bytes) -> list[Event]:
-        if frame[:1] == b"{":
+        if frame.startswith(b"{"):
             return _read(frame)
         if (kind := _WORDS.get(frame.strip())) is not None:
             return [Event(kind, frame)]
@@ -85,14 +87,17 @@ class PolymarketCodec:
             return _salvage(frame)
         return [event for part in parts for event in _read(bytes(part))] or [Event(stream.IGNORED, frame)]
 
-    def book_event(self, raw: bytes) -> BookEvent[str]:
+    def book(self, raw: bytes) -> VenueBook:
         try:
             try:
-                return _book_event(raw)
+                book = _book(raw)
             except msgspec.ValidationError:
-                return _any_book_event(raw)
-        except _UNREADABLE as error:
+                book = _unusual_book(raw)
+            tick_size = exact_price(book.tick_size) if book.tick_size else None
+        except (*_UNREADABLE, BadNumber) as error:
             raise BadEvent(str(error)) from None
+        bids, asks = ({level.price: level.size for level in side} for side in (book.bids, book.asks))
+        return VenueBook(book.asset_id, book.timestamp, bids, asks, tick_size)
 
     def trade(self, raw: bytes) -> VenueTrade:
         try:
@@ -119,40 +124,55 @@ def _read(raw: bytes) -> list[Event]:
     if len(raw) > MAX_EVENT_BYTES:
         return _salvage(raw)
     try:
-        try:
-            head = _head(raw)
-        except msgspec.ValidationError:
-            head = _unusual_head(raw)
+        head = _head(raw)
     except _UNREADABLE:
-        return _salvage(raw)
-    kind, market, ms = head.event_type, canonical_id(head.market), head.timestamp
+        return _read_unusual(raw)
+    entries, ms = head.price_changes, head.timestamp
     if ms is None or not 0 <= ms < MAX_MS:
         return _salvage(raw)
-    if kind == "price_change":
-        entries = head.price_changes
-        if entries is None:
-            return _salvage(raw)
+    market = canonical_id(head.market)
+    if head.event_type == "price_change" and entries is not None:
+        changes: list[stream.Change] = []
+        size = None
+        for entry in entries:
+            if entry.size != size and not is_canonical(size := entry.size):  # mirrored entries share one
+                return _read_unusual(raw)
+            changes.append((entry.token, entry.side, entry.price, entry.size, entry.best_bid, entry.best_ask))
         # A set, because a copy may list the entries in another order.
-        content = frozenset([(e.token, e.price, e.size, e.side, e.best_bid, e.best_ask) for e in entries])
-        identity = hash((ms, content))
-        return [Event(stream.DELTA, raw, market, ms, identity, "", entries)]
-    if kind == "book":
-        if not head.token:
-            return _salvage(raw)
-        book = stream.BOOK if head.tick_size is None else stream.OPENING
+        return [Event(stream.DELTA, raw, market, ms, hash((ms, frozenset(changes))), "", entries, changes)]
+    if head.event_type == "book" and head.token:
+        kind = stream.BOOK if head.tick_size is None else stream.OPENING
         identity = hash((ms, head.token, bytes(head.bids), bytes(head.asks)))
-        return [Event(book, raw, market, ms, identity, head.token, (head,))]
-    return [Event(_KINDS.get(kind, stream.JUNK), raw, market, ms)]
+        return [Event(kind, raw, market, ms, identity, head.token, (_numbers(head.token, head.epoch, head.seq),))]
+    if head.event_type in ("book", "price_change"):
+        return _salvage(raw)
+    return [Event(_KINDS.get(head.event_type, stream.JUNK), raw, market, ms)]
 
 
-def _unusual_head(raw: bytes) -> Head[str]:
-    """An event with a price of four decimals, or with malformed sequence numbers, which only make it unsequenced."""
+def _read_unusual(raw: bytes) -> list[Event]:
     try:
-        return _any_head(raw)
-    except msgspec.ValidationError:
-        head = _unnumbered_head(raw)
-    entries = None if head.price_changes is None else [Entry(*astuple(each)) for each in head.price_changes]
-    return Head(head.event_type, head.market, head.timestamp, head.token, head.tick_size, entries, head.bids, head.asks)
+        head = _unusual_head(raw)
+        entries, ms = head.price_changes, head.timestamp
+        if head.event_type != "price_change" or entries is None or ms is None or not 0 <= ms < MAX_MS:
+            return _salvage(raw)
+        changes: list[stream.Change] = []
+        for each in entries:
+            bid, ask = (best and exact_price(best) for best in (each.best_bid, each.best_ask))
+            changes.append((each.token, each.side, exact_price(each.price), exact_size(each.size), bid, ask))
+    except (*_UNREADABLE, BadNumber):
+        return _salvage(raw)
+    numbers = [_numbers(each.token, each.epoch, each.seq) for each in entries]
+    return [
+        Event(stream.DELTA, raw, canonical_id(head.market), ms, hash((ms, frozenset(changes))), "", numbers, changes)
+    ]
+
+
+def _numbers(token: str, epoch: Raw, seq: Raw) -> Numbers:
+    """Malformed ones only make the event unsequenced."""
+    try:
+        return Numbers(token, *_epoch_and_seq(b"[%b,%b]" % (epoch, seq)))
+    except _UNREADABLE:
+        return Numbers(token)
 
 
 def _salvage(raw: bytes) -> list[Event]:

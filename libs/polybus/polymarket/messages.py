@@ -6,77 +6,79 @@ from msgspec import Raw, Struct, field
 
 from polybus.book.numbers import USUAL_PRICES
 
-Word = TypeVar("Word", bound=str)
 if TYPE_CHECKING:
-    Usual = str
+    Price = str
+    Best = str
 else:
-    # The decoder looks a literal up instead of making a new string, which saves time and memory.
-    Usual = Literal[(*USUAL_PRICES, "BUY", "SELL", "")]
+    # The decoder looks a literal up instead of making a new string, which saves time and checks it too.
+    Price, Best = Literal[USUAL_PRICES], Literal[(*USUAL_PRICES, "")]
 
 
-class Change(Struct, Generic[Word], gc=False):
-    token: str = field(name="asset_id")
-    price: Word
-    size: str
-    side: Word
-    best_bid: Word | None = None
-    best_ask: Word | None = None
-
-
-class Entry(Struct, Generic[Word], gc=False, eq=False):
-    """A `Change` with its sequence numbers."""
+class Entry(Struct, gc=False, eq=False):
+    """One of `price_changes`, as nearly all are."""
 
     token: str = field(name="asset_id")
-    price: Word
+    side: Literal["BUY", "SELL"]
+    price: Price
     size: str
-    side: Word
-    best_bid: Word | None = None
-    best_ask: Word | None = None
+    best_bid: Best | None = None
+    best_ask: Best | None = None
     epoch: str | None = None
     seq: int | None = None
 
 
-class Level(Struct, Generic[Word], gc=False):
-    price: Word
+class UnusualEntry(Struct, gc=False):
+    """One with a finer price, another spelling of a number, or sequence numbers that cannot be read."""
+
+    token: str = field(name="asset_id")
+    side: Literal["BUY", "SELL"]
+    price: str
     size: str
+    best_bid: str | None = None
+    best_ask: str | None = None
+    epoch: Raw = Raw(b"null")
+    seq: Raw = Raw(b"null")
 
 
-class Head(Struct, Generic[Word], gc=False, eq=False):
-    """What tells any event apart, in one flat shape: that decodes faster than a tagged union."""
+AnyEntry = TypeVar("AnyEntry", Entry, UnusualEntry)
+
+
+class Head(Struct, Generic[AnyEntry], gc=False):
+    """Any event, in one flat shape: that decodes faster than a tagged union."""
 
     event_type: str = ""
     market: str = ""
     timestamp: int | None = None
+    price_changes: list[AnyEntry] | None = None
     token: str = field(name="asset_id", default="")
     tick_size: str | None = None
-    price_changes: list[Entry[Word]] | None = None
-    bids: Raw = Raw()
-    asks: Raw = Raw()
+    bids: Raw = Raw(b"[]")
+    asks: Raw = Raw(b"[]")
+    epoch: Raw = Raw(b"null")
+    seq: Raw = Raw(b"null")
+
+
+class Numbers(Struct, gc=False, eq=False):
+    token: str
     epoch: str | None = None
     seq: int | None = None
 
 
-class UnnumberedHead(Struct, gc=False):
-    """A `Head` whose numbers cannot be read."""
-
-    event_type: str = ""
-    market: str = ""
-    timestamp: int | None = None
-    token: str = field(name="asset_id", default="")
-    tick_size: str | None = None
-    price_changes: list[Change[str]] | None = None
-    bids: Raw = Raw()
-    asks: Raw = Raw()
+Text = TypeVar("Text", bound=str)
 
 
-class BookEvent(Struct, Generic[Word], gc=False):
-    """`book`, `price_change`, or a book from REST."""
+class BookLevel(Struct, Generic[Text], gc=False):
+    price: Text
+    size: str
 
-    ms: int = field(name="timestamp")
-    changes: list[Change[Word]] | None = field(name="price_changes", default=None)
-    token: str = field(name="asset_id", default="")
-    bids: tuple[Level[Word], ...] = ()
-    asks: tuple[Level[Word], ...] = ()
+
+class WholeBook(Struct, Generic[Text], gc=False):
+    """A `book` event, or a book from REST."""
+
+    asset_id: str
+    timestamp: int
+    bids: tuple[BookLevel[Text], ...] = ()
+    asks: tuple[BookLevel[Text], ...] = ()
     tick_size: str | None = None
 
 

@@ -28,9 +28,9 @@ class ArbiterSink(Protocol):
 
     id: str
 
-    def change(self, raw: bytes, sequenced: bool) -> None: ...
+    def change(self, event: Event, sequenced: bool) -> None: ...
     def books(
-        self, openings: list[bytes], events: list[bytes], *, gap: bool, rewound: bool, sequenced: bool
+        self, openings: list[bytes], events: list[Event], *, gap: bool, rewound: bool, sequenced: bool
     ) -> None: ...
     def stale(self, reason: str) -> None: ...
     def missed(self, reason: str, ms: int) -> None:
@@ -156,11 +156,11 @@ class Arbiter:
 
     def receive(self, leg: int, event: Event, now: float) -> bool:
         """Take in a book event. Returns whether this was the first copy."""
-        latest = self.trusted.get(leg)
+        latest, ms, watermark = self.trusted.get(leg), event.ms, self.watermark
         if latest is None or (event.kind == OPENING and leg in self._owing):
             self._hold(leg, event, now)
             return False
-        if event.ms - self.watermark > MAX_JUMP_MS:
+        if ms > watermark and ms - watermark > MAX_JUMP_MS:
             self.reject(leg, "impossible timestamp")
             return False
         verdict = self._numberings[leg].follow(event)
@@ -168,16 +168,18 @@ class Arbiter:
             self._rule.rise()
         elif not self._accepts(leg, event, verdict, now):
             return False
+        if latest <= ms < watermark and event.identity in self._young:  # most second copies
+            self.trusted[leg] = ms
+            return False
         return self._merge(leg, event, latest, now)
 
     def _merge(self, leg: int, event: Event, latest: int, now: float) -> bool:
         ms = event.ms
         if ms > self.watermark:
-            if unfinished := self._now.finish(leg):
+            if unfinished := self._now.advance(leg, event):
                 self._forward(unfinished)
             self.trusted[leg] = self.watermark = ms
-            self._now = Millisecond(ms, [event], {leg: 1})
-            self._forward((event,))
+            self._forward(self._now.events)
             if self._joiners:
                 self._promote(now)
             return True
@@ -259,7 +261,7 @@ class Arbiter:
 
     def _forward(self, events: Sequence[Event]) -> None:
         for event in events:
-            self._sink.change(event.raw, self._rule.trusted and event.ms > self._unsequenced_ms)
+            self._sink.change(event, self._rule.trusted and event.ms > self._unsequenced_ms)
             self._young.add(event.identity)
         if len(self._young) > MAX_REMEMBERED:
             self.age()
@@ -368,8 +370,8 @@ class Arbiter:
             self._send_books(joiner, events, gap=False, rewound=False)
 
     def _send_books(self, joiner: _Joiner, events: list[Event], *, gap: bool, rewound: bool) -> None:
-        openings, raws = [each.raw for each in joiner.openings.values()], [event.raw for event in events]
-        self._sink.books(openings, raws, gap=gap, rewound=rewound, sequenced=self._is_sequenced(events))
+        openings = [each.raw for each in joiner.openings.values()]
+        self._sink.books(openings, events, gap=gap, rewound=rewound, sequenced=self._is_sequenced(events))
 
     def _restart_from(self, leg: int, joiner: _Joiner, now: float) -> None:
         """No trusted leg will take the stream past these books, so it goes on from them."""

@@ -83,12 +83,15 @@ class Millisecond:
             self._cursors[leg] = cursor + 1
         return run
 
-    def finish(self, leg: int) -> list[Event]:
-        """`leg` has gone on to a later millisecond, so its copy of this one is whole. Return what makes ours agree."""
+    def advance(self, leg: int, event: Event) -> list[Event]:
+        """Become the later millisecond of `event`. Returns what makes ours agree with `leg`'s copy, which is whole."""
         if self._aside:
-            return self._aside.pop(leg, _NOTHING)
-        cursor = self._cursors.get(leg, 0)
-        return _NOTHING if cursor == len(self.events) else self._undo_repeats(cursor)
+            run = self._aside.pop(leg, _NOTHING)
+        else:
+            cursor = self._cursors.get(leg, 0)
+            run = _NOTHING if cursor == len(self.events) else self._undo_repeats(cursor)
+        self.ms, self.events, self._cursors, self._insiders, self._aside = event.ms, [event], {leg: 1}, None, None
+        return run
 
     def forget(self, leg: int, *, others: bool) -> list[Event]:
         """`leg` is gone. If `others` remain, they will deliver again whatever only it had repeated, if that is real."""

@@ -18,6 +18,7 @@ _BROKEN = -1
 class _Subscriber:
     subject: str
     partitions: int = 0
+    wants_raw: bool = False
     heard_at: float = 0.0
     sent_at: float = float("-inf")
     turn: int = _BROKEN
@@ -27,6 +28,7 @@ class BatchPublisher:
     def __init__(self, me: str, port: Port, clock: Clock, rule: SequenceRule) -> None:
         self.recv_us = 0
         """When the frame now being handled arrived."""
+        self.wants_raw = False
         self.records: list[feed.Record] = []
         self.messages: list[tuple[str, bytes]] = []
         self._me, self._port, self._clock, self._rule = me, port, clock, rule
@@ -64,10 +66,12 @@ class BatchPublisher:
         """A worker whose lease has run out has given up its partitions."""
         for name in [name for name, each in self._subscribers.items() if now - each.heard_at > 2 * TIMEOUT_SECS]:
             del self._subscribers[name]
+        self.wants_raw = any(each.wants_raw for each in self._subscribers.values())
 
     def _hear_interest(self, subject: str, payload: bytes, reply: str) -> None:
         interest = feed.decode_interest(payload)
         subscriber = self._subscribers.setdefault(interest.member, _Subscriber(f"{feed.SUBJECT}.{interest.member}"))
-        subscriber.heard_at = self._clock.now()
+        subscriber.heard_at, subscriber.wants_raw = self._clock.now(), interest.wants_raw
+        self.wants_raw |= interest.wants_raw
         if subscriber.partitions != interest.partitions:
             subscriber.partitions, subscriber.sent_at = interest.partitions, float("-inf")

@@ -1,12 +1,13 @@
 """One market in an ingestor: its arbiter, and where the arbiter's decisions go."""
 
+import weakref
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec
 
 from polybus.exchange.sequence import SequenceRule
-from polybus.exchange.stream import Notice
+from polybus.exchange.stream import Event, Notice
 from polybus.ingestor.merge import Arbiter
 from polybus.ingestor.publisher import BatchPublisher
 from polybus.ingestor.recent import Recent
@@ -66,7 +67,8 @@ class Stream:
         self.shard = shard
         """The shard that should carry it. Another may go on doing so until this one does."""
         self.partition = partition_of(record)
-        self.arbiter = Arbiter(self.tokens, self, rule, paused=True, dedup=dedup)
+        # A weak reference, because a dropped market is freed by reference counting alone.
+        self.arbiter = Arbiter(self.tokens, weakref.proxy(self), rule, paused=True, dedup=dedup)
         self.recent = Recent()
         self.held_trades: deque[Trade] | None = None
         self.held_notices: dict[str, tuple[Notice, int]] = {}
@@ -110,17 +112,21 @@ class Stream:
             if len(progress) > MAX_PROGRESS:
                 del progress[1]
 
-    def change(self, raw: bytes, sequenced: bool) -> None:
-        publisher = self._publisher
-        publisher.records.append(feed.Change(self.id, self.partition, publisher.recv_us, raw, sequenced))
+    def change(self, event: Event, sequenced: bool) -> None:
+        publisher, levels = self._publisher, event.changes
+        raw = event.raw if levels is None or publisher.wants_raw else b""
+        publisher.records.append(
+            feed.Change(self.id, self.partition, publisher.recv_us, sequenced, event.ms, levels, raw)
+        )
 
-    def books(self, openings: list[bytes], events: list[bytes], *, gap: bool, rewound: bool, sequenced: bool) -> None:
+    def books(self, openings: list[bytes], events: list[Event], *, gap: bool, rewound: bool, sequenced: bool) -> None:
         self.bookless = False
         recv_us, first = self._publisher.recv_us, self.progress is None
         if gap or self.progress is None:
             self.progress = []
         progress = None if first else [(recv_us - at_us, ms) for at_us, ms in self.progress]
-        self.send(feed.Books, recv_us, self.record, openings, events, gap, rewound, progress, sequenced)
+        changes = [feed.Change(self.id, self.partition, recv_us, sequenced, e.ms, e.changes, e.raw) for e in events]
+        self.send(feed.Books, recv_us, self.record, openings, changes, gap, rewound, progress)
 
     def stale(self, reason: str) -> None:
         self.send(feed.Stale, reason)

@@ -98,7 +98,7 @@ class Scribe:
                 if not self._groups or item.market in self.tracks:
                     self._write_event(at_us, item, "change", item.raw)
             elif isinstance(item, feed.Books) and (not self._groups or item.record.group in self._groups):
-                for kind, events in ("opening", item.openings), ("catch_up", item.events):
+                for kind, events in ("opening", item.openings), ("catch_up", [each.raw for each in item.events]):
                     for raw in events:
                         self._write_event(at_us, item, kind, raw)
                 try:

@@ -64,7 +64,7 @@ class Recorder:
             bus.subscribe(subjects.lifecycle(group), scribe.on_lifecycle)
         bus.subscribe(subjects.HEALTH, scribe.on_health)
         if settings.venue_events:
-            interest = feed.encode(feed.Interest(self._service.member, feed.EVERY_PARTITION))
+            interest = feed.encode(feed.Interest(self._service.member, feed.EVERY_PARTITION, wants_raw=True))
             bus.subscribe(f"{feed.SUBJECT}.{self._service.member}", scribe.on_feed)
             self._service.every(feed.IDLE_SECS, lambda: bus.publish(feed.INTEREST, interest))
 

@@ -7,12 +7,12 @@ among all the states that ours passes through, and a disagreement only asks for 
 from collections import deque
 from collections.abc import Callable, Mapping, Set
 
-from polybus.book import BadNumber
-from polybus.exchange.stream import BadEvent, BookEvent
+from polybus.book import BadNumber, exact_side
+from polybus.exchange.stream import BadEvent, VenueBook
 from polybus.runtime.log import Log
 from polybus.runtime.pacing import Backoff, TokenBucket
 from polybus.wire.books import LIVE
-from polybus.worker.books import TokenBook, exact_levels
+from polybus.worker.books import TokenBook
 from polybus.worker.context import WorkerContext
 from polybus.worker.market import MarketState
 from polybus.worker.publisher import Journal
@@ -43,11 +43,11 @@ log = Log(__name__)
 class _Search:
     """Looks for one token's REST book among our states."""
 
-    def __init__(self, first: TokenBook, event: BookEvent) -> None:
+    def __init__(self, first: TokenBook, event: VenueBook) -> None:
         self.token, self.ms = first.token, event.ms
         self.matched_ms = -1
         """The last venue time at which our book equalled it."""
-        self._sides = exact_levels(event.bids, first.bids), exact_levels(event.asks, first.asks)
+        self._sides = exact_side(event.bids), exact_side(event.asks)
         self._differing = {
             (side, price)
             for side, (theirs, ours) in enumerate(zip(self._sides, (first.bids, first.asks), strict=True))

@@ -1,10 +1,10 @@
 """Applies venue events to a market's books, noting which levels they change."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
-from polybus.book import Book, exact_price, exact_size
-from polybus.book.numbers import are_canonical, is_canonical, usual_price
-from polybus.exchange.stream import BadEvent, BookEvent, Change, VenueLevel
+from polybus.book import Book, exact_side
+from polybus.exchange.stream import BadEvent, Change, VenueBook
+from polybus.runtime.messages import feed
 from polybus.wire.books import Level
 
 MAX_LEVELS = 10_001
@@ -42,24 +42,23 @@ class TokenBook(Book):
         """The best bid and ask of the last `top` message."""
 
     @classmethod
-    def from_event(cls, event: BookEvent) -> "TokenBook":
-        if len(event.bids) + len(event.asks) > MAX_LEVELS:
+    def from_venue(cls, book: VenueBook) -> "TokenBook":
+        if len(book.bids) + len(book.asks) > MAX_LEVELS:
             raise TooDeep
-        return cls(event.token, exact_levels(event.bids, {}), exact_levels(event.asks, {}), event.ms)
+        return cls(book.token, exact_side(book.bids), exact_side(book.asks), book.ms)
 
     def copy(self) -> "TokenBook":
         return TokenBook(self.token, self.bids.copy(), self.asks.copy(), self.ms)
 
-    def replace(self, event: BookEvent) -> bool:
-        """Become the whole book in `event`. Returns whether that differs from ours, which it nearly never does."""
-        differs = (exact_levels(event.bids, self.bids), exact_levels(event.asks, self.asks)) != (self.bids, self.asks)
-        if differs:
-            new = self.from_event(event)
+    def replace(self, book: VenueBook) -> bool:
+        """Become the venue's book. Returns whether that differs from ours, which it nearly never does."""
+        new = self if book.bids == self.bids and book.asks == self.asks else self.from_venue(book)
+        if differs := new is not self and not new.same_as(self):
             self.changed_bids.update(_difference(self.bids, new.bids))
             self.changed_asks.update(_difference(self.asks, new.asks))
             self.take(new.bids, new.asks)
             self.top_changed = True
-        self.ms = self.replaced_ms = self.compared_ms = event.ms
+        self.ms = self.replaced_ms = self.compared_ms = book.ms
         self.stated = None
         return differs
 
@@ -67,20 +66,17 @@ class TokenBook(Book):
         """Whether the venue has stated a best price that is better than ours."""
         if self.stated is None:
             return False
-        bid, ask = exact_price(self.stated.best_bid or "0"), exact_price(self.stated.best_ask or "1")
+        bid, ask = self.stated[4] or "0", self.stated[5] or "1"
         return (bid not in EMPTY_SIDE and bid > self.best_bid) or (ask not in EMPTY_SIDE and ask < self.best_ask)
 
-    def prune_bids(self, best: str) -> None:
-        while self.best_bid > best:
-            self.changed_bids[self.best_bid] = "0"
+    def prune(self, best_bid: str | None, best_ask: str | None) -> None:
+        """A level that a trade consumed whole may get no delta of its own, but the stated best prices exclude it."""
+        while best_bid and self.best_bid > best_bid:
+            self.changed_bids[self.best_bid], self.top_changed = "0", True
             self.set_bid(self.best_bid, "0")
-            self.top_changed = True
-
-    def prune_asks(self, best: str) -> None:
-        while self.best_ask < best:
-            self.changed_asks[self.best_ask] = "0"
+        while best_ask and self.best_ask < best_ask:
+            self.changed_asks[self.best_ask], self.top_changed = "0", True
             self.set_ask(self.best_ask, "0")
-            self.top_changed = True
 
     def mark_published(self) -> None:
         self.changed_bids.clear()
@@ -93,92 +89,58 @@ class TokenBook(Book):
         return shown != self.shown
 
 
-def exact_levels(levels: Iterable[VenueLevel], known: dict[str, str]) -> dict[str, str]:
-    """One side of a whole book. If its text equals the `known` levels, it needs no checking."""
-    side = {level.price: level.size for level in levels}
-    if side == known or are_canonical(side):
-        return side
-    exact = ((exact_price(price), exact_size(size)) for price, size in side.items())
-    return {price: size for price, size in exact if size != "0"}
-
-
 def _difference(old: dict[str, str], new: dict[str, str]) -> dict[str, str]:
     gone = {price: "0" for price in old if price not in new}
     return gone | {price: size for price, size in new.items() if old.get(price) != size}
 
 
 def open_books(
-    tokens: Sequence[str], openings: list[bytes], events: list[bytes], read: Callable[[bytes], BookEvent]
+    tokens: Sequence[str], fresh: feed.Books, read: Callable[[bytes], VenueBook]
 ) -> tuple[dict[str, TokenBook], int, str | None]:
-    """The books after `events`, the venue time of the opening ones, and their tick size."""
-    opened, tick_size = {}, None
-    for event in map(read, openings):
-        opened[event.token] = TokenBook.from_event(event)
-        tick_size = exact_price(event.tick_size) if event.tick_size else tick_size
+    """The books after their catch-up events, the venue time of the opening ones, and their tick size."""
+    opened = {book.token: book for book in map(read, fresh.openings)}
     if opened.keys() != set(tokens):
         raise BadEvent("opening books of other tokens than the market's")
-    books = {token: opened[token] for token in tokens}
+    books = {token: TokenBook.from_venue(opened[token]) for token in tokens}
     opened_ms = max(book.ms for book in books.values())
-    for event in map(read, events):
-        apply(books, event)
+    for event in fresh.events:
+        if event.levels is not None:
+            apply(books, event.ms, event.levels)
+        elif (later := read(event.raw)).token in books and later.ms >= books[later.token].ms:
+            books[later.token].replace(later)
     for book in books.values():
         book.compared_ms = opened_ms
         book.mark_published()
-    return books, opened_ms, tick_size
+    return books, opened_ms, next((book.tick_size for book in opened.values() if book.tick_size), None)
 
 
-def apply(books: dict[str, TokenBook], event: BookEvent) -> bool:
-    """Returns whether a book may now lack a stated best price.
-
-    Raises `BadEvent` or `BadNumber`, perhaps with a part of the event applied.
-    """
-    changes, ms, lacking = event.changes, event.ms, False
-    try:
-        if changes is None:
-            if ms >= books[event.token].ms:
-                books[event.token].replace(event)
-            return False
-        size = "0"
-        for change in changes:
-            book = books[change.token]
-            if ms < book.ms:  # this token's opening book is newer than the other's, and has the change already
-                continue
-            price, side = usual_price(change.price) or exact_price(change.price), change.side
-            if (text := change.size) != size:  # mirrored entries share one size, checked once
-                size = text if is_canonical(text) else exact_size(text)
+def apply(books: dict[str, TokenBook], ms: int, changes: list[Change]) -> bool:
+    """Returns whether a book may now lack a stated best price. Raises `BadEvent`, perhaps with a part applied."""
+    lacking = False
+    for change in changes:
+        token, side, price, size, best_bid, best_ask = change
+        if (book := books.get(token)) is None:
+            raise BadEvent("an event of a token that is not the market's")
+        if ms < book.ms:  # this token's opening book is newer than the other's, and has the change already
+            continue
+        if side == "BUY":
+            levels, changed, at_best = book.bids, book.changed_bids, price >= book.best_bid
+        else:
+            levels, changed, at_best = book.asks, book.changed_asks, price <= book.best_ask
+        if (before := levels.get(price, "0")) != size:
+            changed[price] = size
             # Most changes are behind the best price, and those are made here without the cost of a call.
-            if side == "BUY":
-                if book.bids.get(price, "0") != size:
-                    book.changed_bids[price] = size
-                    if price >= book.best_bid:
-                        book.set_bid(price, size)
-                        book.top_changed = True
-                    elif size == "0":
-                        del book.bids[price]
-                    else:
-                        book.bids[price] = size
-            elif side != "SELL":
-                raise BadEvent(f"side {side[:20]!r} is neither BUY nor SELL")
-            elif book.asks.get(price, "0") != size:
-                book.changed_asks[price] = size
-                if price <= book.best_ask:
-                    book.set_ask(price, size)
-                    book.top_changed = True
-                elif size == "0":
-                    del book.asks[price]
-                else:
-                    book.asks[price] = size
-            if len(book.bids) + len(book.asks) > MAX_LEVELS:
+            if at_best:
+                (book.set_bid if side == "BUY" else book.set_ask)(price, size)
+                book.top_changed = True
+            elif size == "0":
+                del levels[price]
+            else:
+                levels[price] = size
+            if before == "0" and len(book.bids) + len(book.asks) > MAX_LEVELS:
                 raise TooDeep
-            book.ms = ms
-            book.stated = change
-            # A level that a trade consumed whole may get no delta of its own, but the stated best prices exclude it.
-            if (best := change.best_bid) != book.best_bid and best:
-                book.prune_bids(exact_price(best))
-                lacking = lacking or book.lacks_best()
-            if (best := change.best_ask) != book.best_ask and best:
-                book.prune_asks(exact_price(best))
-                lacking = lacking or book.lacks_best()
-    except KeyError:
-        raise BadEvent("an event of a token that is not the market's") from None
+        book.ms, book.stated = ms, change
+        if best_bid != book.best_bid or best_ask != book.best_ask:
+            book.prune(best_bid, best_ask)
+            lacking = lacking or book.lacks_best()
     return lacking

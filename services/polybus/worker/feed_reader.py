@@ -165,7 +165,7 @@ class FeedReader:
     def _apply(self, ingestor: str, records: list[Record]) -> None:
         markets, context = self._markets, self._context
         touched: dict[MarketState, None] = {}
-        recv_us = 0
+        recv_us, updates = 0, context.counts.updates
         try:
             for record in records:
                 market = markets.get(record.market)
@@ -173,7 +173,7 @@ class FeedReader:
                     if market is None or market.machine.ingestor != ingestor:
                         continue
                     recv_us = record.recv_us
-                    market.change(record.raw, recv_us, record.sequenced)
+                    market.change(record)
                 elif (market := self._signal(market, record, ingestor)) is None:
                     continue
                 touched[market] = None
@@ -187,7 +187,10 @@ class FeedReader:
             for market in touched:
                 market.fail()
         context.counts.events += len(records)
-        context.observer.changed(touched, recv_us or context.wall_us())
+        now_us = context.wall_us()
+        if recv_us:  # a turn's records share it, and their messages leave together
+            context.counts.total.add(now_us - recv_us, context.counts.updates - updates)
+        context.observer.changed(touched, recv_us or now_us)
 
     def _signal(self, market: MarketState | None, record: Record, ingestor: str) -> MarketState | None:
         if market is None and isinstance(record, feed.Books):

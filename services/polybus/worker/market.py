@@ -1,11 +1,9 @@
 """One market in a worker: applies its stream, checks it against what the stream itself states, and keeps its status."""
 
-from contextlib import suppress
-
 from msgspec import Struct
 
-from polybus.book import BadNumber, exact_price
-from polybus.exchange.stream import BadEvent, BookEvent, Notice
+from polybus.book import BadNumber
+from polybus.exchange.stream import BadEvent, Notice, VenueBook
 from polybus.runtime.log import Log
 from polybus.runtime.messages import feed, reports
 from polybus.wire.books import CLOSED, LIVE, STALE, SUSPECT
@@ -35,12 +33,13 @@ class AuditRecord(Struct, gc=False):
 class MarketState(BookPublisher):
     __slots__ = (
         *("_last_outage", "_old_books", "_stream_has_tick", "_ticked_at", "_wrong_ms", "audit", "machine"),
-        *("partition", "unsequenced_ms"),
+        *("partition", "unpublished", "unsequenced_ms"),
     )
 
     def __init__(self, record: Market, partition: int, context: WorkerContext, after_epoch: int = 0) -> None:
         super().__init__(record, context, context.new_epoch(after_epoch))
         self.partition, self.machine, self.audit = partition, BookStatus(), AuditRecord(context.now)
+        self.unpublished = False
         self.unsequenced_ms: int | None = None
         """The last event that no trusted number covered, unless the books have been compared in full since."""
         self._wrong_ms = 0  # when the stream last contradicted the books
@@ -55,22 +54,22 @@ class MarketState(BookPublisher):
 
     # The stream
 
-    def change(self, raw: bytes, recv_us: int, sequenced: bool) -> None:
+    def change(self, change: feed.Change) -> None:
         """Apply a book event. The state before it is published first, if that was the last of its millisecond."""
-        context = self._context
-        try:
-            event = context.read(raw)
-            if (ms := event.ms) > self.event_ms:
-                if context.in_burst and self.market in context.in_burst:
-                    self.end_burst()
+        context, ms = self._context, change.ms
+        if ms > self.event_ms:
+            if context.in_burst and self.market in context.in_burst:
+                self.end_burst()
+            if self.unpublished:
                 self.flush()
-                self.event_ms = ms
-            self.recv_us = recv_us
-            if not sequenced:
-                self.note_unsequenced(ms, is_delta=event.changes is not None)
-            if event.changes is None:
-                self._compare(event)
-            elif apply(self.books, event):
+            self.event_ms = ms
+        self.recv_us, self.unpublished = change.recv_us, True
+        if not change.sequenced:
+            self.note_unsequenced(ms, is_delta=change.levels is not None)
+        try:
+            if change.levels is None:
+                self._compare(context.read(change.raw))
+            elif apply(self.books, ms, change.levels):
                 context.in_burst.setdefault(self.market, context.now)
                 self._unverify(ms)
         except (BadEvent, BadNumber) as error:
@@ -78,7 +77,7 @@ class MarketState(BookPublisher):
 
     def flush(self) -> None:
         """Publish the changes so far."""
-        in_burst = self._context.in_burst
+        self.unpublished, in_burst = False, self._context.in_burst
         if in_burst and self.market in in_burst:
             if self._lacks_best():
                 self.publish_changes()
@@ -93,7 +92,7 @@ class MarketState(BookPublisher):
         context, machine = self._context, self.machine
         self.flush()
         try:
-            books, opened_ms, tick_size = open_books(self.record.tokens, fresh.openings, fresh.events, context.read)
+            books, opened_ms, tick_size = open_books(self.record.tokens, fresh, context.read)
         except (BadEvent, BadNumber) as error:
             self._refuse(error)
             return
@@ -111,7 +110,7 @@ class MarketState(BookPublisher):
         self.books, self.journal, self.event_ms, self.recv_us = books, None, ms, fresh.recv_us
         machine.ingestor, machine.next_ingestor, self._old_books.refused, self._wrong_ms = ingestor, None, 0, 0
         verified_before = self.verified_ms
-        self._verify_from(opened_ms, sequenced=fresh.sequenced)
+        self._verify_from(opened_ms, sequenced=all(event.sequenced for event in fresh.events))
         self._stream_has_tick = tick_size is not None
         self._take_tick_size(tick_size)
         if self._enter(Cause.FRESH_BOOKS) or not same:
@@ -160,9 +159,8 @@ class MarketState(BookPublisher):
         self.flush()
         if before != self.verified_ms == self.event_ms:
             self.publish_status()
-        if not self._stream_has_tick and tick_size:
-            with suppress(BadNumber):
-                self._take_tick_size(exact_price(tick_size))
+        if not self._stream_has_tick:
+            self._take_tick_size(tick_size)
 
     def note_unsequenced(self, ms: int, *, is_delta: bool) -> None:
         if self.unsequenced_ms is None:
@@ -203,7 +201,7 @@ class MarketState(BookPublisher):
             self.unsequenced_ms = None
             unchecked.pop(self.market, None)
 
-    def _compare(self, event: BookEvent) -> None:
+    def _compare(self, event: VenueBook) -> None:
         """Take a whole book from the stream. It must be the one that we have."""
         if (book := self.books.get(event.token)) is None:
             raise BadEvent("an event of a token that is not the market's")

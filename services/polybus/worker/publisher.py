@@ -44,26 +44,38 @@ class BookPublisher(BookState[TokenBook]):
         levels, top_moved = [], False
         for book in self.books.values():
             bids, asks = book.changed_bids, book.changed_asks
-            if bids or asks:
-                levels.append(Levels(book.token, [*bids.items()] if bids else [], [*asks.items()] if asks else []))
-                bids.clear()
-                asks.clear()
-                if book.top_changed and book.show_top():
-                    top_moved = True
+            if bids:
+                levels.append(Levels(book.token, [*bids.items()], [*asks.items()] if asks else []))
+                book.changed_bids = {}
+            elif asks:
+                levels.append(Levels(book.token, [], [*asks.items()]))
+            if asks:
+                book.changed_asks = {}
+            if book.top_changed and book.show_top():
+                top_moved = True
         if not levels:
             return
         self.seq = seq = self.seq + 1
-        context, ms, recv_us = self._context, self.event_ms, self.recv_us
-        sent_us = context.wall_us()
-        self._publish(
-            Update(
-                self.source, self.market, self.epoch, seq, self.status, ms, recv_us, sent_us, levels, self.verified_ms
-            )
+        context, ms = self._context, self.event_ms
+        self.book_sent_at = context.now
+        update = Update(
+            self.source,
+            self.market,
+            self.epoch,
+            seq,
+            self.status,
+            ms,
+            self.recv_us,
+            context.wall_us(),
+            levels,
+            self.verified_ms,
         )
+        context.publish(self._book_subject, encode(update))
+        context.counts.updates += 1
+        if context.observer.wants_messages:
+            context.observer.published(self, update)
         if self.journal is not None:
             self.journal.append((ms, levels))
-        context.counts.updates += 1
-        context.counts.total.add(sent_us - recv_us)
         if top_moved:
             self.publish_top()
 

@@ -6,6 +6,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -27,6 +28,7 @@ _HEADER_ROOM = 256
 log = Log(__name__)
 
 
+@lru_cache(maxsize=2**17)
 def _word(subject: str) -> bytes:
     if " " in subject or not subject.isprintable() or not subject:
         raise ValueError(f"{subject!r} is not a subject")

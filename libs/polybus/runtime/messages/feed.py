@@ -25,6 +25,7 @@ class Interest(Struct, array_like=True):
     member: str
     partitions: int
     """A bit for each."""
+    wants_raw: bool = False
 
 
 class _Record(Struct, array_like=True, gc=False):
@@ -33,12 +34,16 @@ class _Record(Struct, array_like=True, gc=False):
 
 
 class Change(_Record, tag=0):
-    """The first copy of a book event, in the venue's own bytes."""
+    """The first copy of a book event."""
 
     recv_us: int
-    raw: bytes
-    sequenced: bool = False
+    sequenced: bool
     """Trusted sequence numbers show that nothing is missing just before it."""
+    ms: int
+    levels: list[tuple[str, str, str, str, str | None, str | None]] | None
+    """A delta's, as in `polybus.exchange.stream.Change`. None for a whole book."""
+    raw: bytes
+    """The venue's own bytes. A delta has them only while a subscriber wants them."""
 
 
 class Books(_Record, tag=1):
@@ -47,15 +52,13 @@ class Books(_Record, tag=1):
     recv_us: int
     record: Market
     openings: list[bytes]
-    events: list[bytes]
+    events: list[Change]
     gap: bool
     """Changes or trades before these books may have been missed."""
     rewound: bool
     """The venue insists on books older than events that it sent before."""
     progress: list[tuple[int, int]] | None
     """Microseconds ago, and the stream's venue time then, since it last missed anything. None if it begins here."""
-    sequenced: bool = False
-    """As for a `Change`, of all the `events`."""
 
 
 class Stale(_Record, tag=2):

@@ -1,31 +1,40 @@
-"""Keeps Python's cycle collector from showing up as latency, and cycles from showing up as growth."""
+"""Keeps Python's cycle collector from showing up as latency, and cycles from showing up as growth.
+
+A full collection walks every tracked object, which takes 0.4 s with 20,000 markets. So one runs whenever a few
+thousand objects have grown old, and when it begins to take long, its survivors are frozen. Later collections leave
+those out, and reference counting alone frees them. For that, what is left of a dropped market must contain no cycle.
+"""
 
 import asyncio
 import gc
 import time
 
-LEAST_GAP_SECS = 300.0
-GAP_PER_PAUSE = 50_000
-"""A full collection stops the process for 8 ms with 500 markets, and for 0.4 s with 20,000."""
+IDLE_SECS = 10.0
+"""A steady feed frees as much as it allocates, so Python alone would never get to the cycles that libraries leave."""
+FREEZE_AFTER_SECS = 0.004
 
 
-def tune() -> None:
+longest_pause_secs = _started = 0.0
+
+
+def install() -> None:
     gc.freeze()  # or full collections would walk every imported module
-    gc.set_threshold(2000, 5, 100)
+    gc.set_threshold(2000, 2, 0)
+    gc.callbacks.append(_observe)
 
 
-def gap_secs(pause_secs: float) -> float:
-    return max(LEAST_GAP_SECS, GAP_PER_PAUSE * pause_secs)
-
-
-async def collect_rarely() -> None:
-    """A steady feed frees as much as it allocates, so Python alone would never get to old cycles.
-
-    Dropped markets leave some, and so do the libraries with each socket that closes.
-    """
-    pause_secs = 0.0
+async def collect_when_idle() -> None:
     while True:
-        await asyncio.sleep(gap_secs(pause_secs))
-        started = time.thread_time()
+        await asyncio.sleep(IDLE_SECS)
         gc.collect()
-        pause_secs = time.thread_time() - started
+
+
+def _observe(phase: str, info: dict[str, int]) -> None:
+    global longest_pause_secs, _started
+    if phase == "start":
+        _started = time.thread_time()
+        return
+    secs = time.thread_time() - _started
+    longest_pause_secs = max(longest_pause_secs, secs)
+    if info["generation"] == 2 and secs >= FREEZE_AFTER_SECS:
+        gc.freeze()

@@ -37,13 +37,10 @@ class Latency:
         self.counts = [0] * (len(_BOUNDS_US) + 1)
         self.total_us = 0
 
-    def add(self, micros: int) -> None:
-        if micros <= 0:  # the clocks of two machines differ
-            self.counts[0] += 1
-            return
-        # Up to 2 ms, where nearly all fall, the buckets are 100 µs wide and need no search.
-        self.counts[(micros - 1) // 100 if micros <= 2000 else bisect_left(_BOUNDS_US, micros)] += 1
-        self.total_us += micros
+    def add(self, micros: int, times: int = 1) -> None:
+        micros = max(micros, 0)  # the clocks of two machines differ
+        self.counts[bisect_left(_BOUNDS_US, micros)] += times
+        self.total_us += micros * times
 
 
 def quantile_ms(counts: Sequence[int], share: float) -> float | None:

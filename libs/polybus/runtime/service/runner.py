@@ -105,7 +105,8 @@ class Service:
             self._export_bus()
             self.spawn(self.bus.run())
             self.every(reports.INTERVAL_SECS, self.report)
-        self.spawn(gc.collect_rarely())
+        self.metrics.gauge("gc_longest_pause_seconds", "The longest collection so far", lambda: gc.longest_pause_secs)
+        self.spawn(gc.collect_when_idle())
         log.info("started", member=self.member, http=self.http_url)
         main = self.spawn(body(self))
         main.add_done_callback(lambda _: self.stopping.set())
@@ -226,7 +227,7 @@ def run_service(
         return await service.run(body, bus=bus)
 
     configure(name, settings.log.level, settings.log.format)
-    gc.tune()
+    gc.install()
     with contextlib.suppress(KeyboardInterrupt):
         return uvloop.run(main())
     return 0

@@ -4,10 +4,10 @@ import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from polybus.book import NO_ASK, NO_BID, BadNumber, Book, exact_price, exact_size
+from polybus.book import NO_ASK, BadNumber, Book, exact_side
 from polybus.cli.checks.capture import LISTEN_LONGER, Capture, Subscription
 from polybus.cli.checks.verdict import Verdict, judge
-from polybus.exchange.stream import BROKEN, DELTA, OPENING, TRADE, BadEvent, BookEvent, Change, Codec, Event
+from polybus.exchange.stream import BROKEN, DELTA, OPENING, TRADE, BadEvent, Change, Codec, Event, VenueBook
 
 LEAST_REST_BOOKS = 2
 
@@ -33,7 +33,7 @@ class ContentSurvey:
         """For each rebuilt token, the times of the changes that left it equal to REST's book."""
         for token, raw in rest.items():
             try:
-                event = codec.book_event(raw)
+                event = codec.book(raw)
                 self._rest[token] = event.ms, _book(event)
             except (BadEvent, BadNumber):
                 self._unreadable += 1
@@ -95,7 +95,7 @@ class ContentSurvey:
 
     def _rebuild(self, token: str, held: Subscription) -> None:
         opening = held.openings[token]
-        book, ms = _book(self._codec.book_event(opening.raw)), opening.ms
+        book, ms = _book(self._codec.book(opening.raw)), opening.ms
         self._compare_with_rest(token, book, ms)
         stated: Change | None = None
         for event in [each for each in held.early if each.ms > opening.ms] + held.later:
@@ -110,26 +110,23 @@ class ContentSurvey:
 
     def _apply(self, token: str, book: Book, event: Event) -> tuple[Book, Change | None]:
         """The book after an event, and the event's last entry for this token."""
-        read = self._codec.book_event(event.raw)
-        if read.changes is None:
-            later = _book(read)
+        if event.changes is None:
+            later = _book(self._codec.book(event.raw))
             self._later_books[later.same_as(book)] += 1
             return later, None
-        changes = [change for change in read.changes if change.token == token]
-        for change in changes:
-            set_level = book.set_bid if change.side == "BUY" else book.set_ask
-            set_level(exact_price(change.price), exact_size(change.size))
+        changes = [change for change in event.changes if change[0] == token]
+        for _, side, price, size, best_bid, best_ask in changes:
+            (book.set_bid if side == "BUY" else book.set_ask)(price, size)
             # A level that a trade consumes may get no delta.
-            while change.best_bid and book.bids and book.best_bid > exact_price(change.best_bid):
+            while best_bid and book.best_bid > best_bid:
                 book.set_bid(book.best_bid, "0")
-            while change.best_ask and book.asks and book.best_ask < exact_price(change.best_ask):
+            while best_ask and book.best_ask < best_ask:
                 book.set_ask(book.best_ask, "0")
         return book, changes[-1] if changes else None
 
     def _compare_top(self, book: Book, stated: Change) -> None:
-        if stated.best_bid and stated.best_ask:
-            ours = "0" if book.best_bid == NO_BID else book.best_bid, "1" if book.best_ask == NO_ASK else book.best_ask
-            self._tops[ours == (exact_price(stated.best_bid), exact_price(stated.best_ask))] += 1
+        if all(best := stated[4:]):
+            self._tops[best == (book.best_bid or "0", "1" if book.best_ask == NO_ASK else book.best_ask)] += 1
 
     def _compare_with_rest(self, token: str, book: Book, ms: int) -> None:
         if token in self._rest:
@@ -138,8 +135,8 @@ class ContentSurvey:
                 times.add(ms)
 
 
-def _book(event: BookEvent) -> Book:
-    return Book(*([(exact_price(x.price), exact_size(x.size)) for x in side] for side in (event.bids, event.asks)))
+def _book(book: VenueBook) -> Book:
+    return Book(exact_side(book.bids).items(), exact_side(book.asks).items())
 
 
 def _agreed(check: str, results: Counter[bool], what: str, if_none: str) -> Verdict:
