@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from polybus.cli.checks import venue
-from polybus.cli.checks.venue import check_agreement, check_clock, examine_venue
+from polybus.cli.checks import doctor as module
+from polybus.cli.checks.doctor import check_agreement, check_clock, examine_venue
 from polybus.exchange.stream import DELTA, Event
 from polybus.sim import SimSettings
 from polybus.sim.server import serve
@@ -13,7 +13,7 @@ from tests.support.settings import make_settings, venue_urls
 
 @pytest.fixture(autouse=True)
 def brisk(monkeypatch):
-    monkeypatch.setattr(venue, "SETTLE_SECS", 0.15)
+    monkeypatch.setattr(module, "SETTLE_SECS", 0.15)
 
 
 async def results(save_to=None, settings=None, **fault):
@@ -21,10 +21,10 @@ async def results(save_to=None, settings=None, **fault):
         if fault:
             sim.venue.inject(**fault)
         secs = 0.2 if fault or save_to else 2
-        verdicts = await examine_venue(make_settings(venue_urls(f"{sim.host}:{sim.port}")), secs, save_to)
+        results = await examine_venue(make_settings(venue_urls(f"{sim.host}:{sim.port}")), secs, save_to)
         assert not sim.venue.provocations
-    assert all(verdict.fix for verdict in verdicts if verdict.result in ("warn", "fail"))
-    return {verdict.check: verdict.result for verdict in verdicts}
+    assert all(verdict.fix for verdict in results if verdict.result in ("warn", "fail"))
+    return {verdict.check: verdict.result for verdict in results}
 
 
 async def test_every_assumption_holds_on_the_simulator():
@@ -41,11 +41,11 @@ async def test_a_venue_without_numbers_or_marked_opening_books_only_warns():
 
 
 async def test_listening_ends_when_there_are_enough_events(monkeypatch):
-    monkeypatch.setattr(venue, "ENOUGH_EVENTS", 1000)
-    monkeypatch.setattr(venue, "REST_AFTER_SECS", 0.1)
+    monkeypatch.setattr(module, "ENOUGH_EVENTS", 1000)
+    monkeypatch.setattr(module, "REST_AFTER_SECS", 0.1)
     async with serve(SimSettings(markets=4, rate=500, series=()), port=0) as sim:
-        verdicts = await examine_venue(make_settings(venue_urls(f"{sim.host}:{sim.port}")), 600)
-    assert {verdict.result for verdict in verdicts} == {"ok"}
+        results = await examine_venue(make_settings(venue_urls(f"{sim.host}:{sim.port}")), 600)
+    assert {verdict.result for verdict in results} == {"ok"}
 
 
 async def test_the_frames_of_both_sockets_are_saved_as_they_came(tmp_path):
@@ -85,7 +85,7 @@ async def test_an_unwritable_path_is_refused_before_any_check(tmp_path):
 )
 async def test_a_broken_assumption_is_named(fault, check, result, monkeypatch):
     if check in ("unsubscribe", "opening books"):  # these wait for what never comes
-        monkeypatch.setattr(venue, "ANSWER_SECS", 1.5)
+        monkeypatch.setattr(module, "ANSWER_SECS", 1.5)
     assert (await results(**fault))[check] == result
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from polybus.cli.checks.smoke import Seen, judge_run
+from polybus.cli.checks.smoke import Seen, evaluate_run
 from polybus.client import MarketBook, Replica
 from polybus.wire.health import Checks, ClusterStatus, Coverage, GovernorStatus, Health
 from tests.client.publisher import Source
@@ -36,8 +36,8 @@ def troubles(state="live", verified_ms=1, sequence="trusted", audit="working", u
     governor = GovernorStatus(enabled=False, budget_tokens=2, limit_tokens=2)
     status = ClusterStatus(health=health, members=[], shards=[], governor=governor, plan_version=1)
     seen = Seen(**{"delays_ms": Counter({1: 99, 900: 1}), "latest": status, **noted})
-    verdicts = judge_run(seen, [MarketBook("m", replica, lambda: True, None)], max_p99_ms=200)
-    return {verdict.check: verdict.result for verdict in verdicts if verdict.result != "ok"}
+    results = evaluate_run(seen, [MarketBook("m", replica, lambda: True, None)], max_p99_ms=200)
+    return {verdict.check: verdict.result for verdict in results if verdict.result != "ok"}
 
 
 @pytest.mark.parametrize(

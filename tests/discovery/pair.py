@@ -21,13 +21,13 @@ BODIES = {"discovery": discovery.run, "governor": governor.run}
 
 
 class Pair:
-    """`news` holds every lifecycle message."""
+    """`announcements` holds every lifecycle message."""
 
     def __init__(self, stack, values, nats_options):
         self._stack, self._values = stack, values
         self._running = {name: [] for name in BODIES}
         self.nats, self.redis = stack.enter_context(nats_server(*nats_options)), stack.enter_context(redis_server())
-        self.news, self.health = [], None
+        self.announcements, self.health = [], None
 
     async def open(self, sim):
         self.sim = await self._stack.enter_async_context(serve(SimSettings(rate=0, depth=2, **sim)))
@@ -79,14 +79,14 @@ class Pair:
         return await until(check, what="the plan")
 
     def heard(self, kind, market=None):
-        return [each for each in self.news if each["type"] == kind and market in (None, each["market"])]
+        return [each for each in self.announcements if each["type"] == kind and market in (None, each["market"])]
 
     async def _hear(self, message):
         body = json.loads(message.data)
         if body["type"] == "health":
             self.health = body
         else:
-            self.news.append(body | {"subject": message.subject})
+            self.announcements.append(body | {"subject": message.subject})
 
 
 @contextlib.asynccontextmanager

@@ -12,9 +12,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from polybus.client import connect
-from polybus.discovery import checks
+from polybus.discovery import refresh
 from polybus.registry import Registry
-from polybus.registry.records import Assignment, Budget, Follow, Survey
+from polybus.registry.records import Assignment, Budget, CatalogueSummary, Follow
 from tests.discovery.pair import pair
 from tests.discovery.rig import Rig
 from tests.support.listings import make_candidate
@@ -86,8 +86,8 @@ async def follow(cluster, name):
 
 @pytest.fixture(autouse=True)
 def quick_checks(monkeypatch):
-    monkeypatch.setattr(checks, "OVERDUE_SECS", (0.1, 0.1))
-    monkeypatch.setattr(checks, "_SLOT_SECS", 0.1)
+    monkeypatch.setattr(refresh, "OVERDUE_SECS", (0.1, 0.1))
+    monkeypatch.setattr(refresh, "_SLOT_SECS", 0.1)
 
 
 @pytest.mark.parametrize(("served", "asked"), [(SHORT, LONG), (LONG, SHORT.upper()), (SHORT, "111")])
@@ -112,8 +112,8 @@ async def test_a_registry_with_the_short_spelling_opens_and_is_rewritten():
             "candidates": {SHORT: make_candidate(1, market=SHORT, followed=True)},
         }
         registry = Registry(cluster.client)
-        venue = Rig({"exchange_config.connections.gamma_url": gamma.url}).shortlist.venue
-        for (name, rows), header in zip(stored.items(), (None, Budget(venue), Survey(venue)), strict=True):
+        venue = Rig({"exchange_config.connections.gamma_url": gamma.url}).candidate_list.venue
+        for (name, rows), header in zip(stored.items(), (None, Budget(venue), CatalogueSummary(venue)), strict=True):
             await getattr(registry, name).write(rows, header)
         assert list(await cluster.plan()) == [LONG]
         assert (await registry.market(LONG)).market == (await registry.by_token("101")).record.market == LONG
@@ -168,9 +168,9 @@ async def test_a_feed_of_a_game_has_a_child_that_was_subscribed_under_its_own_gr
         await until(lambda: cluster.heard("subscribed"))
         await until(lambda: is_subscribed(cluster, "market-3"))
         feed = await client.follow(event="game")
-        news = feed.lifecycle()
+        announcements = feed.lifecycle()
         markets[2]["closed"] = True
-        async for message in news:
+        async for message in announcements:
             if message.type == "closed":
                 break
         assert (len(feed.records), message.record.slug, message.record.group) == (3, "market-3", "game-more")

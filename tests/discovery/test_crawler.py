@@ -36,7 +36,7 @@ class Shelf:
 
 @pytest.fixture
 async def crawl(monkeypatch):
-    monkeypatch.setattr(module, "BACKOFF_SECS", (0.01, 0.01))
+    monkeypatch.setattr(module, "BACKOFF", module.Backoff(0.01, 0.01))
     tasks = []
 
     def start(rig, shelf):
@@ -72,6 +72,6 @@ async def test_an_event_that_always_fails_holds_up_no_other(crawl):
     shelf.broken.add("event-0")
     crawler = crawl(rig, shelf)
     await until(lambda: list(rig.inventory.baskets.wanted(9)) == ["event-0"])
-    assert list(crawler.troubles.values()) == ["cannot reach it"]
+    assert list(crawler.errors.values()) == ["cannot reach it"]
     shelf.broken.clear()
-    await until(lambda: not crawler.troubles and not rig.inventory.baskets.wanted(9))
+    await until(lambda: not crawler.errors and not rig.inventory.baskets.wanted(9))

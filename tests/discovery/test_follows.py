@@ -21,7 +21,7 @@ def test_a_follow_bypasses_the_filters_evicts_the_worst_and_needs_every_owner_to
     assert rig.inventory.follows.owners_of(rig.record(3)) == ["me", "them"]
     for follow, subscribed in ((mine, {1, 3}), (theirs, {1, 2})):
         rig.inventory.follows.remove(follow)
-        rig.settle()
+        rig.recompute()
         assert rig.subscribed == subscribed
 
 
@@ -61,7 +61,7 @@ def test_one_member_of_an_event_too_large_to_subscribe_can_be_followed():
     follow = rig.follow("market", market_id(7))
     assert rig.subscribed == {7}
     rig.inventory.follows.remove(follow)
-    rig.settle()
+    rig.recompute()
     assert rig.subscribed == set()
 
 
@@ -116,14 +116,16 @@ def test_500_rollovers_miss_no_opening_and_leave_nothing_behind():
             rig.inventory.begin_full_scan()
             rig.inventory.end_full_scan(1)
     inventory = rig.inventory
-    assert max(map(len, (inventory.index.listings, inventory.checks, inventory.ended, rig.candidates, rig.plan))) < 20
+    assert (
+        max(map(len, (inventory.index.listings, inventory.refreshes, inventory.ended, rig.candidates, rig.plan))) < 20
+    )
 
 
 def test_a_series_without_a_window_is_reported():
     rig = Rig()
     rig.learn(window(0))
     rig.follow("series", SERIES)
-    assert rig.shortlist.survey([]).unmet == ()
+    assert rig.candidate_list.summary([]).unmet == ()
     rig.inventory.notice(Notice("resolved", market_id(0)), rig.now)
-    rig.settle()
-    assert rig.shortlist.survey([]).unmet == (SERIES,)
+    rig.recompute()
+    assert rig.candidate_list.summary([]).unmet == (SERIES,)

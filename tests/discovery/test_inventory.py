@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from polybus.exchange.catalogue import Authority
 from polybus.exchange.stream import Notice
-from polybus.registry.records import Candidate, Survey
+from polybus.registry.records import Candidate, CatalogueSummary
 from tests.discovery.rig import START, Rig
 from tests.support.listings import make_listing, market_id
 from tests.support.reports import ingestor_report, shard_report
@@ -21,14 +21,14 @@ def rig():
 def notice(rig, kind, number, **fields):
     for _ in range(3):  # one from each socket
         rig.inventory.notice(Notice(kind, market_id(number), **fields), rig.now)
-    rig.settle()
+    rig.recompute()
 
 
 def full_scan(rig, *listings):
     rig.inventory.begin_full_scan()
     rig.learn(*listings)
     rig.inventory.end_full_scan(len(listings))
-    rig.settle()
+    rig.recompute()
 
 
 def test_a_market_68_days_past_its_end_stays_until_closure_is_confirmed(rig):
@@ -41,7 +41,7 @@ def test_a_market_68_days_past_its_end_stays_until_closure_is_confirmed(rig):
 
     rig.venue[market_id(1)] = make_listing(1, state="closed")
     rig.run(100)
-    assert (rig.subscribed, rig.news) == (set(), [("closed", 1)])
+    assert (rig.subscribed, rig.announcements) == (set(), [("closed", 1)])
 
 
 def test_a_market_is_checked_within_30_s_of_its_end_and_from_then_on():
@@ -58,7 +58,7 @@ def test_a_quiet_closure_is_announced_once_and_forgotten_after_an_hour(rig):
     rig.venue[market_id(1)] = closed = make_listing(1, state="closed")
     rig.run(100)
     rig.learn(closed, opened)  # a cached row does not reopen it
-    assert (rig.subscribed, rig.news) == ({2}, [("closed", 1)])
+    assert (rig.subscribed, rig.announcements) == ({2}, [("closed", 1)])
     assert rig.plan[market_id(1)].shard is None
 
     rig.learn(make_listing(1, state="closed", winner="101"))
@@ -73,7 +73,7 @@ def test_a_resolution_on_the_stream_is_announced_once(rig):
     rig.learn(make_listing(1))
     notice(rig, "resolved", 1, winner="102")
     rig.learn(make_listing(1, state="closed"))
-    assert (rig.subscribed, rig.news) == (set(), [("resolved", 1)])
+    assert (rig.subscribed, rig.announcements) == (set(), [("resolved", 1)])
     assert (rig.record(1).state, rig.record(1).winner) == ("resolved", "102")
 
 
@@ -96,13 +96,13 @@ def test_a_result_gives_way_only_to_one_of_at_least_its_authority(rig):
     rig.run(20)
     notice(rig, "resolved", 1, winner="102")
     assert (rig.record(1).winner, rig.record(1).payouts, rig.record(1).final) == (None, ("0.5", "0.5"), True)
-    assert rig.news == [("closed", 1), ("resolved", 1), ("resolved", 1)] and not rig.inventory.checks
+    assert rig.announcements == [("closed", 1), ("resolved", 1), ("resolved", 1)] and not rig.inventory.refreshes
 
 
 @pytest.mark.parametrize(("state", "winner"), [("closed", None), ("resolved", "101")])
 def test_a_stored_winner_that_is_not_marked_final_stands_only_if_the_stream_named_it(rig, state, winner):
     stored = Candidate(make_listing(1, state=state, winner="101"), ended_ms=1000 * START)
-    rig.shortlist.restore({market_id(1): stored}, Survey(rig.shortlist.venue), rig.now)
+    rig.candidate_list.restore({market_id(1): stored}, CatalogueSummary(rig.candidate_list.venue), rig.now)
     assert (rig.record(1).winner, rig.record(1).final) == (winner, winner is not None)
     rig.venue[market_id(1)] = closed_row(("0", "1"), Authority.CONFIRMED)
     rig.run(20)
@@ -118,23 +118,23 @@ def test_a_subscribed_market_loses_a_basket_that_the_catalogue_no_longer_gives(r
 def test_a_new_market_is_asked_for_until_the_catalogue_knows_it_and_announced_once(rig):
     notice(rig, "listed", 7, slug="market-7")
     rig.run(30)
-    assert rig.news == []
+    assert rig.announcements == []
     rig.venue[market_id(7)] = make_listing(7)
     rig.run(70)
     notice(rig, "listed", 7)
-    assert (rig.subscribed, rig.news) == ({7}, [("listed", 7)])
+    assert (rig.subscribed, rig.announcements) == ({7}, [("listed", 7)])
 
 
 def test_a_market_that_never_appears_is_given_up(rig):
     notice(rig, "listed", 7)
     rig.run(1000, step=5)
-    assert (len(rig.inventory.checks), rig.inventory.checks.newcomers) == (0, {})
+    assert (len(rig.inventory.refreshes), rig.inventory.refreshes.awaiting_row) == (0, {})
 
 
 def test_only_markets_found_after_the_first_scan_are_news(rig):
     full_scan(rig, make_listing(1))
     full_scan(rig, make_listing(1), make_listing(2), make_listing(3, state="closed"))
-    assert rig.news == [("listed", 2)]
+    assert rig.announcements == [("listed", 2)]
 
 
 def test_a_scan_closes_nothing_and_forgets_only_what_nobody_needs(rig):
@@ -144,7 +144,7 @@ def test_a_scan_closes_nothing_and_forgets_only_what_nobody_needs(rig):
     assert len(rig.inventory.index.listings) == 3
     full_scan(rig, make_listing(3, volume=0))
     assert set(rig.inventory.index.listings) == {market_id(1), market_id(3)}
-    assert (rig.subscribed, rig.news) == ({1}, [])
+    assert (rig.subscribed, rig.announcements) == ({1}, [])
 
 
 def test_a_cached_row_does_not_undo_a_tick_size_from_the_stream(rig):
@@ -154,10 +154,10 @@ def test_a_cached_row_does_not_undo_a_tick_size_from_the_stream(rig):
     rig.learn(make_listing(1, tick_size="0.001"))
     rig.learn(make_listing(1, tick_size="0.01"))
     rig.run(2000, step=10)
-    assert (rig.plan[market_id(1)].record.tick_size, rig.news) == ("0.001", [("tick_size", 1)])
+    assert (rig.plan[market_id(1)].record.tick_size, rig.announcements) == ("0.001", [("tick_size", 1)])
 
     rig.learn(make_listing(1, tick_size="0.0001"))  # a change that the stream missed
-    assert (rig.plan[market_id(1)].record.tick_size, len(rig.news)) == ("0.0001", 2)
+    assert (rig.plan[market_id(1)].record.tick_size, len(rig.announcements)) == ("0.0001", 2)
 
 
 def test_a_subscribed_market_keeps_its_group_and_basket(rig):
@@ -169,7 +169,7 @@ def test_a_subscribed_market_keeps_its_group_and_basket(rig):
 
 def bookless_for(rig, secs, number):
     for _ in range(secs // 5):
-        rig.inventory.observations.hear(ingestor_report([shard_report()], bookless=[market_id(number)]), rig.now)
+        rig.inventory.observations.add_report(ingestor_report([shard_report()], bookless=[market_id(number)]), rig.now)
         rig.run(5, step=5)
 
 
@@ -178,7 +178,7 @@ def test_a_market_without_a_book_gives_up_its_place_for_a_while(rig):
     bookless_for(rig, 250, 1)
     assert rig.subscribed == {1}
     bookless_for(rig, 60, 1)
-    assert (rig.subscribed, rig.record(1).reason, rig.news) == (set(), "the venue has no book for it", [])
+    assert (rig.subscribed, rig.record(1).reason, rig.announcements) == (set(), "the venue has no book for it", [])
     rig.run(1800, step=60)
     assert rig.subscribed == {1}
 
@@ -196,7 +196,7 @@ def test_observed_traffic_replaces_volume_and_a_quiet_market_does_not_bounce_bac
     rig.learn(make_listing(1, volume=900_000), make_listing(2, volume=100_000))
     history = []
     for _ in range(60):
-        rig.inventory.observations.hear(ingestor_report([shard_report()], rates={market_id(2): 5.0}), rig.now)
+        rig.inventory.observations.add_report(ingestor_report([shard_report()], rates={market_id(2): 5.0}), rig.now)
         rig.run(30, step=30)
         history += rig.subscribed
     assert (history[0], history[-1]) == (1, 2)
@@ -211,6 +211,6 @@ def test_opportunities_raise_a_score_and_then_fade(rig):
     rig.run(1)
     assert rig.candidates[market_id(1)].score > before
     rig.run(3600, step=60)
-    assert rig.shortlist.row(listing).factors.opportunity == pytest.approx(0.75, abs=0.005)
+    assert rig.candidate_list.row(listing).factors.opportunity == pytest.approx(0.75, abs=0.005)
     rig.run(12 * 3600, step=600)
     assert rig.candidates[market_id(1)].score == before

@@ -190,7 +190,7 @@ async def test_failovers_restarts_and_lost_servers_unsubscribe_nothing():
         plan = await cluster.planned(lambda plan: followed in plan and any(row.record.series for row in plan.values()))
         plan = {market: row for market, row in plan.items() if row.followed or row.record.basket}
         await until(lambda: cluster.heard("subscribed", followed))
-        cluster.news.clear()
+        cluster.announcements.clear()
 
         async def is_unchanged():
             assert (await cluster.ask("get.markets", {"query": followed}))["markets"][0]["followed_by"] == ["me"]
@@ -216,4 +216,4 @@ async def test_failovers_restarts_and_lost_servers_unsubscribe_nothing():
         await asyncio.to_thread(cluster.redis.start)
         await until(lambda: successor.stats()["active"] and standbys[1].stats()["active"])
         await is_unchanged()
-        assert not [each for each in cluster.news if each["market"] in plan]
+        assert not [each for each in cluster.announcements if each["market"] in plan]

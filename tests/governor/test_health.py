@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from polybus.governor.governor import Governor
-from polybus.registry.records import Survey
+from polybus.registry.records import CatalogueSummary
 from polybus.wire.health import Checks, Health
 from tests.governor.world import HOST
 from tests.support.listings import by_id, make_candidate, market_id
@@ -14,7 +14,9 @@ from tests.support.settings import make_settings
 def governor():
     """The `local` profile: one shard with one leg. Market 1 of 4 is followed."""
     governor = Governor(make_settings(), HOST)
-    governor.offer(by_id(make_candidate(n, followed=n == 1) for n in range(4)), Survey("v", "", "sim", 9, 4), 0)
+    governor.offer(
+        by_id(make_candidate(n, followed=n == 1) for n in range(4)), CatalogueSummary("v", "", "sim", 9, 4), 0
+    )
     return governor
 
 
@@ -27,9 +29,9 @@ def numbered(sequence, name="ingestor", **counts):
 
 
 def health(governor, now=0, **changes):
-    whole = {"discovery": make_report("discovery"), "ingestor": ingestor_report([shard_report(0, 4, 1)])}
-    for report in filter(None, (whole | {"worker": worker()} | changes).values()):
-        governor.hear(report, now)
+    complete = {"discovery": make_report("discovery"), "ingestor": ingestor_report([shard_report(0, 4, 1)])}
+    for report in filter(None, (complete | {"worker": worker()} | changes).values()):
+        governor.add_report(report, now)
     return governor.assess(now).health
 
 
@@ -130,14 +132,14 @@ def test_a_new_shard_has_a_moment_to_connect_while_the_old_ones_work(governor, o
 @pytest.mark.parametrize(("start_ms", "levels"), [(90_000, [0, 0, 0, 1]), (0, [1, 1, 1, 1])])
 def test_only_a_window_that_is_not_open_gets_a_moment_to_go_live(governor, start_ms, levels):
     window = make_candidate(9, None, followed=True, series="s", start_ms=start_ms, end_ms=start_ms + 300_000)
-    governor.offer(by_id([window]), governor.survey, 0)
+    governor.offer(by_id([window]), governor.summary, 0)
     found = [health(governor, now, worker=worker(books={"live": 4, "stale": 1})) for now in range(4)]
     assert [each.level for each in found] == [len(each.followed_not_live) for each in found] == levels
 
 
 def test_with_no_plan_the_source_is_the_catalogues_and_the_reason_is_given():
     governor = Governor(make_settings(), HOST)
-    governor.offer({}, Survey("v", "", "sim", markets=5, unmet=("btc-updown-5m",)), 0)
+    governor.offer({}, CatalogueSummary("v", "", "sim", markets=5, unmet=("btc-updown-5m",)), 0)
     found = governor.assess(0).health
     assert (found.level, found.source, found.reasons[0]) == (4, "sim", "no market passes the filters")
     assert found.followed_not_live == ["btc-updown-5m"]

@@ -4,10 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from polybus.governor.announcer import Announcer
-from polybus.governor.planner import Planner
-from polybus.governor.shards import SETTLE_SECS
-from polybus.governor.traffic import SUSTAINED_CHECKS, Traffic
+from polybus.governor.planner import Announcer, Planner
+from polybus.governor.shards import SETTLE_SECS, SUSTAINED_CHECKS, TrafficHistory
 from polybus.wire.market import Outcome
 from tests.support.listings import by_id, make_candidate, market_id
 from tests.support.settings import make_settings
@@ -39,7 +37,7 @@ def placement(planner):
 
 
 def rebalance(planner, rates, now=0):
-    traffic = Traffic()
+    traffic = TrafficHistory()
     for _ in range(SUSTAINED_CHECKS):
         traffic.add({market_id(n): rate for n, rate in rates.items()}, lambda each: planner.held[each].record)
     planner.shards.rebalance(traffic, now)
@@ -125,18 +123,18 @@ def test_announces_what_changed_and_each_window_as_it_opens():
     window = make_candidate(3, None, followed=True, series="s", start_ms=5000)
     planner, announcer = planner_for({MAX_MARKETS: 2}), Announcer()
 
-    def news(*candidates):
+    def announcement(*candidates):
         planner.offer(by_id(candidates), 0)
         return [(kind, each.slug, each.state) for kind, each in announcer.written(planner.rows(), planner.dropped)]
 
-    assert len(news(make_candidate(1, 0.9), make_candidate(2))) == 2
-    assert news(make_candidate(1, 0.9), make_candidate(2), window) == [
+    assert len(announcement(make_candidate(1, 0.9), make_candidate(2))) == 2
+    assert announcement(make_candidate(1, 0.9), make_candidate(2), window) == [
         ("dropped", "market-2", "pending"),
         ("subscribed", "market-3", "subscribed"),
     ]
-    assert news(make_candidate(1, None, state="closed"), window) == []
+    assert announcement(make_candidate(1, None, state="closed"), window) == []
     assert [len(announcer.opened(ms)) for ms in (4999, 5000, 5001)] == [0, 1, 0]
-    assert news(window) == announcer.opened(6000) == []
+    assert announcement(window) == announcer.opened(6000) == []
 
 
 def candidate_of(number, score, followed):

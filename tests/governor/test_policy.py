@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polybus.governor.load import Host, Load, LoadMeter, Quantiles, quantiles
+from polybus.governor.load import HostResources, Load, LoadMeter, Quantiles, quantiles
 from polybus.governor.policy import recommend
 from polybus.runtime.service.metrics import LATENCY_BOUNDS_MS, Latency
 from tests.support.reports import make_report, worker_report
@@ -76,17 +76,17 @@ def histogram(by_ms):
 
 
 def test_histograms_are_merged_over_the_interval_and_name_the_slow_worker():
-    meter = LoadMeter(SETTINGS, Host(8, 2**34))
+    meter = LoadMeter(SETTINGS, HostResources(8, 2**34))
     for name, before, after in (("fast", {5000: 999}, {5000: 999, 1: 900}), ("slow", {}, {100: 100})):
-        meter.hear(worker_report(name, {"latency": histogram(before)}))
-        meter.hear(worker_report(name, {"latency": histogram(after), "events": 500}, uptime_secs=10))
+        meter.add_report(worker_report(name, {"latency": histogram(before)}))
+        meter.add_report(worker_report(name, {"latency": histogram(after), "events": 500}, uptime_secs=10))
     load = meter.measure([0], complete=True)
     assert load.latency.p50 <= 1 and 99 < load.latency.p95 < 100
     assert (load.events_per_sec, recommend(load, SETTINGS).members) == (100, {"slow"})
 
-    meter.hear(worker_report("fast", {"latency": histogram({5000: 999, 1: 1000})}))
+    meter.add_report(worker_report("fast", {"latency": histogram({5000: 999, 1: 1000})}))
     assert recommend(meter.measure([0], complete=True), SETTINGS).reason == "missing_data"
-    meter.hear(worker_report("slow", {"latency": histogram({100: 200})}))
+    meter.add_report(worker_report("slow", {"latency": histogram({100: 200})}))
     assert recommend(meter.measure([0], complete=True), SETTINGS).reason == "p95"
 
 
@@ -103,9 +103,9 @@ def test_histograms_are_merged_over_the_interval_and_name_the_slow_worker():
 )
 def test_budgets_come_from_cgroups_the_host_or_the_configuration(resources, limits, cpu, memory):
     values = {f"resources.{key}": value for key, value in resources.items()}
-    meter = LoadMeter(make_settings({"profile": "production", **values}), Host(cores=4, memory_bytes=2**32))
-    meter.hear(worker_report("w", cpu=0.3, rss_bytes=2**28, host="one", **limits))
-    meter.hear(make_report("discovery", cpu=0.1, rss_bytes=2**28, host="one", **limits))
-    meter.hear(make_report("recorder", cpu=1, rss_bytes=2**33, host="two"))
+    meter = LoadMeter(make_settings({"profile": "production", **values}), HostResources(cores=4, memory_bytes=2**32))
+    meter.add_report(worker_report("w", cpu=0.3, rss_bytes=2**28, host="one", **limits))
+    meter.add_report(make_report("discovery", cpu=0.1, rss_bytes=2**28, host="one", **limits))
+    meter.add_report(make_report("recorder", cpu=1, rss_bytes=2**33, host="two"))
     load = meter.measure([], complete=True)
     assert (load.cpu, load.memory.get("w")) == ({"w": cpu}, memory)

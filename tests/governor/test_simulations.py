@@ -189,10 +189,10 @@ def test_a_successor_inherits_a_recent_contraction_but_not_an_old_one():
     world = World()
     world.surge = 10
     world.run(100)
-    rows, budget, survey = world.governor.planner.rows(), world.governor.budget, world.governor.survey
+    rows, budget, summary = world.governor.planner.rows(), world.governor.budget, world.governor.summary
     for later, same in ((5, True), (86_400, False)):
         successor = Governor(world.settings, HOST)
         successor.restore(rows, budget, world.now + later)
-        successor.offer(world.candidates, survey, world.now + later)
+        successor.offer(world.candidates, summary, world.now + later)
         assert successor.planner.rows().items() >= rows.items()
         assert (successor.planner.rows() == rows) == same

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from functools import cache
 
 from polybus.governor.governor import Governor
-from polybus.governor.load import Host
-from polybus.registry.records import Survey
+from polybus.governor.load import HostResources
+from polybus.registry.records import CatalogueSummary
 from polybus.runtime.cluster.assignment import partition_of_key
 from polybus.runtime.messages.feed import PARTITIONS
 from polybus.runtime.service.metrics import Latency
@@ -18,7 +18,7 @@ START = 1_800_000_000
 REPORT_SECS = 2
 WORKER_EVENTS_PER_SEC = 1000
 SAMPLES = 40
-HOST = Host(cores=8, memory_bytes=2**34)
+HOST = HostResources(cores=8, memory_bytes=2**34)
 
 partition = cache(partition_of_key)
 
@@ -55,7 +55,7 @@ class World:
 
     def offer(self):
         count = len(self.candidates)
-        self.governor.offer(self.candidates, Survey("venue", "", "sim", count, count), self.now)
+        self.governor.offer(self.candidates, CatalogueSummary("venue", "", "sim", count, count), self.now)
 
     @property
     def held(self):
@@ -72,7 +72,7 @@ class World:
         for _ in range(secs // REPORT_SECS):
             self.now += REPORT_SECS
             for report in self._reports():
-                self.governor.hear(report, self.now)
+                self.governor.add_report(report, self.now)
             self.healths.append(self.governor.assess(self.now).health)
             if (self.now - START) % 10 == 0 and (decision := self.governor.check(self.now)):
                 self.decisions.append(decision)

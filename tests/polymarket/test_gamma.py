@@ -29,7 +29,8 @@ def connect(sim, http, rate=1000):
 
 @pytest.fixture
 def gamma(sim, http, monkeypatch):
-    monkeypatch.setattr(module, "PAGE_RETRY_SECS", (0, 0))
+    monkeypatch.setattr(module, "PAGE_BACKOFF", module.Backoff(0, 0))
+    monkeypatch.setattr(module, "PAGE_RETRIES", 2)
     monkeypatch.setattr(module, "MAX_PAUSE_SECS", 0)
     return connect(sim, http)
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from polybus.exchange.catalogue import Observed
 from polybus.registry import Registry, connect_redis, table
 from polybus.registry.plan import revised
-from polybus.registry.records import Assignment, Budget, Candidate, Follow, Survey
+from polybus.registry.records import Assignment, Budget, Candidate, CatalogueSummary, Follow
 from polybus.runtime.messages.plan import Plan
 from tests.support.listings import by_id, make_candidate, make_listing, market_id
 from tests.support.markets import make_market
@@ -238,7 +238,7 @@ async def test_a_connection_that_drops_after_watch_is_an_outage_and_no_contentio
 
 SAMPLES = {
     "candidate": Candidate(make_listing(1, basket="0xb"), 0.5, True, Observed(2.5, 1), 7, True),
-    "survey": Survey("v", "f", "sim", 10, 5, ("btc-updown-5m",)),
+    "survey": CatalogueSummary("v", "f", "sim", 10, 5, ("btc-updown-5m",)),
     "follow": Follow("series", "btc-updown-5m", "bot", "btc-up-or-down-5m", "sim", 9),
     "assignment": Assignment(make_market(1), 2, True),
     "budget": Budget("v", "load", 100, frozenset({"0xb"}), 5),

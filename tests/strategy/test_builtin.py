@@ -134,7 +134,7 @@ def test_a_pair_needs_verified_books():
     view.verified = False
     bench = Bench([view])
     bench.wait(10_000)
-    assert (bench.sent, bench.engine.tally.bad_books["pair"]) == ([], 1)
+    assert (bench.sent, bench.engine.counts.bad_books["pair"]) == ([], 1)
 
 
 def test_cheap_asks_on_mirrored_books_are_counted_as_bad_data():
@@ -144,7 +144,7 @@ def test_cheap_asks_on_mirrored_books_are_counted_as_bad_data():
     bench.change(view.quote({"0.51": "30"}, {"0.5": "100"}))
     bench.change(view.quote({"0.45": "30"}, {"0.5": "100"}))
     bench.wait(10_000)
-    assert (bench.sent, bench.engine.tally.bad_books["pair"]) == ([], 2)
+    assert (bench.sent, bench.engine.counts.bad_books["pair"]) == ([], 2)
 
 
 def test_a_crossed_book_is_no_leg():

@@ -62,7 +62,7 @@ def test_leaving_the_worker_closes_it_and_leaves_nothing_behind(views):
         bench.engine.removed(view, bench.now_us)
     bench.wait(5000)
     assert bench.story == ["opened", "removed"]
-    assert not (bench.engine._seats or bench.engine._groups or bench.engine._promising)
+    assert not (bench.engine._entries or bench.engine._groups or bench.engine._passing)
 
 
 def test_a_new_fee_is_applied_without_a_book_change(views):
@@ -113,11 +113,11 @@ def test_depth_is_walked_only_for_the_group_that_changed_and_at_a_bounded_rate(v
     for step in range(1000):
         bench.wait(1)
         bench.change(fair[0].quote(no={f"0.5{step % 9 + 1}": "100"}))
-    assert sum(bench.engine.tally.walks.values()) == 2  # to open, and to repeat
+    assert sum(bench.engine.counts.walks.values()) == 2  # to open, and to repeat
     for step in range(1000):
         bench.wait(1)
         bench.change(views[0].quote(no={"0.4": str(10 + step % 7)}))
-    assert sum(bench.engine.tally.walks.values()) == 12
+    assert sum(bench.engine.counts.walks.values()) == 12
 
 
 def test_a_large_basket_is_updated_less_often_but_closes_at_once():

@@ -19,14 +19,15 @@ from polybus.polymarket import names
 from polybus.polymarket.gamma_rows import UNREADABLE, read_child, read_event, read_market
 from polybus.runtime.config import Settings
 from polybus.runtime.log import Log, redact
-from polybus.runtime.pacing import TokenBucket
+from polybus.runtime.pacing import Backoff, TokenBucket
 from polybus.wire.ids import short_id
 
 PAGE_ROWS = 100  # a larger limit is clamped to this
 MAX_PAGES = 50_000
 MAX_CHILDREN = 1000
 MAX_BODY_BYTES = 64 * 2**20
-PAGE_RETRY_SECS = (0.5, 1, 2, 4, 8)
+PAGE_BACKOFF = Backoff(0.5, 8)
+PAGE_RETRIES = 5
 MAX_PAUSE_SECS = 60
 FEW = 4
 """Up to this many are asked for one by one: listings are cached for five minutes, and miss some rows."""
@@ -59,7 +60,7 @@ class Gamma:
         self._url = settings.exchange_config.connections.gamma_url
         self._rate = settings.discovery.requests_per_sec
         # Gamma limits the two routes apart. In one queue, the many requests for events would hold up a scan.
-        self._lanes = {
+        self._limiters = {
             route: (asyncio.Lock(), TokenBucket(rate, max(1, rate)))
             for route, rate in (("markets", self._rate), ("events", 2 * self._rate))
         }
@@ -82,9 +83,9 @@ class Gamma:
     async def refresh(self, markets: Mapping[str, str | None]) -> list[Listing]:
         if len(markets) <= FEW:
             found = await self._by_slugs(markets)
-            return found + await self._listed("id", _lacking(markets, found))
+            return found + await self._listed("id", _missing(markets, found))
         found = await self._listed("id", markets)
-        return found + await self._by_slugs({market: markets[market] for market in _lacking(markets, found)[:FEW]})
+        return found + await self._by_slugs({market: markets[market] for market in _missing(markets, found)[:FEW]})
 
     async def find(self, name: Name) -> Listing | None:
         if name.kind != "slug":
@@ -116,7 +117,7 @@ class Gamma:
     async def _by_slugs(self, markets: Mapping[str, str | None]) -> list[Listing]:
         found = []
         for slug in filter(None, markets.values()):
-            with contextlib.suppress(CatalogueError):  # a slug that a firewall dislikes must not stop every check
+            with contextlib.suppress(CatalogueError):  # a slug that a firewall blocks must not stop every check
                 found.append(await self.find(Name("slug", slug)))
         return [listing for listing in found if listing and listing.record.market in markets]
 
@@ -151,8 +152,8 @@ class Gamma:
         return found[0] if found else None
 
     async def _later_page(self, query: Query) -> tuple[list[Raw], str | None]:
-        """One bad page must not cost a scan the thousands before it."""
-        for wait in PAGE_RETRY_SECS:
+        """Retries, because a scan that fails starts again from its first page."""
+        for wait in map(PAGE_BACKOFF.wait, range(1, PAGE_RETRIES + 1)):
             try:
                 return await self._page(query)
             except CatalogueError as error:
@@ -189,7 +190,7 @@ class Gamma:
         return b"".join(chunks)
 
     async def _wait_for_turn(self, route: str) -> None:
-        turn, allowance = self._lanes[route]
+        turn, allowance = self._limiters[route]
         async with turn:  # in order of arrival, so that a scan cannot starve a look-up
             while True:
                 if (now := time.monotonic()) >= self._paused_until and allowance.take(now):
@@ -228,6 +229,6 @@ def _filters(kind: str, wanted: set[str], *, v2: bool) -> Query:
     return [("condition_ids", each) for market in sorted(wanted) if (each := short_id(market) if v2 else market)]
 
 
-def _lacking(markets: Iterable[str], found: Iterable[Listing]) -> list[str]:
+def _missing(markets: Iterable[str], found: Iterable[Listing]) -> list[str]:
     known = {listing.record.market for listing in found}
     return [market for market in markets if market not in known]

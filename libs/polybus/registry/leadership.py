@@ -30,7 +30,7 @@ log = Log(__name__)
 
 
 def pause_secs(rows: int) -> float:
-    """How long to let changes gather after a pass over so many rows, which keeps such passes to a trickle of CPU."""
+    """How long to let changes gather after a pass over so many rows, which bounds the CPU that such passes take."""
     return rows / ROWS_PER_SEC
 
 
@@ -61,7 +61,7 @@ class Leadership:
         return self.is_leader and self._term == self._membership.term
 
     @property
-    def has_rival(self) -> bool:
+    def has_other_leader(self) -> bool:
         """Another instance leads. While none does, as at a cold start, it is worth preparing."""
         return not self.is_leader and bool(self._membership.roster.peers(ACTIVE))
 
@@ -131,7 +131,7 @@ class Leadership:
                     next_read = now + (STANDBY_READ_SECS if self._registry.reachable else IDLE_TICK_SECS)
                     await self._read_and_claim()
             await asyncio.sleep(
-                STANDBY_READ_SECS if self.is_active else IDLE_TICK_SECS if self.has_rival else TICK_SECS
+                STANDBY_READ_SECS if self.is_active else IDLE_TICK_SECS if self.has_other_leader else TICK_SECS
             )
 
     async def _read_and_claim(self) -> None:

@@ -36,11 +36,11 @@ def follow_plan(service: Service, registry: Registry, set_plan: Callable[[Plan],
         if table.reachable_since is None:
             service.bus.publish(ASK, msgspec.json.encode((service.member, table.version)))
 
-    def hear(subject: str, payload: bytes, reply: str) -> None:
+    def on_answer(subject: str, payload: bytes, reply: str) -> None:
         if (changed := table.take(payload)) is not None:
             revise(changed)
 
-    service.bus.subscribe(f"{ANSWER}.{service.member}", hear)
+    service.bus.subscribe(f"{ANSWER}.{service.member}", on_answer)
     service.spawn(watch())
     service.every(ASK_SECS, ask)
 

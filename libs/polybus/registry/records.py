@@ -20,7 +20,7 @@ LIMITS: Final = (MAX_MARKETS, MAX_SUBSCRIPTIONS, MAX_CONNECTIONS, LOAD)
 
 
 class Candidate(Struct, frozen=True, gc=False, omit_defaults=True):
-    """Discovery's verdict on a market that is, was lately or could soon be subscribed."""
+    """A market that is, was lately or could soon be subscribed."""
 
     listing: Listing
     score: float | None = None
@@ -32,8 +32,8 @@ class Candidate(Struct, frozen=True, gc=False, omit_defaults=True):
     """The tick size came from the stream, and the catalogue may not have caught up."""
 
 
-class Survey(Struct, frozen=True):
-    """Discovery's account of the whole catalogue."""
+class CatalogueSummary(Struct, frozen=True):
+    """The header of the candidates: counts over the whole catalogue."""
 
     venue: str = ""
     """Differs between catalogues, so that a simulator's markets are not carried over to the real venue."""
@@ -97,25 +97,25 @@ def pinned(record: Market, subscribed: Market) -> Market:
     return record
 
 
-def respell_candidate(row: Candidate) -> tuple[str, Candidate]:
+def normalize_candidate(row: Candidate) -> tuple[str, Candidate]:
     """This and the next two give a stored row its key and its market's canonical id, which it may lack."""
-    record = _respelled(row.listing.record)
+    record = _normalized(row.listing.record)
     return record.market, row if record is row.listing.record else replace(
         row, listing=replace(row.listing, record=record)
     )
 
 
-def respell_assignment(row: Assignment) -> tuple[str, Assignment]:
-    record = _respelled(row.record)
+def normalize_assignment(row: Assignment) -> tuple[str, Assignment]:
+    record = _normalized(row.record)
     return record.market, row if record is row.record else replace(row, record=record)
 
 
-def respell_follow(row: Follow) -> tuple[str, Follow]:
+def normalize_follow(row: Follow) -> tuple[str, Follow]:
     row = replace(row, name=canonical_id(row.name)) if row.kind == "market" else row
     return row.key, row
 
 
-def _respelled(record: Market) -> Market:
+def _normalized(record: Market) -> Market:
     market = canonical_id(record.market)
     return record if market == record.market else replace(record, market=market)
 

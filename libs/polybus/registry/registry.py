@@ -12,11 +12,11 @@ from polybus.registry.records import (
     Assignment,
     Budget,
     Candidate,
+    CatalogueSummary,
     Follow,
-    Survey,
-    respell_assignment,
-    respell_candidate,
-    respell_follow,
+    normalize_assignment,
+    normalize_candidate,
+    normalize_follow,
 )
 from polybus.registry.table import Table
 from polybus.wire.catalogue import CLOSED, PENDING, SUBSCRIBED
@@ -24,7 +24,7 @@ from polybus.wire.ids import canonical_id, short_id
 from polybus.wire.market import Market
 
 REFILL_SECS = 1.5
-"""A newcomer gives those who hold the tables this long to put them back, before it believes that Redis is empty."""
+"""A new process waits this long for others to restore the tables, before it takes Redis to be empty."""
 
 # A script, so that the index and both tables are read at one instant.
 _LOOK_UP = """
@@ -67,19 +67,21 @@ def _assignment_terms(assignment: Assignment) -> Iterator[str]:
 
 def _registered(candidate: bytes | None, assignment: bytes | None) -> Registered | None:
     """A market stays subscribed until the plan says otherwise."""
-    planned = respell_assignment(_decode_assignment(assignment))[1] if assignment else None
+    planned = normalize_assignment(_decode_assignment(assignment))[1] if assignment else None
     if planned and (planned.shard is not None or not candidate):
         return Registered(planned.record, planned.shard)
-    return Registered(respell_candidate(_decode_candidate(candidate))[1].listing.record, None) if candidate else None
+    return Registered(normalize_candidate(_decode_candidate(candidate))[1].listing.record, None) if candidate else None
 
 
 class Registry:
     """Discovery writes `candidates` and `follows`, and the governor writes `plan`. Look-ups may raise `RedisError`."""
 
     def __init__(self, redis: Redis) -> None:
-        self.candidates = Table(redis, "candidates", Candidate, Survey(), _candidate_terms, respell_candidate)
-        self.follows = Table(redis, "follows", Follow, None, respell=respell_follow)
-        self.plan = Table(redis, "plan", Assignment, Budget(), _assignment_terms, respell_assignment)
+        self.candidates = Table(
+            redis, "candidates", Candidate, CatalogueSummary(), _candidate_terms, normalize_candidate
+        )
+        self.follows = Table(redis, "follows", Follow, None, normalize=normalize_follow)
+        self.plan = Table(redis, "plan", Assignment, Budget(), _assignment_terms, normalize_assignment)
         self._redis: Any = redis
         self._look_up = redis.register_script(_LOOK_UP)
 

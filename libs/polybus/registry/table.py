@@ -60,9 +60,9 @@ class Table(Generic[Row, Header]):
         row: type[Row],
         header: Header,
         terms: Callable[[Row], Iterable[str]] = lambda row: (),
-        respell: Callable[[Row], tuple[str, Row]] | None = None,
+        normalize: Callable[[Row], tuple[str, Row]] | None = None,
     ) -> None:
-        """`respell` gives the key and the row that stand for a stored one. The next write stores them."""
+        """`normalize` gives the key and the row that stand for a stored one. The next write stores them."""
         self.rows: dict[str, Row] = {}
         self.header = header
         self.version = 0
@@ -73,8 +73,8 @@ class Table(Generic[Row, Header]):
             f"polybus:{FORMAT}:{name}:{part}" for part in ("head", "rows", "index", "log")
         )
         self._redis: Any = redis  # the library's hints do not tell its two clients apart
-        self._terms, self._respell = terms, respell
-        self._respelled = False
+        self._terms, self._normalize = terms, normalize
+        self._normalized = False
         self._decode_row = msgspec.json.Decoder(row).decode
         self._decode_header = msgspec.json.Decoder(type(header)).decode
         self._stored = self._unreadable = 0
@@ -102,7 +102,7 @@ class Table(Generic[Row, Header]):
                 if restore and self.version and not stored:
                     with contextlib.suppress(Contended), contention():  # another holder was quicker
                         await self._restore()
-                changed = await self._catch_up(stored) if self._is_news(stored) else None
+                changed = await self._catch_up(stored) if self._should_read(stored) else None
             except RedisError as error:
                 self._lost(error)
                 return None
@@ -136,7 +136,7 @@ class Table(Generic[Row, Header]):
         version, header, rows = msgspec.json.decode(dump, type=tuple[int, Raw, dict[str, Raw]])
         return self._apply(dict.fromkeys(self.rows) | rows, header, version) if version > self.version else None
 
-    def _is_news(self, stored: int) -> bool:
+    def _should_read(self, stored: int) -> bool:
         if not 0 < stored < self.version:
             self._behind_since = None
             return stored not in (0, self.version, self._unreadable)
@@ -165,8 +165,8 @@ class Table(Generic[Row, Header]):
     def _apply(self, latest: Mapping[str, Raw | None], header: Raw, version: int) -> set[str]:
         decoded = {key: None if raw is None else self._decode_row(raw) for key, raw in latest.items()}
         for key, row in list(decoded.items()):
-            if row is not None and self._respell and (new := self._respell(row))[1] != row:
-                decoded[key], decoded[new[0]], self._respelled = None, decoded.get(new[0]) or new[1], True
+            if row is not None and self._normalize and (new := self._normalize(row))[1] != row:
+                decoded[key], decoded[new[0]], self._normalized = None, decoded.get(new[0]) or new[1], True
         self.header, self.version, self._stored = self._decode_header(header), version, version
         changed = {key for key, row in decoded.items() if row != self.rows.get(key)}
         for key in changed:
@@ -180,7 +180,7 @@ class Table(Generic[Row, Header]):
         old = self.rows
         changed = {} if rows is old else {key: row for key, row in rows.items() if _differs(row, old.get(key))}
         removed = [] if rows is old else [key for key in old if key not in rows]
-        same = not changed and not removed and header == self.header and not self._respelled
+        same = not changed and not removed and header == self.header and not self._normalized
         if same and self.version and self.version == _version(await self._redis.xrevrange(self._head, count=1)):
             return
         async with self._redis.pipeline() as pipe:
@@ -188,14 +188,14 @@ class Table(Generic[Row, Header]):
             stored = _version(await pipe.xrevrange(self._head, count=1))
             version = max(time.time_ns() // 10**6, stored + 1, self.version + 1)
             pipe.multi()
-            if stored and stored == self.version and not self._respelled:
+            if stored and stored == self.version and not self._normalized:
                 encoded = self._put(pipe, changed, removed, old)
                 change = _Change(stored, Raw(_encode(header)), {key: Raw(row) for key, row in encoded.items()}, removed)
                 pipe.xadd(self._log, {"change": _encode(change)}, f"{version}-0", LOG_ENTRIES, approximate=False)
             else:
                 self._put_whole(pipe, rows)
             await self._commit(pipe, header, version)
-        self.rows, self.header, self.version, self._respelled = rows, header, version, False
+        self.rows, self.header, self.version, self._normalized = rows, header, version, False
 
     async def _restore(self) -> None:
         """Under the version that it had, so that its writer, who may know better, can tell."""

@@ -27,7 +27,7 @@ def crossed(view: MarketView) -> bool:
     return any(book.best_bid >= book.best_ask for book in view.books.values())
 
 
-class _Stretch(NamedTuple):
+class _Segment(NamedTuple):
     """Any whole number of lots up to `until`, and beyond the stretch before, costs `base + unit * size`."""
 
     until: Decimal
@@ -77,7 +77,7 @@ class Ladder:
             **purchase.leg_fields(self._tick),
         )
 
-    def _stretches(self) -> Iterator[_Stretch]:
+    def _segments(self) -> Iterator[_Segment]:
         """From the minimum size on."""
         depth = outlay = ZERO
         covered = self.min_size - LOT
@@ -85,7 +85,7 @@ class Ladder:
             unit = price + fee_per_share(self.fee, price)
             until = round_down(depth + size, LOT)
             if until > covered:
-                yield _Stretch(until, outlay - unit * depth, unit)
+                yield _Segment(until, outlay - unit * depth, unit)
                 covered = until
             depth += size
             outlay += unit * size
@@ -111,8 +111,8 @@ def _sweep(
 
     Where ladders are optional, each that can supply a size adds to its profit, as a share costs less than 1.
     """
-    walks = [ladder._stretches() for ladder in ladders]
-    current: dict[int, _Stretch] = {}
+    walks = [ladder._segments() for ladder in ladders]
+    current: dict[int, _Segment] = {}
     ended_at: dict[int, Decimal] = {}
     changes = sorted((ladder.min_size, index) for index, ladder in enumerate(ladders))
     all_started = changes[-1][0] if changes else ZERO

@@ -5,8 +5,8 @@ from typing import Final
 
 from polybus.book import BookView
 from polybus.runtime.config.trading import TraderSettings
+from polybus.strategy.engine import NEVER
 from polybus.strategy.money import exact
-from polybus.strategy.watch import NEVER
 from polybus.trading.ledger import Ledger
 from polybus.trading.liquidity import Liquidity
 from polybus.trading.paper import Books, Executor, PaperExecutor

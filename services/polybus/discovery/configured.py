@@ -4,9 +4,8 @@ import time
 from collections.abc import Iterator
 from itertools import chain
 
-from polybus.discovery.answers import CONFIG_OWNER, Answers
 from polybus.discovery.inventory import Inventory
-from polybus.discovery.resolver import Resolver
+from polybus.discovery.requests import CONFIG_OWNER, MarketRequests, Resolver
 from polybus.exchange.catalogue import CatalogueError
 from polybus.registry.records import Follow
 from polybus.runtime.config.selection import FollowSettings
@@ -22,7 +21,9 @@ log = Log(__name__)
 class ConfiguredFollows:
     """A name that is refused stops nothing: it shows in health, and is tried again, since it may be listed later."""
 
-    def __init__(self, settings: FollowSettings, inventory: Inventory, resolver: Resolver, answers: Answers) -> None:
+    def __init__(
+        self, settings: FollowSettings, inventory: Inventory, resolver: Resolver, requests: MarketRequests
+    ) -> None:
         lists: dict[Kind, tuple[str, ...]] = {
             "series": settings.series,
             "market": settings.markets,
@@ -38,7 +39,7 @@ class ConfiguredFollows:
         """The one message for all of those."""
         self._untried = dict(self._names)
         self._retry_at: dict[tuple[str, Kind], float] = {}
-        self._inventory, self._resolver, self._answers = inventory, resolver, answers
+        self._inventory, self._resolver, self._requests = inventory, resolver, requests
 
     @property
     def untried(self) -> list[str]:
@@ -90,7 +91,7 @@ class ConfiguredFollows:
         suggest, scanned = text not in self._explained, self._inventory.scanned
         try:
             found = await self._resolver.resolve(text, kind, suggest=suggest)
-            self._inventory.follows.add(self._answers.admit(found, text, CONFIG_OWNER, batch="file"))
+            self._inventory.follows.add(self._requests.admit(found, text, CONFIG_OWNER, batch="file"))
         except RequestError as error:
             self._without_room.pop((text, kind), None)
             if error.code == OVER_LIMIT:

@@ -11,13 +11,14 @@ from polybus.discovery.inventory import Inventory
 from polybus.exchange.catalogue import Catalogue, CatalogueError, Name
 from polybus.runtime.config import Settings
 from polybus.runtime.log import Log
+from polybus.runtime.pacing import Backoff
 
 EVENTS_AT_ONCE = 5
 POLL_SECS = 0.5
 WINDOW_POLL_SECS = 1
 WINDOW_RETRY_SECS = 5
 MISSING_WINDOWS = 3
-BACKOFF_SECS = (0.5, 30)
+BACKOFF = Backoff(0.5, 30)
 MAX_FAILURES = 8
 """In a row. Up to then a job takes it that only some requests are refused, and goes on with the others."""
 FIRST_DEPTH = 4
@@ -40,7 +41,7 @@ class Crawler:
 
     def __init__(self, settings: Settings, catalogue: Catalogue, inventory: Inventory) -> None:
         self.progress = {"top": Progress(), "full": Progress()}
-        self.troubles: dict[Job, str] = {}
+        self.errors: dict[Job, str] = {}
         """The last error of each job that has not succeeded since."""
         self._settings, self._catalogue, self._inventory = settings, catalogue, inventory
         self._has_top = asyncio.Event()
@@ -56,22 +57,23 @@ class Crawler:
             jobs.create_task(self._repeat(self._scan_all, timing.full_interval_secs))
             jobs.create_task(self._repeat(self._read_followed_events, timing.top_interval_secs))
             jobs.create_task(self._repeat(self._read_baskets, POLL_SECS))
-            jobs.create_task(self._repeat(self._check, POLL_SECS))
+            jobs.create_task(self._repeat(self._refresh, POLL_SECS))
             jobs.create_task(self._repeat(self._read_followed_series, WINDOW_POLL_SECS))
 
     async def _repeat(self, job: Job, secs: float) -> None:
-        backoff = BACKOFF_SECS[0]
+        failures = 0
         while True:
             started = time.monotonic()
             try:
                 await job()
             except CatalogueError as error:
                 log.sparingly("cannot read the catalogue; keeping what is known", cause=str(error))
-                self.troubles[job] = str(error)
-                wait, backoff = backoff, min(2 * backoff, BACKOFF_SECS[1])
+                self.errors[job] = str(error)
+                failures += 1
+                wait = BACKOFF.wait(failures)
             else:
-                self.troubles.pop(job, None)
-                wait, backoff = max(secs - (time.monotonic() - started), secs / 10), BACKOFF_SECS[0]
+                self.errors.pop(job, None)
+                wait, failures = max(secs - (time.monotonic() - started), secs / 10), 0
             await asyncio.sleep(wait)
 
     async def read_events(self, slugs: list[str]) -> set[str]:
@@ -128,9 +130,9 @@ class Crawler:
             async with contextlib.aclosing(pages):
                 async for page in pages:
                     self._inventory.learn(page, time.time())
-                    self._inventory.settle(time.time())
+                    self._inventory.recompute(time.time())
                     progress.rows += len(page)
-                    self.troubles.pop(self._scan_all if depth is None else self._scan_top, None)
+                    self.errors.pop(self._scan_all if depth is None else self._scan_top, None)
                     if depth is not None and progress.rows >= depth:
                         break
                     await asyncio.sleep(0)  # a catalogue need not wait between pages
@@ -144,7 +146,7 @@ class Crawler:
     async def _read_baskets(self) -> None:
         inventory = self._inventory
         # One event that always fails must not hold up the others: after a failure each is asked for alone, and in turn.
-        while wanted := inventory.baskets.wanted(1 if self._read_baskets in self.troubles else EVENTS_AT_ONCE):
+        while wanted := inventory.baskets.wanted(1 if self._read_baskets in self.errors else EVENTS_AT_ONCE):
             inventory.baskets.requeue(wanted)
             slugs = [slug for slug in dict.fromkeys(wanted.values()) if slug]
             events = {event.slug: event for event in await self._catalogue.events(slugs)}
@@ -154,14 +156,14 @@ class Crawler:
                 inventory.learn_basket(basket, events.get(slug or ""), time.time())
             await asyncio.sleep(0)
 
-    async def _check(self) -> None:
+    async def _refresh(self) -> None:
         failures = 0
         while due := self._inventory.due(time.time()):
             try:
-                self._inventory.checked(due, await self._catalogue.refresh(due), time.time())
+                self._inventory.refreshed(due, await self._catalogue.refresh(due), time.time())
                 failures = 0
             except CatalogueError as error:
-                self._inventory.checks.failed(due, time.time())
+                self._inventory.refreshes.failed(due, time.time())
                 if (failures := failures + 1) == MAX_FAILURES:
                     raise
                 log.sparingly("a look-up of markets failed", markets=len(due), cause=str(error))

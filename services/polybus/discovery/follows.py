@@ -125,7 +125,7 @@ class Follows:
                 self.remove(follow)
             self._next_expiry = min((each.expires_ms or math.inf for each in self.rows.values()), default=math.inf)
 
-    def settle(self, now_ms: float) -> set[str]:
+    def recompute(self, now_ms: float) -> set[str]:
         """Returns the markets that became followed or ceased to be."""
         changed: set[str] = set()
         for target in self._marked:

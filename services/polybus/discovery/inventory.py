@@ -7,13 +7,11 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from polybus.book.numbers import BadNumber, exact_price
-from polybus.discovery.baskets import Baskets
-from polybus.discovery.checks import Checks
 from polybus.discovery.follows import Follows
-from polybus.discovery.index import Index
-from polybus.discovery.observations import Observations
+from polybus.discovery.index import Baskets, Index
+from polybus.discovery.observations import Observations, StreamedTicks
 from polybus.discovery.ranking import Ranking
-from polybus.discovery.ticks import StreamedTicks
+from polybus.discovery.refresh import RefreshSchedule
 from polybus.exchange.catalogue import Authority, EventListing, Listing, Scorer
 from polybus.exchange.stream import Notice
 from polybus.registry.capacity import Capacity
@@ -23,12 +21,12 @@ from polybus.wire.catalogue import CLOSED, LISTED, RESOLVED
 from polybus.wire.market import Basket, Market
 from polybus.wire.subjects import group_name, is_part
 
-MAX_NEWS = 50_000
-FOLD_SECS = 60
+MAX_ANNOUNCEMENTS = 50_000
+AVERAGING_SECS = 60
 
 
 class Inventory:
-    """`now` is Unix time in seconds. Call `settle` before reading the ranking or the follows."""
+    """`now` is Unix time in seconds. Call `recompute` before reading the ranking or the follows."""
 
     def __init__(self, settings: Settings, scorer: Scorer) -> None:
         self.index, self.observations, self.ticks = Index(), Observations(), StreamedTicks()
@@ -37,14 +35,14 @@ class Inventory:
         rules = settings.exchange_config.market_filter
         self.ranking = Ranking(rules, scorer, self.index, self.baskets, self.observations, self.subscribed)
         self.follows = Follows(self.index, Capacity.of(settings), settings.discovery.series_lead_secs, self.subscribed)
-        self.checks = Checks(settings.discovery.top_interval_secs)
+        self.refreshes = RefreshSchedule(settings.discovery.top_interval_secs)
         self.tracked: set[str] = set()
         """Markets in the registry. Only they are checked between scans."""
         self.ended: dict[str, float] = {}
         """When each ended, the earliest first."""
         self.unlisted: set[str] = set()
         """Markets known only from the plan, whose figures are not to be judged."""
-        self.news: deque[tuple[str, str]] = deque(maxlen=MAX_NEWS)
+        self.announcements: deque[tuple[str, str]] = deque(maxlen=MAX_ANNOUNCEMENTS)
         """Lifecycle messages to send, as their type and market."""
         self.source: str | None = None
         self.scanned = False
@@ -54,7 +52,7 @@ class Inventory:
         self._keep_closed_secs = settings.discovery.keep_closed_secs
         self._unseen: set[str] = set()
         self._announced: dict[str, None] = {}
-        self._next_fold = 0.0
+        self._next_averaging = 0.0
 
     def learn(self, listings: Iterable[Listing], now: float) -> None:
         """Take in rows of the catalogue. Closure is final, and a closed market that we never knew is no news."""
@@ -64,7 +62,7 @@ class Inventory:
             self.source = listing.record.source
             old = self.index.listings.get(market)
             if old is None and listing.ended and market not in self.subscribed:
-                self.checks.forget(market)
+                self.refreshes.forget(market)
                 self.follows.remove_target(("market", market))
             elif old is None:
                 self._add(listing, now)
@@ -106,24 +104,24 @@ class Inventory:
 
     def due(self, now: float) -> dict[str, str | None]:
         """Markets to ask about, with their slugs."""
-        listings, newcomers = self.index.listings, self.checks.newcomers
+        listings, awaiting_row = self.index.listings, self.refreshes.awaiting_row
         return {
-            market: listings[market].record.slug if market in listings else newcomers[market][0]
-            for market in self.checks.due(now)
+            market: listings[market].record.slug if market in listings else awaiting_row[market][0]
+            for market in self.refreshes.due(now)
         }
 
-    def checked(self, asked: Collection[str], found: list[Listing], now: float) -> None:
-        self.checks.answered(asked)
+    def refreshed(self, asked: Collection[str], found: list[Listing], now: float) -> None:
+        self.refreshes.answered(asked)
         self.learn(found, now)
         for market in filter(self.ended.__contains__, asked):
-            self.plan_check(market, now)
+            self.schedule_refresh(market, now)
         for market in set(asked).difference(each.record.market for each in found):
             if market in self.subscribed and self.observations.is_bookless(market):
                 self._give_up_on(market, now)
-            if market in self.checks.newcomers:
-                self.checks.still_missing(market, now)
+            if market in self.refreshes.awaiting_row:
+                self.refreshes.still_missing(market, now)
             else:
-                self.plan_check(market, now)
+                self.schedule_refresh(market, now)
 
     def notice(self, notice: Notice, now: float) -> None:
         """Notices repeat, since every socket gets its own."""
@@ -131,7 +129,7 @@ class Inventory:
             return
         listing = self._known(notice.market, now)
         if listing is None:
-            self.checks.expect(notice.market, notice.slug, now)
+            self.refreshes.expect(notice.market, notice.slug, now)
         elif notice.kind == "resolved":
             self._resolve(listing, notice.winner, now)
         elif listing.ended:
@@ -139,11 +137,11 @@ class Inventory:
         elif notice.kind == "listed":
             self._announce(notice.market)
         elif notice.kind == "tick_size":
-            self._retick(listing, notice.tick_size or "", now)
+            self._change_tick(listing, notice.tick_size or "", now)
         elif notice.kind == "recheck":
-            self.checks.soon(notice.market, now)
+            self.refreshes.soon(notice.market, now)
 
-    def adopt_plan(self, changed: Mapping[str, Assignment | None], now: float) -> None:
+    def apply_plan(self, changed: Mapping[str, Assignment | None], now: float) -> None:
         for market, assignment in changed.items():
             was = self.subscribed.pop(market, None)
             if assignment and assignment.shard is not None:
@@ -153,14 +151,14 @@ class Inventory:
             if listing := self.index.listings.get(market):
                 self._touch(listing.record)
                 self.reordered = True
-                self.plan_check(market, now)
+                self.schedule_refresh(market, now)
             elif was is None and assignment:
-                self.checks.expect(market, assignment.record.slug, now)
+                self.refreshes.expect(market, assignment.record.slug, now)
             else:
-                self.checks.forget(market)
+                self.refreshes.forget(market)
 
     def opportunity(self, markets: Iterable[str]) -> None:
-        """It counts from the next fold, so a burst of them costs one new ranking."""
+        """It counts from the next `update_averages`, so a burst of them costs one new ranking."""
         self.observations.opportunity({market for market in markets if market in self.subscribed})
 
     def advance(self, now: float) -> None:
@@ -169,48 +167,47 @@ class Inventory:
         for market in list(takewhile(lambda each: now - self.ended[each] >= self._keep_closed_secs, self.ended)):
             self._remove(market)
         changed = self.observations.review_bookless(now)
-        if now >= self._next_fold:
-            self._next_fold = now + FOLD_SECS
-            changed += self.observations.fold(self.subscribed, now)
+        if now >= self._next_averaging:
+            self._next_averaging = now + AVERAGING_SECS
+            changed += self.observations.update_averages(self.subscribed, now)
             self._review_subscribed(now)
         for market in changed:
             if listing := self.index.listings.get(market):
                 self.ranking.mark(unit_of(listing.record))
 
-    def settle(self, now: float) -> None:
-        markets, reordered = self.ranking.settle(1000 * now)
-        followed = self.follows.settle(1000 * now)
+    def recompute(self, now: float) -> None:
+        markets, reordered = self.ranking.recompute(1000 * now)
+        followed = self.follows.recompute(1000 * now)
         self.touched |= self.tracked.intersection([*markets, *followed])
         self.reordered |= reordered or any(each in self.subscribed and each not in self.tracked for each in markets)
         self.follows_changed |= bool(followed)
 
-    def plan_check(self, market: str, now: float) -> None:
+    def schedule_refresh(self, market: str, now: float) -> None:
         listing = self.index.listings.get(market)
         if listing is None or not (market in self.tracked or market in self.subscribed):
-            self.checks.cancel(market)
+            self.refreshes.cancel(market)
         elif not listing.ended:
-            self.checks.plan(listing.record, now, len(self.subscribed) if market in self.subscribed else 0)
+            self.refreshes.plan(listing.record, now, len(self.subscribed) if market in self.subscribed else 0)
         elif listing.authority < Authority.CONFIRMED:
-            self.checks.await_result(market, self.ended.get(market, now), now)
+            self.refreshes.await_result(market, self.ended.get(market, now), now)
         else:
-            self.checks.cancel(market)
+            self.refreshes.cancel(market)
 
     def put(self, listing: Listing) -> None:
         self.index.put(listing)
-        self.checks.newcomers.pop(listing.record.market, None)
+        self.refreshes.awaiting_row.pop(listing.record.market, None)
         self._touch(listing.record)
 
     def _add(self, listing: Listing, now: float) -> None:
         market = listing.record.market
-        is_new = market not in self.subscribed and (self.scanned or market in self.checks.newcomers)
+        is_new = market not in self.subscribed and (self.scanned or market in self.refreshes.awaiting_row)
         self.put(listing)
-        self.plan_check(market, now)
+        self.schedule_refresh(market, now)
         if listing.ended:
             self._end(listing, now)
         elif is_new:
             self._announce(market)
-        if listing.record.basket and self.baskets.is_read(listing.record.basket.id):
-            self.baskets.want(listing)
+        self.baskets.reread(listing)
 
     def _update(self, old: Listing, listing: Listing, now: float) -> None:
         before, record = old.record, listing.record
@@ -229,8 +226,8 @@ class Inventory:
         if listing.ended:
             self._end(listing, now)
         elif tick != before.tick_size and record.market in self.subscribed:
-            self.news.append(("tick_size", record.market))
-        self.plan_check(record.market, now)
+            self.announcements.append(("tick_size", record.market))
+        self.schedule_refresh(record.market, now)
 
     def _resolve(self, listing: Listing, winner: str | None, now: float) -> None:
         record = listing.record
@@ -257,27 +254,26 @@ class Inventory:
     def _end(self, listing: Listing, now: float) -> None:
         market = listing.record.market
         self.ended.setdefault(market, now)
-        self.plan_check(market, now)
-        self.news.append((RESOLVED if listing.record.state == RESOLVED else CLOSED, market))
-        if listing.record.basket and self.baskets.is_read(listing.record.basket.id):
-            self.baskets.want(listing)
+        self.schedule_refresh(market, now)
+        self.announcements.append((RESOLVED if listing.record.state == RESOLVED else CLOSED, market))
+        self.baskets.reread(listing)
 
-    def _retick(self, listing: Listing, text: str, now: float) -> None:
+    def _change_tick(self, listing: Listing, text: str, now: float) -> None:
         record = listing.record
         try:
             tick = exact_price(text)
         except BadNumber:
             return
         if tick not in (record.tick_size, "0", "1"):
-            self.ticks.hear(record.market, tick, record.tick_size, now)
+            self.ticks.set(record.market, tick, record.tick_size, now)
             self.put(replace(listing, record=replace(record, tick_size=tick)))
-            self.news.append(("tick_size", record.market))
+            self.announcements.append(("tick_size", record.market))
 
     def _announce(self, market: str) -> None:
         if market not in self._announced:
             self._announced[market] = None
-            self.news.append((LISTED, market))
-            if len(self._announced) > MAX_NEWS:
+            self.announcements.append((LISTED, market))
+            if len(self._announced) > MAX_ANNOUNCEMENTS:
                 del self._announced[next(iter(self._announced))]
 
     def _known(self, market: str, now: float) -> Listing | None:
@@ -287,20 +283,20 @@ class Inventory:
             basket = record.basket and Basket(record.basket.id)
             self.put(Listing(replace(record, state=LISTED, reason=None, basket=basket)))
             self.unlisted.add(market)
-            self.checks.soon(market, now)
+            self.refreshes.soon(market, now)
         return self.index.listings.get(market)
 
     def _give_up_on(self, market: str, now: float) -> None:
         """It has neither a book nor a row, as after a change of simulator."""
         if listing := self._known(market, now):
-            self.observations.set_aside(market, now)
+            self.observations.exclude(market, now)
             self.unlisted.discard(market)
             self._touch(listing.record)
 
     def _review_subscribed(self, now: float) -> None:
         for market in (*self.subscribed, *self.follows.names("market")):
             if (listing := self.index.listings.get(market)) is None:
-                self.checks.expect(market, None, now)
+                self.refreshes.expect(market, None, now)
             elif listing.record.basket:
                 self.baskets.want_if_old(listing, now)
 
@@ -314,7 +310,7 @@ class Inventory:
             self.baskets.retire(listing)
         self.index.remove(market)
         self._touch(listing.record)
-        self.checks.cancel(market)
+        self.refreshes.cancel(market)
         self.ticks.forget(market)
         self.unlisted.discard(market)
         if self.ended.pop(market, None) is not None:

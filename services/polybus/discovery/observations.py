@@ -1,7 +1,8 @@
-"""What the cluster itself sees of markets: traffic, arbitrage, and books that never come."""
+"""What the cluster itself sees of markets: traffic, arbitrage, missing books and tick sizes."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from polybus.exchange.catalogue import Observed
 from polybus.runtime.messages.reports import Report, TrafficMeter
@@ -16,7 +17,7 @@ QUIET_RATE = 0.01
 BOOKLESS_SECS = 300
 """Longer than the catalogue takes to confirm a closure, which is the usual reason for a missing book."""
 REPORT_GAP_SECS = 10
-SET_ASIDE_SECS = 1800
+EXCLUDED_SECS = 1800
 
 _NOTHING = Observed()
 
@@ -30,16 +31,16 @@ class _Rate:
 
 
 class Observations:
-    """Methods that change a market's standing return its id."""
+    """Methods that can change markets' ranks return their ids."""
 
     def __init__(self) -> None:
         self._meter = TrafficMeter()
         self._rates: dict[str, _Rate] = {}
         self._watched: set[str] = set()
         self._opportunities: dict[str, float] = {}
-        self._folded_at: float | None = None
+        self._updated_at: float | None = None
         self._bookless: dict[str, tuple[float, float]] = {}
-        self._aside_until: dict[str, float] = {}
+        self._excluded_until: dict[str, float] = {}
 
     def of(self, market: str) -> Observed:
         rate, opportunities = self._rates.get(market), self._opportunities.get(market, 0)
@@ -54,13 +55,13 @@ class Observations:
     def is_bookless(self, market: str) -> bool:
         return market in self._bookless
 
-    def is_set_aside(self, market: str) -> bool:
-        return market in self._aside_until
+    def is_excluded(self, market: str) -> bool:
+        return market in self._excluded_until
 
-    def set_aside(self, market: str, now: float) -> None:
-        self._aside_until[market] = now + SET_ASIDE_SECS
+    def exclude(self, market: str, now: float) -> None:
+        self._excluded_until[market] = now + EXCLUDED_SECS
 
-    def hear(self, report: Report, now: float) -> None:
+    def add_report(self, report: Report, now: float) -> None:
         self._meter.hear(report)
         for market in report.ingestor.bookless if report.ingestor else ():
             self._bookless[market] = self._bookless.get(market, (now, now))[0], now
@@ -71,29 +72,29 @@ class Observations:
 
     def review_bookless(self, now: float) -> list[str]:
         self._bookless = {market: seen for market, seen in self._bookless.items() if now - seen[1] < REPORT_GAP_SECS}
-        back = [market for market, until in self._aside_until.items() if until <= now]
+        back = [market for market, until in self._excluded_until.items() if until <= now]
         for market in back:
-            del self._aside_until[market]
+            del self._excluded_until[market]
         lasting = (market for market, (since, _) in self._bookless.items() if now - since >= BOOKLESS_SECS)
-        out = [market for market in lasting if market not in self._aside_until]
+        out = [market for market in lasting if market not in self._excluded_until]
         for market in out:
-            self.set_aside(market, now)
+            self.exclude(market, now)
         return back + out
 
-    def fold(self, subscribed: Collection[str], now: float) -> list[str]:
+    def update_averages(self, subscribed: Collection[str], now: float) -> list[str]:
         """Take in the time since the last call. A rate counts only for a market subscribed throughout."""
         changed = self._decay(now)
         rates = self._meter.take()
         if rates is not None:
             watched = self._watched.intersection(subscribed)
-            changed += [market for market in watched if self._fold_rate(market, rates.get(market, 0.0), now)]
+            changed += [market for market in watched if self._update_rate(market, rates.get(market, 0.0), now)]
         self._watched = set(subscribed)
         for market in [market for market, rate in self._rates.items() if now - rate.at > RATE_MEMORY_SECS]:
             del self._rates[market]
             changed.append(market)
         return changed
 
-    def _fold_rate(self, market: str, measured: float, now: float) -> bool:
+    def _update_rate(self, market: str, measured: float, now: float) -> bool:
         rate = self._rates.get(market)
         if rate is None:
             self._rates[market] = _Rate(measured, measured, now)
@@ -105,9 +106,44 @@ class Observations:
         return True
 
     def _decay(self, now: float) -> list[str]:
-        elapsed = 0 if self._folded_at is None else max(0, now - self._folded_at)
-        kept, self._folded_at = 0.5 ** (elapsed / OPPORTUNITY_HALF_LIFE_SECS), now
+        elapsed = 0 if self._updated_at is None else max(0, now - self._updated_at)
+        kept, self._updated_at = 0.5 ** (elapsed / OPPORTUNITY_HALF_LIFE_SECS), now
         changed = list(self._opportunities)
         decayed = ((market, count * kept) for market, count in self._opportunities.items())
         self._opportunities = {market: count for market, count in decayed if count > NEGLIGIBLE_OPPORTUNITIES}
         return changed
+
+
+CACHE_SECS = 600
+"""Twice as long as the catalogue is known to serve an old row."""
+
+
+class _Streamed(NamedTuple):
+    tick: str
+    replaced: str | None
+    at: float
+
+
+class StreamedTicks:
+    """A streamed tick size outranks cached rows, until the caches have expired and the row has left the old value."""
+
+    def __init__(self) -> None:
+        self._ticks: dict[str, _Streamed] = {}
+
+    def __contains__(self, market: str) -> bool:
+        return market in self._ticks
+
+    def set(self, market: str, tick: str, replaced: str | None, now: float) -> None:
+        self._ticks[market] = _Streamed(tick, replaced, now)
+
+    def forget(self, market: str) -> None:
+        self._ticks.pop(market, None)
+
+    def choose(self, market: str, listed: str, now: float) -> str:
+        streamed = self._ticks.get(market)
+        if streamed is None:
+            return listed
+        if now - streamed.at < CACHE_SECS or listed == streamed.replaced:
+            return streamed.tick
+        del self._ticks[market]
+        return listed

@@ -5,17 +5,40 @@ from typing import NamedTuple
 
 from sortedcontainers import SortedList
 
-from polybus.discovery import filters
-from polybus.discovery.baskets import Baskets
-from polybus.discovery.index import Index
+from polybus.discovery.index import Baskets, Index
 from polybus.discovery.observations import Observations
 from polybus.exchange.catalogue import Listing, Scorer
 from polybus.registry.records import unit_of
 from polybus.runtime.config.selection import MarketFilter
 from polybus.wire.catalogue import Factors
 
+SLACK = 2
+"""A subscribed market may miss a threshold by this factor, so that one near it does not come and go."""
 
-class Unit(NamedTuple):
+
+def why_not_kind(rules: MarketFilter, members: int) -> str | None:
+    """`members` are the open markets of a neg-risk event, or 1."""
+    if members < 2:
+        return None if rules.include_binary else "include_binary is off"
+    if not rules.include_multi_outcome:
+        return "include_multi_outcome is off"
+    if members > rules.max_outcomes:
+        return f"its event has {members} open markets, over max_outcomes ({rules.max_outcomes})"
+    return None
+
+
+def why_not_figures(rules: MarketFilter, listing: Listing, slack: float = 1) -> str | None:
+    """The first threshold that the market misses by more than the factor `slack`."""
+    if listing.volume_24h * slack < rules.min_volume_24h:
+        return f"its 24 h volume of {listing.volume_24h:,.0f} is under min_volume_24h ({rules.min_volume_24h:,.12g})"
+    if listing.liquidity * slack < rules.min_liquidity:
+        return f"its liquidity of {listing.liquidity:,.0f} is under min_liquidity ({rules.min_liquidity:,.12g})"
+    if listing.spread is not None and listing.spread > rules.max_spread_pct * slack:
+        return f"its spread of {listing.spread:g} is over max_spread_pct ({rules.max_spread_pct:g})"
+    return None
+
+
+class RankedUnit(NamedTuple):
     """Sorts best first."""
 
     negated_score: float
@@ -24,7 +47,7 @@ class Unit(NamedTuple):
 
 
 class Ranking:
-    """`mark` what has changed, then `settle`: the cost follows the change, not the size of the catalogue."""
+    """`mark` what has changed, then `recompute`: the cost follows the change, not the size of the catalogue."""
 
     def __init__(
         self,
@@ -38,39 +61,46 @@ class Ranking:
         self.eligible = 0
         self._rules, self._scorer = rules, scorer
         self._index, self._baskets, self._observations, self._subscribed = index, baskets, observations, subscribed
-        self._units: dict[str, Unit] = {}
-        self._order: SortedList[Unit] = SortedList()
+        self._units: dict[str, RankedUnit] = {}
+        self._order: SortedList[RankedUnit] = SortedList()
         self._marked: dict[str, None] = {}
-        self._vouched: set[str] = set()
+        self._restored: set[str] = set()
 
-    def __iter__(self) -> Iterator[Unit]:
+    def __iter__(self) -> Iterator[RankedUnit]:
         return iter(self._order)
 
     def mark(self, key: str) -> None:
         self._marked[key] = None
 
-    def vouch(self, key: str) -> None:
-        """Our predecessor let this unit in, by the same filters."""
-        self._vouched.add(key)
+    def restore(self, key: str) -> None:
+        """The previous leader admitted this unit under the same filters."""
+        self._restored.add(key)
 
-    def settle(self, now_ms: float) -> tuple[list[str], bool]:
+    def recompute(self, now_ms: float) -> tuple[list[str], bool]:
         """Returns the markets of the marked units, and whether the order has changed."""
         markets, reordered = list[str](), False
         for key in self._marked:
             markets += self._members(key)
-            old, new = self._units.get(key), self._judge(key, now_ms)
-            if old != new:
-                self._replace(old, new)
-                reordered = True
+            old, new = self._units.get(key), self._build_unit(key, now_ms)
+            if old == new:
+                continue
+            reordered = True
+            if old:
+                self._order.remove(self._units.pop(key))
+                self.eligible -= len(old.markets)
+            if new:
+                self._units[key] = new
+                self._order.add(new)
+                self.eligible += len(new.markets)
         self._marked.clear()
-        self._vouched.clear()
+        self._restored.clear()
         return markets, reordered
 
-    def unit(self, listing: Listing) -> Unit | None:
+    def unit(self, listing: Listing) -> RankedUnit | None:
         unit = self._units.get(unit_of(listing.record))
         return unit if unit and listing.record.market in unit.markets else None
 
-    def rank(self, unit: Unit) -> int:
+    def rank(self, unit: RankedUnit) -> int:
         return self._order.index(unit) + 1
 
     def assess(self, listing: Listing) -> tuple[Factors, float]:
@@ -79,13 +109,13 @@ class Ranking:
 
     def why_not(self, listing: Listing) -> str:
         """For an open market that has no `unit`."""
-        if self._observations.is_set_aside(listing.record.market):
+        if self._observations.is_excluded(listing.record.market):
             return "the venue has no book for it"
         members = self._usable(unit_of(listing.record))
-        if why := listing.obstacle or filters.why_not_kind(self._rules, len(members)):
+        if why := listing.obstacle or why_not_kind(self._rules, len(members)):
             return why
-        if all(filters.failed_threshold(self._rules, member) for member in members):
-            why = filters.why_not_figures(self._rules, listing) or ""
+        if all(why_not_figures(self._rules, member) for member in members):
+            why = why_not_figures(self._rules, listing) or ""
             return f"{why}, and no other market of its event passes" if len(members) > 1 else why
         return "waiting for the list of its event's markets"
 
@@ -101,25 +131,25 @@ class Ranking:
             and unit_of(listing.record) == key
             and not listing.ended
             and (listing.obstacle is None or self._is_held(key, market))
-            and not self._observations.is_set_aside(market)
+            and not self._observations.is_excluded(market)
         ]
 
     def _is_held(self, key: str, market: str) -> bool:
-        """Subscribed on merit, rather than for a follow that may since have ended."""
-        return market in self._subscribed and (key in self._units or key in self._vouched)
+        """Subscribed for its score, rather than for a follow that may since have ended."""
+        return market in self._subscribed and (key in self._units or key in self._restored)
 
     def _passes(self, key: str, listing: Listing, now_ms: float) -> bool:
         if not self._is_held(key, listing.record.market):
-            return not filters.failed_threshold(self._rules, listing)
+            return not why_not_figures(self._rules, listing)
         overdue = listing.record.end_ms is not None and listing.record.end_ms <= now_ms
-        return overdue or not filters.failed_threshold(self._rules, listing, filters.SLACK)
+        return overdue or not why_not_figures(self._rules, listing, SLACK)
 
-    def _judge(self, key: str, now_ms: float) -> Unit | None:
+    def _build_unit(self, key: str, now_ms: float) -> RankedUnit | None:
         members = self._usable(key)
         if not any(self._passes(key, each, now_ms) for each in members):
             return None
         is_basket = members[0].record.basket is not None
-        if filters.why_not_kind(self._rules, len(members)):
+        if why_not_kind(self._rules, len(members)):
             # A lone member may be the first that the scan has met of many.
             if is_basket and len(members) == 1 and self._rules.include_multi_outcome:
                 self._ask_for_members(key, members)
@@ -127,7 +157,7 @@ class Ranking:
         if is_basket and self._ask_for_members(key, members):
             return None
         score = sum(self._assess(each, len(members))[1] for each in members) / len(members)
-        return Unit(-round(score, 4), key, tuple(sorted(each.record.market for each in members)))
+        return RankedUnit(-round(score, 4), key, tuple(sorted(each.record.market for each in members)))
 
     def _ask_for_members(self, key: str, members: list[Listing]) -> bool:
         if self._baskets.is_read(key):
@@ -140,12 +170,3 @@ class Ranking:
         outcomes = max(2, members)
         factors = self._scorer.factors(listing, outcomes, self._observations.of(listing.record.market))
         return factors, self._scorer.score(factors, outcomes)
-
-    def _replace(self, old: Unit | None, new: Unit | None) -> None:
-        if old:
-            self._order.remove(self._units.pop(old.key))
-            self.eligible -= len(old.markets)
-        if new:
-            self._units[new.key] = new
-            self._order.add(new)
-            self.eligible += len(new.markets)

@@ -6,14 +6,14 @@ import heapq
 import math
 import re
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, Iterable
 from difflib import get_close_matches
 from typing import NamedTuple
 
 import msgspec
 
+from polybus.discovery.candidates import CandidateList
 from polybus.discovery.inventory import Inventory
-from polybus.discovery.shortlist import Shortlist
 from polybus.exchange.catalogue import Catalogue, Listing
 from polybus.wire.catalogue import PENDING, SUBSCRIBED, Kind, MarketPage, MarketRow, SearchRequest
 from polybus.wire.errors import OVER_LIMIT, RequestError
@@ -45,10 +45,10 @@ class _Result(NamedTuple):
 class Search:
     """One search runs at a time, and few may wait."""
 
-    def __init__(self, catalogue: Catalogue, inventory: Inventory, shortlist: Shortlist) -> None:
-        self._catalogue, self._inventory, self._shortlist = catalogue, inventory, shortlist
+    def __init__(self, catalogue: Catalogue, inventory: Inventory, candidate_list: CandidateList) -> None:
+        self._catalogue, self._inventory, self._candidate_list = catalogue, inventory, candidate_list
         self._turn = asyncio.Lock()
-        self._waiting = 0
+        self._slots = asyncio.Semaphore(MAX_WAITING)
         self._results: dict[tuple[object, ...], asyncio.Task[_Result]] = {}
 
     async def page(self, request: SearchRequest, max_bytes: int) -> MarketPage:
@@ -89,11 +89,11 @@ class Search:
         return (await asyncio.shield(task)).markets
 
     def _rows(self, markets: list[str], max_bytes: int) -> tuple[list[MarketRow], int]:
-        self._inventory.settle(time.time())
+        self._inventory.recompute(time.time())
         rows, room = list[MarketRow](), max_bytes - _ENVELOPE_BYTES
         for taken, market in enumerate(markets):
             if listing := self._inventory.index.listings.get(market):
-                row = self._shortlist.row(listing)
+                row = self._candidate_list.row(listing)
                 room -= len(msgspec.json.encode(row)) + 1
                 if room < 0 and rows:
                     return rows, taken
@@ -106,8 +106,10 @@ class Search:
         words = [] if named else request.query.lower().split()[:MAX_WORDS]
         scope = inventory.subscribed if request.state == SUBSCRIBED else inventory.index.listings
         tiers: tuple[dict[str, float], ...] = ({}, {}, {})
-        async with self._my_turn():
-            inventory.settle(time.time())
+        if self._slots.locked():
+            raise RequestError(OVER_LIMIT, "too many searches are waiting; try again shortly")
+        async with self._slots, self._turn:
+            inventory.recompute(time.time())
             async for listings in self._slices(named or (inventory.follows.markets if request.followed else scope)):
                 for listing in _mentioning(listings, words):
                     tier, order, state = self._place(listing)
@@ -143,17 +145,6 @@ class Search:
         for start in range(0, len(remaining), SLICE):
             yield [listings[market] for market in remaining[start : start + SLICE] if market in listings]
             await asyncio.sleep(0)
-
-    @contextlib.asynccontextmanager
-    async def _my_turn(self) -> AsyncIterator[None]:
-        if self._waiting >= MAX_WAITING:
-            raise RequestError(OVER_LIMIT, "too many searches are waiting; try again shortly")
-        self._waiting += 1
-        try:
-            async with self._turn:
-                yield
-        finally:
-            self._waiting -= 1
 
 
 def _mentioning(listings: list[Listing], words: list[str]) -> list[Listing]:

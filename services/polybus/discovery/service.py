@@ -1,4 +1,4 @@
-"""The discovery service: it ties the keeper to the exchange, Redis and the bus."""
+"""The discovery service: connects the catalogue sync to the exchange, Redis and the bus."""
 
 import asyncio
 import time
@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from polybus.discovery.keeper import Keeper
+from polybus.discovery.sync import CatalogueSync
 from polybus.exchange.catalogue import Catalogue, CatalogueError, Scorer
 from polybus.exchange.protocol import load_exchange
 from polybus.exchange.stream import Notice
@@ -52,7 +52,7 @@ class Discovery:
     def __init__(self, service: Service, catalogue: Catalogue, scorer: Scorer, registry: Registry) -> None:
         self._service, self._catalogue, self._scorer, self._registry = service, catalogue, scorer, registry
         self._leadership = Leadership(service, registry, [registry.candidates, registry.follows], self._take_over)
-        self._keeper = self._new_keeper()
+        self._sync = self._new_sync()
         self._crawling: asyncio.Task[None] | None = None
         self._has_led = False
         self._notices = Counter(dict.fromkeys(NOTICE_KINDS, 0))
@@ -66,45 +66,43 @@ class Discovery:
             if self._crawling:
                 self._crawling.cancel()
 
-    def _new_keeper(self) -> Keeper:
-        return Keeper(self._service.settings, self._catalogue, self._scorer, self._registry, self._leadership)
+    def _new_sync(self) -> CatalogueSync:
+        return CatalogueSync(self._service.settings, self._catalogue, self._scorer, self._registry, self._leadership)
 
     async def _step(self) -> None:
-        if not self._leadership.has_rival:
-            self._crawling = self._crawling or self._service.spawn(self._keeper.crawl())
-            await self._keeper.step()
+        if not self._leadership.has_other_leader:
+            self._crawling = self._crawling or self._service.spawn(self._sync.crawl())
+            await self._sync.step()
         elif self._crawling:
             self._crawling.cancel()
-            self._keeper, self._crawling, self._has_led = self._new_keeper(), None, False
+            self._sync, self._crawling, self._has_led = self._new_sync(), None, False
 
     def _take_over(self, inherited: bool) -> None:
         if inherited or not self._has_led:
-            self._keeper.take_over()
+            self._sync.take_over()
         self._has_led = True
 
     async def _watch_plan(self) -> None:
         async for changed in self._registry.plan.watch(restore=True):
-            self._keeper.plan_changed(changed)
+            self._sync.plan_changed(changed)
 
     def _listen(self) -> None:
         bus = self._service.bus
-        bus.subscribe(reports.NOTICES, self._hear_notice)
-        bus.subscribe(f"{reports.SUBJECT}.ingestor", self._hear_report)
-        bus.subscribe(subjects.arb(), self._hear_opportunity)
-        self._serve(
-            subjects.GET_MARKET, lambda _, body: self._keeper.answers.market(parse_request(body, MarketRequest))
-        )
+        bus.subscribe(reports.NOTICES, self._on_notice)
+        bus.subscribe(f"{reports.SUBJECT}.ingestor", self._on_report)
+        bus.subscribe(subjects.arb(), self._on_opportunity)
+        self._serve(subjects.GET_MARKET, lambda _, body: self._sync.requests.market(parse_request(body, MarketRequest)))
         self._serve(
             f"{subjects.GET_SERIES}.*",
-            lambda subject, _: self._keeper.answers.market(MarketRequest(series=subject.rpartition(".")[2])),
+            lambda subject, _: self._sync.requests.market(MarketRequest(series=subject.rpartition(".")[2])),
         )
         self._serve(
             subjects.GET_MARKETS,
-            lambda _, body: self._keeper.search.page(parse_request(body, SearchRequest), bus.max_payload),
+            lambda _, body: self._sync.search.page(parse_request(body, SearchRequest), bus.max_payload),
         )
-        self._serve(subjects.FOLLOW, lambda _, body: self._keeper.answers.follow(parse_request(body, FollowRequest)))
+        self._serve(subjects.FOLLOW, lambda _, body: self._sync.requests.follow(parse_request(body, FollowRequest)))
         self._serve(
-            subjects.UNFOLLOW, lambda _, body: self._keeper.answers.unfollow(parse_request(body, UnfollowRequest))
+            subjects.UNFOLLOW, lambda _, body: self._sync.requests.unfollow(parse_request(body, UnfollowRequest))
         )
 
     def _serve(self, subject: str, answer: Callable[[str, bytes], Awaitable[object]]) -> None:
@@ -121,56 +119,52 @@ class Discovery:
 
         serve(self._service.requests, subject, guarded)
 
-    def _hear_notice(self, subject: str, payload: bytes, reply: str) -> None:
+    def _on_notice(self, subject: str, payload: bytes, reply: str) -> None:
         notice = msgspec.json.decode(payload, type=Notice)
         if self._crawling and notice.kind in NOTICE_KINDS:
             self._notices[notice.kind] += 1
-            self._keeper.inventory.notice(notice, time.time())
+            self._sync.inventory.notice(notice, time.time())
 
-    def _hear_report(self, subject: str, payload: bytes, reply: str) -> None:
+    def _on_report(self, subject: str, payload: bytes, reply: str) -> None:
         if self._crawling:
-            self._keeper.inventory.observations.hear(_decode_report(payload), time.time())
+            self._sync.inventory.observations.add_report(_decode_report(payload), time.time())
 
-    def _hear_opportunity(self, subject: str, payload: bytes, reply: str) -> None:
-        opportunity, inventory = msgspec.json.decode(payload, type=_Opportunity), self._keeper.inventory
+    def _on_opportunity(self, subject: str, payload: bytes, reply: str) -> None:
+        opportunity, inventory = msgspec.json.decode(payload, type=_Opportunity), self._sync.inventory
         if self._crawling and opportunity.type == "opened" and opportunity.source == inventory.source:
             inventory.opportunity(leg.market for leg in opportunity.legs)
 
     def _stats(self) -> dict[str, object]:
-        inventory = self._keeper.inventory
+        inventory = self._sync.inventory
         return {
             "active": self._leadership.is_active,
             "markets": len(inventory.index.listings),
             "eligible": inventory.ranking.eligible,
             "candidates": len(inventory.tracked),
             "follows": len(inventory.follows.rows),
-            "checks": len(inventory.checks),
+            "checks": len(inventory.refreshes),
             "scanned": inventory.scanned,
-            "scans": {
-                kind: {"rows": scan.rows, **scan.results} for kind, scan in self._keeper.crawler.progress.items()
-            },
+            "scans": {kind: {"rows": scan.rows, **scan.results} for kind, scan in self._sync.crawler.progress.items()},
             "requests": dict(self._catalogue.counts),
         }
 
     def _export(self) -> None:
         service, gauge, counter = self._service, self._leadership.gauge, self._service.metrics.counter
-        service.not_ready = lambda: (
-            self._leadership.not_ready() or (self._keeper.not_ready() if self._crawling else None)
-        )
-        service.extend_report = lambda report: report.alerts.extend(self._keeper.alerts())
+        service.not_ready = lambda: self._leadership.not_ready() or (self._sync.not_ready() if self._crawling else None)
+        service.extend_report = lambda report: report.alerts.extend(self._sync.alerts())
         service.stats = self._stats
 
         def follows() -> dict[str, int]:
-            return {kind: len(self._keeper.inventory.follows.names(kind)) for kind in KINDS}
+            return {kind: len(self._sync.inventory.follows.names(kind)) for kind in KINDS}
 
         def scan_rows() -> dict[str, int]:
-            return {kind: scan.rows for kind, scan in self._keeper.crawler.progress.items()}
+            return {kind: scan.rows for kind, scan in self._sync.crawler.progress.items()}
 
         def scan_ages() -> dict[str, float]:
-            return {kind: time.monotonic() - scan.completed_at for kind, scan in self._keeper.crawler.progress.items()}
+            return {kind: time.monotonic() - scan.completed_at for kind, scan in self._sync.crawler.progress.items()}
 
         def scans() -> dict[tuple[str, str], int]:
-            progress = self._keeper.crawler.progress
+            progress = self._sync.crawler.progress
             return {(kind, result): count for kind in progress for result, count in progress[kind].results.items()}
 
         def requests() -> dict[str, int]:

@@ -5,12 +5,11 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping
 
 from polybus.governor.health import Assessment, HealthMonitor
-from polybus.governor.load import Host, Load, LoadMeter
-from polybus.governor.members import Members, working_legs
+from polybus.governor.load import HostResources, Load, LoadMeter, Members, working_legs
 from polybus.governor.planner import Planner
-from polybus.governor.policy import CONTRACT, EXPAND, HOLD, REASONS, SPLIT, Advice, Pace, recommend
-from polybus.governor.traffic import Traffic
-from polybus.registry.records import Assignment, Budget, Candidate, Survey
+from polybus.governor.policy import CONTRACT, EXPAND, HOLD, REASONS, SPLIT, Cooldown, Recommendation, recommend
+from polybus.governor.shards import TrafficHistory
+from polybus.registry.records import Assignment, Budget, Candidate, CatalogueSummary
 from polybus.runtime.cluster.assignment import partition_of
 from polybus.runtime.config import Settings
 from polybus.runtime.messages.reports import Report, TrafficMeter
@@ -25,10 +24,10 @@ BUDGET_LIFE_SECS = 3600
 class Governor:
     """`now` is Unix time in seconds. Call `assess` every second and `check` every check interval."""
 
-    def __init__(self, settings: Settings, host: Host) -> None:
+    def __init__(self, settings: Settings, host: HostResources) -> None:
         scaling = settings.governor.scaling
-        self.members, self.planner, self.traffic = Members(), Planner(settings), Traffic()
-        self.survey, self.load = Survey(), Load()
+        self.members, self.planner, self.traffic = Members(), Planner(settings), TrafficHistory()
+        self.summary, self.load = CatalogueSummary(), Load()
         self.decisions: deque[Decision] = deque(maxlen=DECISIONS_KEPT)
         self.decided = Counter({(action, reason): 0 for action, reasons in REASONS.items() for reason in reasons})
         self.revision = 0
@@ -36,14 +35,14 @@ class Governor:
         self._settings, self._venue = settings, ""
         self._meter, self._rates = LoadMeter(settings, host), TrafficMeter()
         self._monitor = HealthMonitor(self.members, self.planner, settings.connection_pool.connections_per_shard)
-        self._pace = Pace(scaling.cooldown_secs, scaling.check_interval_secs)
-        self._whole = True
+        self._cooldown = Cooldown(scaling.cooldown_secs, scaling.check_interval_secs)
+        self._complete = True
         self._shed_for: str | None = None
         self._down_since: dict[int, float] = {}
 
     @property
     def budget(self) -> Budget:
-        return self.planner.budget(self._venue, int(1000 * max(0, self._pace.changed_at)))
+        return self.planner.budget(self._venue, int(1000 * max(0, self._cooldown.changed_at)))
 
     def restore(self, rows: Mapping[str, Assignment], budget: Budget, now: float) -> None:
         """Carry on from the plan in the registry."""
@@ -51,18 +50,18 @@ class Governor:
         self.planner.restore(rows)
         inherit = self._settings.governor.enabled and 0 <= now - budget.changed_ms / 1000 < BUDGET_LIFE_SECS
         selection.budget, selection.shed = (budget.tokens, set(budget.shed)) if inherit else (None, set())
-        self._pace.changed_at = budget.changed_ms / 1000 if inherit else -math.inf
+        self._cooldown.changed_at = budget.changed_ms / 1000 if inherit else -math.inf
 
-    def offer(self, candidates: Mapping[str, Candidate], survey: Survey, now: float) -> None:
-        if survey.venue != self._venue:
-            self.restore({}, Budget(survey.venue), now)
-        self.survey = survey
+    def offer(self, candidates: Mapping[str, Candidate], summary: CatalogueSummary, now: float) -> None:
+        if summary.venue != self._venue:
+            self.restore({}, Budget(summary.venue), now)
+        self.summary = summary
         self.planner.offer(candidates, now)
         self.revision += 1
 
-    def hear(self, report: Report, now: float) -> None:
-        self.members.hear(report, now)
-        self._meter.hear(report)
+    def add_report(self, report: Report, now: float) -> None:
+        self.members.add_report(report, now)
+        self._meter.add_report(report)
         self._rates.hear(report)
 
     def assess(self, now: float) -> Assessment:
@@ -72,14 +71,14 @@ class Governor:
             each for each in self.planner.shards.shards if each not in reported or not working_legs(reported[each][1])
         )
         self._down_since = {number: self._down_since.get(number, now) for number in down}
-        assessment = self._monitor.assess(self.survey, now)
-        self._whole &= assessment.whole
+        assessment = self._monitor.assess(self.summary, now)
+        self._complete &= assessment.complete
         return assessment
 
     def measure(self) -> None:
         """Close a check interval. A standby does only this."""
         held = self.planner.held
-        self.load, self._whole = self._meter.measure(self.planner.shards.shards, self._whole), True
+        self.load, self._complete = self._meter.measure(self.planner.shards.shards, self._complete), True
         if (rates := self._rates.take()) is not None:
             self.traffic.add(rates, lambda market: held[market].record if market in held else None)
 
@@ -96,7 +95,7 @@ class Governor:
         before = selection.choice.tokens if selection.budget is None else selection.budget
         advice = self._act(self._feasible(recommend(self.load, self._settings, self._shed_for), now), now)
         if advice.action != HOLD:
-            self._pace.record(advice.action, before, now)
+            self._cooldown.record(advice.action, before, now)
             self.revision += 1
         decision = Decision(
             sent_us=int(now * 1e6),
@@ -112,20 +111,22 @@ class Governor:
         self.decided[advice.action, advice.reason] += 1
         return decision
 
-    def _feasible(self, advice: Advice, now: float) -> Advice:
+    def _feasible(self, advice: Recommendation, now: float) -> Recommendation:
         selection = self.planner.selection
         if advice.action == HOLD:
             return advice
         if advice.action == EXPAND and selection.budget is None:
-            return Advice(HOLD, "at_limit", f"load keeps nothing out; {advice.detail}")
+            return Recommendation(HOLD, "at_limit", f"load keeps nothing out; {advice.detail}")
         expanded = selection.budget_tokens + self._settings.governor.scaling.expand_step
-        if wait := self._pace.wait_secs(advice.action, expanded, now):
-            return Advice(HOLD, "cooldown", f"may {advice.action} in {math.ceil(wait)} s; {advice.detail}")
+        if wait := self._cooldown.wait_secs(advice.action, expanded, now):
+            return Recommendation(HOLD, "cooldown", f"may {advice.action} in {math.ceil(wait)} s; {advice.detail}")
         if advice.action == SPLIT and not any(map(self.planner.shards.can_split, advice.shards)):
-            return Advice(CONTRACT, advice.reason, f"{advice.detail}, which cannot be split", shards=advice.shards)
+            return Recommendation(
+                CONTRACT, advice.reason, f"{advice.detail}, which cannot be split", shards=advice.shards
+            )
         return advice
 
-    def _act(self, advice: Advice, now: float) -> Advice:
+    def _act(self, advice: Recommendation, now: float) -> Recommendation:
         planner, scaling = self.planner, self._settings.governor.scaling
         if advice.action == SPLIT:
             for number in sorted(advice.shards):
@@ -136,12 +137,14 @@ class Governor:
             planner.apply_choice()
         elif advice.action == CONTRACT:
             if not planner.selection.contract(scaling.contract_step, self._concerns(advice)):
-                return Advice(HOLD, "nothing_to_shed", f"only followed and top markets are left; {advice.detail}")
+                return Recommendation(
+                    HOLD, "nothing_to_shed", f"only followed and top markets are left; {advice.detail}"
+                )
             self._shed_for = advice.reason
             planner.apply_choice()
         return advice
 
-    def _concerns(self, advice: Advice) -> Callable[[Market], bool]:
+    def _concerns(self, advice: Recommendation) -> Callable[[Market], bool]:
         """Whether a market is on one of the members or shards that are overloaded."""
         partitions, shards, shard_of = set[int](), set(advice.shards), self.planner.shards.shard_of
         for member in advice.members & self.members.reports.keys():
@@ -154,8 +157,8 @@ class Governor:
 
     def _rescue(self, now: float) -> bool:
         """When the venue lets only some sockets through, those should carry the top tier."""
-        shards, patience = self.planner.shards, self._settings.governor.planning.rescue_after_secs
-        dead = [number for number, since in self._down_since.items() if now - since >= patience]
+        shards, wait_secs = self.planner.shards, self._settings.governor.planning.rescue_after_secs
+        dead = [number for number, since in self._down_since.items() if now - since >= wait_secs]
         shards.down = set(self._down_since) if dead and len(self._down_since) < len(shards.shards) else set()
         if not shards.down:
             return False

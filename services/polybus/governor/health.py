@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from polybus.governor.members import Members, working_legs
+from polybus.governor.load import Members, working_legs
 from polybus.governor.planner import Planner
-from polybus.registry.records import Survey
+from polybus.registry.records import CatalogueSummary
 from polybus.wire.books import LIVE, STALE, SUSPECT
 from polybus.wire.health import (
     ABSENT,
@@ -50,7 +50,7 @@ class Assessment:
     health: Health
     followed_not_live: int
     """The message names only the first `MAX_NAMED`."""
-    whole: bool
+    complete: bool
     """Every shard is carried and nearly every book is live."""
 
 
@@ -64,12 +64,12 @@ class HealthMonitor:
         self._rolling_since: dict[str, float] = {}
         self._planned_since: dict[int, float] = {}
 
-    def assess(self, survey: Survey, now: float) -> Assessment:
+    def assess(self, summary: CatalogueSummary, now: float) -> Assessment:
         planner, reported = self._planner, self._members.shards()
         shards = [reported[number][1] for number in planner.shards.shards if number in reported]
         coverage = Coverage(
-            catalogue=survey.markets,
-            eligible=survey.eligible,
+            catalogue=summary.markets,
+            eligible=summary.eligible,
             subscribed=len(planner.held),
             live=self._live(),
             followed=len(planner.followed),
@@ -79,16 +79,18 @@ class HealthMonitor:
         live = {market for load in self._members.workers().values() for market in load.followed_live}
         waiting = [market for market in planner.followed if market not in live]
         rolling = self._rolling(waiting, now)
-        not_live = [*survey.unmet, *(market for market in waiting if market not in rolling)]
+        not_live = [*summary.unmet, *(market for market in waiting if market not in rolling)]
         lag = max((shard.venue_lag_ms for shard in shards if shard.venue_lag_ms is not None), default=None)
         books = self._books(coverage, len(not_live), len(rolling))
-        sockets, checks = self._sockets(self._due_shards(now), survey), self._checks()
-        findings = [*sockets, *books, *_weak_checks(checks), *self._services(), *_lag(lag)]
+        sockets, checks = self._sockets(self._due_shards(now), summary), self._checks()
+        findings = [*sockets, *books, *_weak_checks(checks), *self._services()]
+        if lag is not None and abs(lag) >= NOTABLE_LAG_MS:
+            findings.append((HEALTHY, f"the venue lag is {lag:.0f} ms, from network delay or a clock offset"))
         level = self._level(findings, now)
         reasons = dict.fromkeys(text[:MAX_REASON_LENGTH] for _, text in sorted(findings, key=lambda each: -each[0]))
         first = next(iter(planner.held.values()), None)
         health = Health(
-            source=first.record.source if first else survey.source or "venue",
+            source=first.record.source if first else summary.source or "venue",
             sent_us=int(now * 1e6),
             level=level,
             reasons=list(reasons)[:MAX_REASONS],
@@ -119,7 +121,7 @@ class HealthMonitor:
         return {market for market, since in self._rolling_since.items() if now - since < ROLLOVER_SECS}
 
     def _live(self) -> int:
-        """Two workers count a book while it is handed over, and a dead one's last report lingers: believe the worse."""
+        """Takes the lower count: two workers report a book during a handover, and a dead one's report lingers."""
         books: Counter[str] = Counter()
         for load in self._members.workers().values():
             books.update(load.books)
@@ -134,10 +136,10 @@ class HealthMonitor:
             return list(self._planned_since)
         return [number for number in self._planned_since if number not in young or legs.get(number, 0) >= self._legs]
 
-    def _sockets(self, planned: list[int], survey: Survey) -> Iterator[Finding]:
+    def _sockets(self, planned: list[int], summary: CatalogueSummary) -> Iterator[Finding]:
         reported = self._members.shards()
         if not planned:
-            none_pass = survey.markets and not survey.eligible
+            none_pass = summary.markets and not summary.eligible
             yield OFFLINE, "no market passes the filters" if none_pass else "no market is subscribed yet"
             return
         shards = [reported[number][1] for number in planned if number in reported]
@@ -221,8 +223,3 @@ def _weak_checks(checks: Checks) -> Iterator[Finding]:
         yield HEALTHY, "the venue sends no usable sequence numbers, so books are checked by content alone"
     if checks.unverifiable:
         yield HEALTHY, f"{_count(checks.unverifiable, 'book')} with changes that have not been verified for a minute"
-
-
-def _lag(lag_ms: float | None) -> Iterator[Finding]:
-    if lag_ms is not None and abs(lag_ms) >= NOTABLE_LAG_MS:
-        yield HEALTHY, f"the venue lag is {lag_ms:.0f} ms, from network delay or a clock offset"

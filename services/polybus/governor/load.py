@@ -1,4 +1,4 @@
-"""Turns a check interval's reports into one measurement of load."""
+"""What the cluster's members report: the latest state of each, and the load over a check interval."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -7,8 +7,64 @@ from statistics import fmean
 from typing import NamedTuple
 
 from polybus.runtime.config import Settings
-from polybus.runtime.messages.reports import Report, ShardReport
+from polybus.runtime.messages.reports import IngestorLoad, Report, ShardReport, WorkerLoad
 from polybus.runtime.service.metrics import quantile_ms
+
+SILENT_SECS = 3.0
+TRANSIT_SECS = 1.0
+"""A worker reports that it gave partitions away a moment before the new owner reports that it has them."""
+WORKING = "working"
+
+
+class Members:
+    """A member that stops reporting is forgotten, and what it owned then shows as missing."""
+
+    def __init__(self) -> None:
+        self.reports: dict[str, Report] = {}
+        self._reported_at: dict[str, float] = {}
+        self._before_handover: dict[str, tuple[WorkerLoad, float]] = {}
+        """A worker's last report before it held fewer partitions, and since when it has."""
+
+    def add_report(self, report: Report, now: float) -> None:
+        before = self.reports.get(report.member, report).worker
+        if before and report.worker and set(before.partitions).difference(report.worker.partitions):
+            self._before_handover.setdefault(report.member, (before, now))
+        self.reports[report.member], self._reported_at[report.member] = report, now
+
+    def forget_old(self, now: float) -> None:
+        for member in [member for member, at in self._reported_at.items() if now - at > SILENT_SECS]:
+            del self.reports[member], self._reported_at[member]
+        workers = self._reported_workers()
+        held = {partition for load in workers.values() for partition in load.partitions}
+        self._before_handover = {
+            member: (load, at)
+            for member, (load, at) in self._before_handover.items()
+            if len(workers) > 1 and 0 <= now - at < TRANSIT_SECS and not held.issuperset(load.partitions)
+        }
+
+    def has(self, service: str) -> bool:
+        return any(report.service == service for report in self.reports.values())
+
+    def workers(self) -> dict[str, WorkerLoad]:
+        """One whose partitions are on their way to another still counts as it was before it gave them away."""
+        return self._reported_workers() | {member: load for member, (load, _) in self._before_handover.items()}
+
+    def ingestors(self) -> dict[str, IngestorLoad]:
+        return {member: report.ingestor for member, report in self.reports.items() if report.ingestor}
+
+    def shards(self) -> dict[int, tuple[str, ShardReport]]:
+        """Each with its owner. During a hand-over, that is the one that covers more of it."""
+        claims = [(member, shard) for member, load in self.ingestors().items() for shard in load.shards]
+        return {claim[1].shard: claim for claim in sorted(claims, key=lambda claim: claim[1].covered)}
+
+    def _reported_workers(self) -> dict[str, WorkerLoad]:
+        return {member: report.worker for member, report in self.reports.items() if report.worker}
+
+
+def working_legs(shard: ShardReport) -> int:
+    """A faulty leg counts only if it is all that carries the shard."""
+    return max(sum(leg.state == WORKING for leg in shard.legs), min(1, shard.covered))
+
 
 SLOW_CONSUMER = 1013
 RISES = 3
@@ -23,7 +79,7 @@ class Quantiles(NamedTuple):
     p99: float
 
 
-class Host(NamedTuple):
+class HostResources(NamedTuple):
     """The machine that the governor runs on. Hosts without limits of their own are taken to be like it."""
 
     cores: float
@@ -54,7 +110,7 @@ def quantiles(counts: Sequence[int]) -> Quantiles | None:
 
 
 @dataclass
-class _Seen:
+class _Interval:
     """A member's reports in this interval. Counters run from its start, so the first is the baseline."""
 
     first: Report
@@ -83,20 +139,20 @@ class _Lag:
 
 
 class LoadMeter:
-    """`hear` every report, and `measure` at each check."""
+    """`add_report` every report, and `measure` at each check."""
 
-    def __init__(self, settings: Settings, host: Host) -> None:
+    def __init__(self, settings: Settings, host: HostResources) -> None:
         self._resources, self._host = settings.resources, host
         self._max_growth_ms = settings.governor.scaling.max_lag_growth_ms
-        self._seen: dict[str, _Seen] = {}
+        self._seen: dict[str, _Interval] = {}
         self._lags: defaultdict[int, _Lag] = defaultdict(_Lag)
         self._slow: set[int] = set()
 
-    def hear(self, report: Report) -> None:
-        seen = self._seen.setdefault(report.member, _Seen(report, report))
+    def add_report(self, report: Report) -> None:
+        seen = self._seen.setdefault(report.member, _Interval(report, report))
         before = {shard.shard: shard for shard in seen.last.ingestor.shards} if seen.last.ingestor else {}
         for shard in report.ingestor.shards if report.ingestor else ():
-            self._hear_shard(shard, before.get(shard.shard, shard))
+            self._add_shard_report(shard, before.get(shard.shard, shard))
         seen.last = report
         seen.cpu.append(report.cpu)
         seen.lagging |= report.worker is not None and report.worker.lagging
@@ -122,19 +178,20 @@ class LoadMeter:
         )
         # A member that was too busy to report has the samples that matter most, so its baseline is kept once more.
         self._seen = {
-            member: _Seen(each.last, each.last, was_silent=member in silent) for member, each in (seen | silent).items()
+            member: _Interval(each.last, each.last, was_silent=member in silent)
+            for member, each in (seen | silent).items()
         }
         self._slow = set()
         return load
 
-    def _hear_shard(self, shard: ShardReport, before: ShardReport) -> None:
+    def _add_shard_report(self, shard: ShardReport, before: ShardReport) -> None:
         if shard.closes.get(SLOW_CONSUMER, 0) > before.closes.get(SLOW_CONSUMER, 0):
             self._slow.add(shard.shard)
         if shard.venue_lag_ms is not None:
             lag = self._lags[shard.shard]
             lag.least = shard.venue_lag_ms if lag.least is None else min(lag.least, shard.venue_lag_ms)
 
-    def _usage(self, seen: dict[str, _Seen]) -> tuple[dict[str, float], dict[str, float]]:
+    def _usage(self, seen: dict[str, _Interval]) -> tuple[dict[str, float], dict[str, float]]:
         """Services on one host, or in one container, share its budgets. Each can use one core at most."""
         host_cpu, host_memory = defaultdict[str, float](float), defaultdict[str, float](float)
         for each in seen.values():
@@ -157,13 +214,13 @@ class LoadMeter:
         return report.cpu_limit or self._host.cores, min(detected, configured or detected)
 
 
-def _new_samples(seen: _Seen) -> list[int]:
+def _new_samples(seen: _Interval) -> list[int]:
     if not seen.first.worker or not seen.last.worker:
         return []
     return [max(0, new - old) for new, old in zip(seen.last.worker.latency, seen.first.worker.latency, strict=False)]
 
 
-def _events_per_sec(seen: _Seen) -> float:
+def _events_per_sec(seen: _Interval) -> float:
     secs = seen.last.uptime_secs - seen.first.uptime_secs
     if not seen.first.worker or not seen.last.worker or secs <= 0:
         return 0

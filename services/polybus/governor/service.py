@@ -1,4 +1,4 @@
-"""The governor service: it ties the governor to Redis and the bus."""
+"""The governor service: connects the governor to Redis and the bus."""
 
 import asyncio
 import os
@@ -8,9 +8,9 @@ import msgspec
 import psutil
 
 from polybus.governor import status
-from polybus.governor.announcer import Announcer
 from polybus.governor.governor import Governor
-from polybus.governor.load import Host
+from polybus.governor.load import HostResources
+from polybus.governor.planner import Announcer
 from polybus.governor.policy import HOLD
 from polybus.registry import Registry, connect_redis
 from polybus.registry.leadership import Leadership, Step, pause_secs
@@ -40,7 +40,7 @@ class GovernorService:
 
     def __init__(self, service: Service, registry: Registry) -> None:
         self._service, self._registry = service, registry
-        self._governor = Governor(service.settings, Host(os.cpu_count() or 1, psutil.virtual_memory().total))
+        self._governor = Governor(service.settings, HostResources(os.cpu_count() or 1, psutil.virtual_memory().total))
         self._leadership = Leadership(service, registry, [registry.plan], self._take_over)
         self._announcer = Announcer()
         self._assessment = self._governor.assess(time.time())
@@ -51,7 +51,7 @@ class GovernorService:
 
     async def run(self) -> None:
         service = self._service
-        service.bus.subscribe(f"{reports.SUBJECT}.*", self._hear_report)
+        service.bus.subscribe(f"{reports.SUBJECT}.*", self._on_report)
         share_plan(service.bus, self._registry.plan)
         serve(service.requests, subjects.GET_STATUS, self._answer_status)
         status.export(service, self._leadership, self._governor, lambda: self._assessment)
@@ -76,11 +76,11 @@ class GovernorService:
     async def _watch_candidates(self) -> None:
         candidates, planner = self._registry.candidates, self._governor.planner
         async for changed in candidates.watch(restore=True):
-            self._outdated |= bool(changed) or candidates.header.venue != self._governor.survey.venue
+            self._outdated |= bool(changed) or candidates.header.venue != self._governor.summary.venue
             self._urgent |= not changed.isdisjoint(planner.followed) or any(
                 candidates.rows[market].followed for market in changed if market in candidates.rows
             )
-            self._governor.survey = candidates.header
+            self._governor.summary = candidates.header
             await self._plan()
 
     async def _hold_follows(self) -> None:
@@ -99,8 +99,8 @@ class GovernorService:
                 rows = governor.planner.rows()
                 if await registry.plan.write(rows, governor.budget):
                     self._written, self._assessment = revision, governor.assess(time.time())
-                    for news in self._announcer.written(rows, governor.planner.dropped):
-                        self._leadership.announce(*news)
+                    for announcement in self._announcer.written(rows, governor.planner.dropped):
+                        self._leadership.announce(*announcement)
             elif time.monotonic() >= self._next_upkeep:  # notices an emptied Redis, and refills it
                 self._next_upkeep = time.monotonic() + UPKEEP_SECS
                 await (registry.plan.write() if registry.plan.version else registry.plan.read())
@@ -115,16 +115,15 @@ class GovernorService:
     async def _open_windows(self) -> None:
         """Stays awake for an opening that comes before the next step."""
         while self._leadership.is_active:
-            for news in self._announcer.opened(1000 * time.time()):
-                self._leadership.announce(*news)
+            for announcement in self._announcer.opened(1000 * time.time()):
+                self._leadership.announce(*announcement)
             if (wait := self._announcer.next_opening_ms / 1000 - time.time()) > STEP_SECS:
                 return
             await asyncio.sleep(max(wait, 0.001))
 
     def _check(self) -> None:
-        if (
-            not self._leadership.is_active or not self._registry.reachable
-        ):  # a plan that nobody can read relieves nothing
+        # Changing a plan that nobody can read would not reduce the load.
+        if not self._leadership.is_active or not self._registry.reachable:
             self._governor.measure()
         elif decision := self._governor.check(time.time()):
             write = log.info if decision.action == HOLD else log.warning
@@ -142,8 +141,8 @@ class GovernorService:
                 write = log.info if health.level == HEALTHY else log.warning
                 write("the health level has changed", to=LEVEL_NAMES[health.level], reasons=health.reasons)
 
-    def _hear_report(self, subject: str, payload: bytes, reply: str) -> None:
-        self._governor.hear(_decode_report(payload), time.time())
+    def _on_report(self, subject: str, payload: bytes, reply: str) -> None:
+        self._governor.add_report(_decode_report(payload), time.time())
 
     async def _answer_status(self, subject: str, payload: bytes) -> ClusterStatus | None:
         return self._status() if self._leadership.is_leader else None

@@ -1,14 +1,52 @@
 """Which shard carries each market. A market moves only for a reason, and as few as will serve it."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
-from polybus.governor.traffic import Traffic, stream_of
 from polybus.registry.capacity import Capacity
 from polybus.runtime.config.selection import PlanningSettings
 from polybus.wire.market import Market
+
+SUSTAINED_CHECKS = 3
+
+
+def stream_of(record: Market) -> str:
+    """A series counts as one: its traffic passes from each window to the next, which must be ready for it."""
+    return record.series or record.market
+
+
+class TrafficHistory:
+    """Events a second over the last few checks. A burst within one of them moves nothing."""
+
+    def __init__(self) -> None:
+        self._history: deque[dict[str, float]] = deque(maxlen=SUSTAINED_CHECKS)
+
+    def add(self, rates: Mapping[str, float], record_of: Callable[[str], Market | None]) -> None:
+        streams: dict[str, float] = {}
+        for market, rate in rates.items():
+            if record := record_of(market):
+                streams[stream_of(record)] = streams.get(stream_of(record), 0) + rate
+        self._history.append(streams)
+
+    @property
+    def latest(self) -> Mapping[str, float]:
+        return self._history[-1] if self._history else {}
+
+    def sustained(self) -> dict[str, float]:
+        """The lowest rate of each stream that had traffic throughout."""
+        if len(self._history) < SUSTAINED_CHECKS:
+            return {}
+        lowest = dict(self._history[0])
+        for rates in list(self._history)[1:]:
+            lowest = {stream: min(rate, rates[stream]) for stream, rate in lowest.items() if stream in rates}
+        return lowest
+
+    def peak(self, stream: str) -> float:
+        return max((rates.get(stream, 0) for rates in self._history), default=0)
+
 
 AIM = 0.8
 """How full shards are planned, in tokens and in traffic. The rest is room for follows and for rescues."""
@@ -18,7 +56,7 @@ SETTLE_SECS = 600
 
 
 @dataclass
-class Shard:
+class PlannedShard:
     markets: dict[str, Market] = field(default_factory=dict)
     tokens: int = 0
     rate: float = 0
@@ -36,7 +74,7 @@ class Shards:
     """Only shards with markets exist. They never outnumber, or hold more tokens than, the `capacity`."""
 
     def __init__(self, capacity: Capacity, fewest: int, settings: PlanningSettings) -> None:
-        self.shards: dict[int, Shard] = {}
+        self.shards: dict[int, PlannedShard] = {}
         self.shard_of: dict[str, int] = {}
         self.down: Collection[int] = ()
         """Shards without a working leg, which get new markets only as a last resort."""
@@ -62,25 +100,27 @@ class Shards:
         self._evict_excess()
         arriving = [record for market, record in wanted.items() if market not in self.shard_of]
         self._open_for(arriving)
-        homes = {stream_of(wanted[market]): number for market, number in self.shard_of.items()}
+        shard_of_stream = {stream_of(wanted[market]): number for market, number in self.shard_of.items()}
         for record in arriving:
-            homes[stream_of(record)] = number = self._home_for(record, homes.get(stream_of(record)))
+            shard_of_stream[stream_of(record)] = number = self._shard_for(
+                record, shard_of_stream.get(stream_of(record))
+            )
             self._put(record, number)
         self._prune()
         self._spread(wanted)
 
-    def rebalance(self, traffic: Traffic, now: float) -> bool:
+    def rebalance(self, traffic: TrafficHistory, now: float) -> bool:
         """Give hot streams shards of their own, and split busy shards. Returns whether anything moved."""
         rates, settings = traffic.sustained(), self._settings
         cooled = {stream for stream in self._hot if traffic.peak(stream) < COOLED * settings.hot_events_per_sec}
         self._hot = (self._hot - cooled) | {each for each, rate in rates.items() if rate >= settings.hot_events_per_sec}
         self._own = {stream: number for stream, number in self._own.items() if stream in self._hot}
-        self._weigh(rates)
+        self._update_rates(rates)
         moved = self._isolate(rates)
         for number, shard in list(self.shards.items()):
             if shard.rate > settings.shard_events_per_sec:
                 moved |= self.split(number, rates, now)
-        self._weigh(rates)
+        self._update_rates(rates)
         return moved or self._merge(now)
 
     def can_split(self, number: int) -> bool:
@@ -121,9 +161,9 @@ class Shards:
 
     def _isolate(self, rates: Mapping[str, float]) -> bool:
         moved = False
-        homeless = self._hot - self._own.keys()
-        places = {each: n for n, shard in self.shards.items() for each in shard.streams()} if homeless else {}
-        for stream in sorted(homeless & places.keys(), key=lambda each: (-rates.get(each, 0), each)):
+        sharing = self._hot - self._own.keys()
+        places = {each: n for n, shard in self.shards.items() for each in shard.streams()} if sharing else {}
+        for stream in sorted(sharing & places.keys(), key=lambda each: (-rates.get(each, 0), each)):
             streams = self.shards[places[stream]].streams()
             if len(streams) == 1:
                 self._own[stream] = places[stream]
@@ -134,13 +174,13 @@ class Shards:
         return moved
 
     def _merge(self, now: float) -> bool:
-        """With no connection left for the next hot market, fold the smallest calm shard into another."""
+        """With no connection left for the next hot market, merge the two smallest shards not lately split."""
         if len(self.shards) < self._capacity.shards or len(self.shards) <= self._fewest:
             return False
-        calm = [each for each in self._shared() if now - self.shards[each].split_at >= SETTLE_SECS]
-        if len(calm) < 2:
+        mergeable = [each for each in self._shared() if now - self.shards[each].split_at >= SETTLE_SECS]
+        if len(mergeable) < 2:
             return False
-        smallest, target = sorted(calm, key=lambda each: self.shards[each].tokens)[:2]
+        smallest, target = sorted(mergeable, key=lambda each: self.shards[each].tokens)[:2]
         one, other = self.shards[smallest], self.shards[target]
         if (
             one.tokens + other.tokens > self._aim
@@ -161,13 +201,13 @@ class Shards:
         self._prune()
 
     def _open_for(self, arriving: list[Market]) -> None:
-        """All at once, so that the best markets, which come first and are the busiest, are dealt over all of them."""
+        """All at once, so that the best markets, which come first and are the busiest, are spread over all of them."""
         tokens = sum(len(record.outcomes) for record in arriving) + sum(self.shards[n].tokens for n in self._shared())
         lacking = max(self._fewest - len(self.shards), math.ceil(tokens / self._aim) - len(self._shared()))
         for _ in range(min(lacking, self._capacity.shards - len(self.shards))):
-            self.shards[self._unused()] = Shard()
+            self.shards[self._unused()] = PlannedShard()
 
-    def _home_for(self, record: Market, sibling: int | None) -> int:
+    def _shard_for(self, record: Market, sibling: int | None) -> int:
         most = self._capacity.shard_tokens
         if sibling is not None and sibling not in self.down and self._emptiest([sibling], record, most) is not None:
             return sibling
@@ -197,7 +237,7 @@ class Shards:
         tokens, number = min(((self.shards[each].tokens, each) for each in numbers), default=(most, None))
         return number if tokens + len(record.outcomes) <= most else None
 
-    def _weigh(self, rates: Mapping[str, float]) -> None:
+    def _update_rates(self, rates: Mapping[str, float]) -> None:
         for shard in self.shards.values():
             shard.rate = sum(rates.get(stream, 0) for stream in set(map(stream_of, shard.markets.values())))
 
@@ -214,7 +254,7 @@ class Shards:
             self._put(record, number)
 
     def _put(self, record: Market, number: int) -> None:
-        shard = self.shards.get(number) or self.shards.setdefault(number, Shard())
+        shard = self.shards.get(number) or self.shards.setdefault(number, PlannedShard())
         shard.markets[record.market], self.shard_of[record.market] = record, number
         shard.tokens += len(record.outcomes)
 

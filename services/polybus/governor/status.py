@@ -7,7 +7,7 @@ import msgspec
 
 from polybus.governor.governor import Governor
 from polybus.governor.health import Assessment
-from polybus.governor.shards import Shard
+from polybus.governor.shards import PlannedShard
 from polybus.registry.leadership import Leadership
 from polybus.registry.records import LIMITS
 from polybus.runtime.messages.reports import Report, ShardReport
@@ -48,7 +48,9 @@ def _member(report: Report) -> MemberStatus:
     return member
 
 
-def _shard(number: int, shard: Shard, claim: tuple[str, ShardReport] | None, rates: Mapping[str, float]) -> ShardStatus:
+def _shard(
+    number: int, shard: PlannedShard, claim: tuple[str, ShardReport] | None, rates: Mapping[str, float]
+) -> ShardStatus:
     reported = msgspec.structs.asdict(claim[1]) | {"owner": claim[0]} if claim else {}
     planned = {"shard": number, "markets": len(shard.markets), "tokens": shard.tokens}
     traffic = {"events_per_sec": round(sum(rates.get(stream, 0) for stream in shard.streams()), 1)}

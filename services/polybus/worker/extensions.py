@@ -12,7 +12,7 @@ from polybus.runtime.log import Log
 from polybus.runtime.ports import Clock
 from polybus.runtime.service.metrics import Metrics
 from polybus.strategy import Engine, Proposal, StrategyKind, load_strategies
-from polybus.strategy.registry import BUILT_IN, load_class
+from polybus.strategy.strategies import BUILT_IN, load_class
 from polybus.wire import subjects
 from polybus.wire.arb import Opportunity
 from polybus.wire.books import BookMessage, Snapshot, Status, Trade, Update
@@ -162,7 +162,7 @@ class Extensions:
     def stats(self) -> dict[str, object]:
         return {
             "open_opportunities": self._open_counts(),
-            "bad_books": sum(self._engine.tally.bad_books.values()),
+            "bad_books": sum(self._engine.counts.bad_books.values()),
             "user_code": {
                 guard.name: {"calls": guard.calls, "faults": dict(guard.faults), "disabled": guard.disabled}
                 for guard in self._guards
@@ -183,15 +183,15 @@ class Extensions:
         return {name: found.count(name) for name in self._names}
 
     def _export(self, metrics: Metrics) -> None:
-        tally, guards = self._engine.tally, self._guards
+        counts, guards = self._engine.counts, self._guards
         for name in self._names:
-            tally.walks[name] = tally.bad_books[name] = 0
-            tally.messages.update({(name, news): 0 for news in ("opened", "changed", "repeated", "closed")})
+            counts.walks[name] = counts.bad_books[name] = 0
+            counts.messages.update({(name, news): 0 for news in ("opened", "changed", "repeated", "closed")})
         metrics.gauge("arb_open", "Open opportunities", self._open_counts, "strategy")
-        metrics.counter("arb_messages", "Opportunity messages", lambda: tally.messages, "strategy", "type")
-        metrics.counter("arb_walks", "Walks of the depth after a screen passed", lambda: tally.walks, "strategy")
+        metrics.counter("arb_messages", "Opportunity messages", lambda: counts.messages, "strategy", "type")
+        metrics.counter("arb_walks", "Walks of the depth after a screen passed", lambda: counts.walks, "strategy")
         metrics.counter(
-            "arb_bad_books", "Signals from crossed or unverified books", lambda: tally.bad_books, "strategy"
+            "arb_bad_books", "Signals from crossed or unverified books", lambda: counts.bad_books, "strategy"
         )
         metrics.counter("arb_errors", "Unexpected errors in the strategy engine", lambda: self._errors)
         metrics.counter("handler_calls", "Calls of users' code", lambda: {g.name: g.calls for g in guards}, "handler")

@@ -19,11 +19,11 @@ def run_doctor(
     secs: Annotated[float, typer.Option(min=0.2, max=600, help="How long to listen to the venue.")] = 5,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep the raw frames of both sockets.")] = None,
 ) -> None:
-    """Check the configuration, NATS, Redis, the venue and the clock, and say how to mend each."""
+    """Check the configuration, NATS, Redis, the venue and the clock, and say how to fix each."""
     import asyncio
 
     from polybus.cli.checks.doctor import examine
-    from polybus.cli.checks.verdict import report
+    from polybus.cli.checks.results import report
 
     report(asyncio.run(examine(config, secs, save)), as_json)
 
@@ -34,7 +34,7 @@ def run_smoke(
     secs: Annotated[float, typer.Option(min=1, max=86400, help="How long to watch.")] = 300,
 ) -> None:
     """Watch the running cluster, or start one, and check its messages, errors, latency and verification."""
+    from polybus.cli.checks.results import report
     from polybus.cli.checks.smoke import run
-    from polybus.cli.checks.verdict import report
 
     report(run(config, secs), as_json)

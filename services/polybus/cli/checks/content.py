@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from polybus.book import NO_ASK, BadNumber, Book, exact_side
 from polybus.cli.checks.capture import LISTEN_LONGER, Capture, Subscription
-from polybus.cli.checks.verdict import Verdict, judge
+from polybus.cli.checks.results import CheckResult, expect
 from polybus.exchange.stream import BROKEN, DELTA, OPENING, TRADE, BadEvent, Change, Codec, Event, VenueBook
 
 LEAST_REST_BOOKS = 2
@@ -20,7 +20,7 @@ _REST_TIMES = {
 }
 
 
-class ContentSurvey:
+class ContentChecks:
     """`rest` holds REST's books by token, fetched while the sockets were open."""
 
     def __init__(self, codec: Codec, captures: Sequence[Capture], rest: Mapping[str, bytes]) -> None:
@@ -44,8 +44,8 @@ class ContentSurvey:
                 except (BadEvent, BadNumber):
                     self._unreadable += 1
 
-    def verdicts(self) -> list[Verdict]:
-        verdicts = [
+    def results(self) -> list[CheckResult]:
+        results = [
             self.tick_size(),
             self.trade_hashes(),
             _agreed("best prices", self._tops, "bursts stated the rebuilt book's best prices", "no burst ended"),
@@ -55,33 +55,33 @@ class ContentSurvey:
         ]
         if self._unreadable:
             detail = f"{self._unreadable} books or changes could not be read"
-            verdicts.append(Verdict("unreadable", "warn", detail, f"Each costs a fresh book. {_REPORT}"))
-        return verdicts
+            results.append(CheckResult("unreadable", "warn", detail, f"Each costs a fresh book. {_REPORT}"))
+        return results
 
-    def tick_size(self) -> Verdict:
+    def tick_size(self) -> CheckResult:
         marked = [event.kind == OPENING for capture in self._captures for event in capture.openings().values()]
         if not marked:
-            return Verdict("tick size", "skip", "no opening book came")
-        return Verdict("tick size", "ok", f"{sum(marked)} of {len(marked)} opening books have tick_size")
+            return CheckResult("tick size", "skip", "no opening book came")
+        return CheckResult("tick size", "ok", f"{sum(marked)} of {len(marked)} opening books have tick_size")
 
-    def trade_hashes(self) -> Verdict:
+    def trade_hashes(self) -> CheckResult:
         hashed = []
         for event in max((capture.of(TRADE) for capture in self._captures), key=len):
             with contextlib.suppress(BadEvent):
                 hashed.append(self._codec.trade(event.raw).tx is not None)
         if not hashed:
-            return Verdict("trade hashes", "skip", f"no readable trade came; {LISTEN_LONGER}")
-        return Verdict("trade hashes", "ok", f"{sum(hashed)} of {len(hashed)} trades have a transaction hash")
+            return CheckResult("trade hashes", "skip", f"no readable trade came; {LISTEN_LONGER}")
+        return CheckResult("trade hashes", "ok", f"{sum(hashed)} of {len(hashed)} trades have a transaction hash")
 
-    def rest_content(self) -> Verdict:
+    def rest_content(self) -> CheckResult:
         matched = [bool(times) for times in self._rest_held_at.values()]
         if not matched:
-            return Verdict("REST content", "skip", "no token has a book from both REST and the stream")
+            return CheckResult("REST content", "skip", "no token has a book from both REST and the stream")
         detail = f"{sum(matched)} of {len(matched)} books equalled a state of the rebuilt book"
         fix = f"REST was stale or ahead, or a change was lost. polybus lets a fresh book decide. {_REPORT}"
-        return judge("REST content", all(matched), detail, fix, "warn")
+        return expect("REST content", all(matched), detail, fix, "warn")
 
-    def rest_timestamp(self) -> Verdict:
+    def rest_timestamp(self) -> CheckResult:
         """The majority decides, because a reply can fall in the millisecond of a change."""
         meanings: Counter[str] = Counter()
         for token, times in self._rest_held_at.items():
@@ -89,9 +89,9 @@ class ContentSurvey:
                 ms = self._rest[token][0]
                 meanings["change" if ms in times else "reply" if ms > min(times) else "earlier"] += 1
         if meanings.total() < LEAST_REST_BOOKS:
-            return Verdict("REST timestamp", "skip", "too few of REST's books matched to tell")
+            return CheckResult("REST timestamp", "skip", "too few of REST's books matched to tell")
         meaning, count = meanings.most_common(1)[0]
-        return Verdict("REST timestamp", "ok", f"{_REST_TIMES[meaning]}, in {count} of {meanings.total()} books")
+        return CheckResult("REST timestamp", "ok", f"{_REST_TIMES[meaning]}, in {count} of {meanings.total()} books")
 
     def _rebuild(self, token: str, held: Subscription) -> None:
         opening = held.openings[token]
@@ -139,7 +139,7 @@ def _book(book: VenueBook) -> Book:
     return Book(exact_side(book.bids).items(), exact_side(book.asks).items())
 
 
-def _agreed(check: str, results: Counter[bool], what: str, if_none: str) -> Verdict:
+def _agreed(check: str, results: Counter[bool], what: str, if_none: str) -> CheckResult:
     if not results:
-        return Verdict(check, "skip", f"{if_none}; {LISTEN_LONGER}")
-    return judge(check, not results[False], f"{results[True]} of {results.total()} {what}", _DISAGREED, "warn")
+        return CheckResult(check, "skip", f"{if_none}; {LISTEN_LONGER}")
+    return expect(check, not results[False], f"{results[True]} of {results.total()} {what}", _DISAGREED, "warn")

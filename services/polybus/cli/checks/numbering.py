@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from polybus.cli.checks.capture import BOOKS, LISTEN_LONGER, Capture, Subscription
-from polybus.cli.checks.verdict import Verdict, judge
+from polybus.cli.checks.results import CheckResult, expect
 from polybus.exchange import sequence
 from polybus.exchange.stream import DELTA, Event
 
@@ -30,7 +30,7 @@ class _Step(NamedTuple):
     same_ms: bool
 
 
-class NumberingSurvey:
+class NumberingChecks:
     """Describes the rule that the numbers follow, and tries ours on them."""
 
     def __init__(self, one: Capture, two: Capture) -> None:
@@ -39,29 +39,29 @@ class NumberingSurvey:
         self._deltas = [event for events in self._events for event in events if event.kind == DELTA]
         self._numbered = [event for event in self._deltas if _numbers(event)]
 
-    def verdicts(self) -> list[Verdict]:
+    def results(self) -> list[CheckResult]:
         return [self.seq_type(), self.seq_counts(), self.seq_agreement(), self.sequence_check()]
 
-    def seq_type(self) -> Verdict:
+    def seq_type(self) -> CheckResult:
         events = [event for events in self._events for event in events]
         if not events:
-            return Verdict("seq type", "skip", "no book or change came")
+            return CheckResult("seq type", "skip", "no book or change came")
         numbered = [event for event in events if _numbers(event)]
         if not numbered:
             present = any(_SEQ_VALUE.search(event.raw) for event in events)
-            return Verdict("seq type", "warn", "empty or malformed" if present else "absent", _REMAINING)
+            return CheckResult("seq type", "warn", "empty or malformed" if present else "absent", _REMAINING)
         types = {"string" if first == b'"' else "number" for each in numbered for first in _SEQ_VALUE.findall(each.raw)}
         detail = f"{' and '.join(sorted(types))}, on {len(numbered)} of {len(events)} books and changes"
-        return judge("seq type", len(numbered) == len(events), detail, _REMAINING, "warn")
+        return expect("seq type", len(numbered) == len(events), detail, _REMAINING, "warn")
 
-    def seq_counts(self) -> Verdict:
+    def seq_counts(self) -> CheckResult:
         if len(self._numbered) < 2 * LEAST_CHANGES:
-            return self._untold("seq counts")
+            return self._inconclusive("seq counts")
         by_token = self._steps(lambda _, token: token)
         by_market = self._steps(lambda event, _: event.market)
         by_socket = self._steps(lambda *_: "")
         if all(step.rise == 0 for step in by_token):
-            return Verdict("seq counts", "ok", "nothing: it never rises")
+            return CheckResult("seq counts", "ok", "nothing: it never rises")
         shared, _, same_seq = self._agreement()
         per_socket = same_seq < MOSTLY * shared
         several = len({event.market for event in self._numbered}) > 1
@@ -85,22 +85,22 @@ class NumberingSurvey:
             "a book takes one": _mostly([step.rise == 1 for step in steps if step.of_book]),
         }
         words = {True: "yes", False: "no", None: "not seen"}
-        return Verdict(
+        return CheckResult(
             "seq counts", "ok", "; ".join([scope, *(f"{name}: {words[is_so]}" for name, is_so in traits.items())])
         )
 
-    def seq_agreement(self) -> Verdict:
+    def seq_agreement(self) -> CheckResult:
         """Either answer is fine, because sockets are never merged by their numbers."""
         shared, same_epoch, same_seq = self._agreement()
         if shared < LEAST_CHANGES:
-            return self._untold("seq agreement")
+            return self._inconclusive("seq agreement")
         answer = "agree" if same_epoch == same_seq == shared else "differ"
         detail = (
             f"the sockets {answer}: of {shared} changes, {same_epoch} have the same epoch and {same_seq} the same seq"
         )
-        return Verdict("seq agreement", "ok", detail)
+        return CheckResult("seq agreement", "ok", detail)
 
-    def sequence_check(self) -> Verdict:
+    def sequence_check(self) -> CheckResult:
         """Runs the ingestor's rule, as if no socket covered for the other."""
         rule, unsequenced = sequence.SequenceRule(), 0
         judged = [pair for each in self._captures for held in each.subscriptions() for pair in _follow(held)]
@@ -119,21 +119,21 @@ class NumberingSurvey:
         if holes.total():
             answer = "holds, and found holes" if rule.trusted else "does not hold"
             fix = "A few holes are lost changes, which polybus repairs. If they are many, it ignores the numbers. "
-            return Verdict("sequence check", "warn", f"{answer}: {counts}", fix + _REMAINING)
+            return CheckResult("sequence check", "warn", f"{answer}: {counts}", fix + _REMAINING)
         if unsequenced >= max(LEAST_CHANGES, rule.rises):
             detail = f"cannot be used: {unsequenced} changes have no number that would show a loss"
-            return Verdict("sequence check", "warn", detail, _REMAINING)
+            return CheckResult("sequence check", "warn", detail, _REMAINING)
         if not rule.trusted:
             detail = (
                 f"too few changes to tell: {rule.rises} of {sequence.RISES_TO_TRUST} rises, no skip; {LISTEN_LONGER}"
             )
-            return Verdict("sequence check", "skip", detail)
-        return Verdict("sequence check", "ok", f"holds: {counts}")
+            return CheckResult("sequence check", "skip", detail)
+        return CheckResult("sequence check", "ok", f"holds: {counts}")
 
-    def _untold(self, check: str) -> Verdict:
+    def _inconclusive(self, check: str) -> CheckResult:
         if self._deltas and not self._numbered:
-            return Verdict(check, "skip", "the changes have no numbers")
-        return Verdict(check, "skip", f"too few changes to tell; {LISTEN_LONGER}")
+            return CheckResult(check, "skip", "the changes have no numbers")
+        return CheckResult(check, "skip", f"too few changes to tell; {LISTEN_LONGER}")
 
     def _agreement(self) -> tuple[int, int, int]:
         """How many numbered changes came on both sockets, and how many of those with the same epoch, and `seq`."""

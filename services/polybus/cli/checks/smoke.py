@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from polybus.cli.checks.verdict import Verdict, judge
+from polybus.cli.checks.results import CheckResult, expect
 from polybus.cli.connection import load_running, open_client
 from polybus.cli.options import CommandError
 from polybus.cli.tables import check_counts, checks_in_force
@@ -58,23 +58,23 @@ class Seen:
         return 0
 
 
-def run(config: Path | None, secs: float) -> list[Verdict]:
+def run(config: Path | None, secs: float) -> list[CheckResult]:
     running = load_running(config)
     if asyncio.run(_is_running(running)):
         _say(f"Watching the running cluster for {secs:g} s.")
         return asyncio.run(observe(running.settings, secs))
-    verdicts: list[Verdict] = []
+    results: list[CheckResult] = []
 
     async def watch(settings: Settings, layout: Layout) -> None:
         _say(f"Started a cluster, with logs in {layout.folder / 'logs'}. Watching it for {secs:g} s.")
-        verdicts.extend(await observe(settings, secs))
+        results.extend(await observe(settings, secs))
 
     # A folder of its own keeps the check away from the ledger and the follows of `polybus up`.
     apart = {variable("data_dir"): str(load(config).settings.data_dir / "smoke")}
     run_cluster(config, {**os.environ, **apart}, demo=False, workers=None, consumers=(), foreground=watch, say=_say)
-    if not verdicts:
+    if not results:
         raise CommandError("the check was interrupted")
-    return verdicts
+    return results
 
 
 def _say(text: str) -> None:
@@ -88,14 +88,14 @@ async def _is_running(loaded: Loaded) -> bool:
     return False
 
 
-async def observe(settings: Settings, secs: float) -> list[Verdict]:
+async def observe(settings: Settings, secs: float) -> list[CheckResult]:
     try:
         client = await open_client(settings)
     except Unavailable as error:
-        return [Verdict("start", "fail", str(error), _MORE)]
+        return [CheckResult("start", "fail", str(error), _MORE)]
     async with client:
         if problem := await _wait_until_live(client):
-            return [Verdict("start", "fail", problem, _MORE)]
+            return [CheckResult("start", "fail", problem, _MORE)]
         seen, feed = Seen(), await client.subscribe()
         feed.held()
         for work in (_time_updates(client, seen), _count_trades(feed, seen)):
@@ -105,7 +105,7 @@ async def observe(settings: Settings, secs: float) -> list[Verdict]:
             with contextlib.suppress(Unavailable, RequestError):
                 seen.note(await client.status())
             await asyncio.sleep(min(1, secs / 4))
-        return judge_run(seen, list(feed.held().values()), settings.governor.latency.max_p99_ms)
+        return evaluate_run(seen, list(feed.held().values()), settings.governor.latency.max_p99_ms)
 
 
 async def _wait_until_live(client: Client) -> str | None:
@@ -138,9 +138,9 @@ async def _count_trades(feed: Feed, seen: Seen) -> None:
             seen.trades += 1
 
 
-def judge_run(seen: Seen, held: list[MarketBook], max_p99_ms: float) -> list[Verdict]:
+def evaluate_run(seen: Seen, held: list[MarketBook], max_p99_ms: float) -> list[CheckResult]:
     if (last := seen.latest) is None:
-        return [Verdict("start", "fail", "the governor stopped answering", _MORE)]
+        return [CheckResult("start", "fail", "the governor stopped answering", _MORE)]
     books = [book for book in held if book.status != CLOSED]
     updates, p99, lag = seen.delays_ms.total(), seen.delay_ms(0.99), last.health.venue_lag_ms
     live, expected = sum(book.live for book in books), max(last.health.coverage.subscribed, 1)
@@ -154,24 +154,24 @@ def judge_run(seen: Seen, held: list[MarketBook], max_p99_ms: float) -> list[Ver
     }
     simulated = "" if last.health.source == "venue" else f", source {last.health.source.upper()}"
     return [
-        judge("messages", updates > 0, f"{updates} updates and {seen.trades} trades{simulated}", _MORE),
-        judge("books", live >= ENOUGH * expected, f"{live} of {expected} live at the end", _MORE),
-        judge("errors", not any(errors.values()), ", ".join(f"{n} {what}" for what, n in errors.items()), _MORE),
-        judge("gaps", not seen.gaps, f"{seen.gaps} announced", _MORE, "warn"),
-        judge(
+        expect("messages", updates > 0, f"{updates} updates and {seen.trades} trades{simulated}", _MORE),
+        expect("books", live >= ENOUGH * expected, f"{live} of {expected} live at the end", _MORE),
+        expect("errors", not any(errors.values()), ", ".join(f"{n} {what}" for what, n in errors.items()), _MORE),
+        expect("gaps", not seen.gaps, f"{seen.gaps} announced", _MORE, "warn"),
+        expect(
             "latency",
             updates > 0 and p99 <= max_p99_ms,
             f"socket to subscriber: p50 within {seen.delay_ms(0.5)} ms, p99 within {p99} ms (limit {max_p99_ms:g})",
             "Use fewer markets, or more workers and cores.",
         ),
-        judge(
+        expect(
             "venue lag",
             lag is not None and abs(lag) <= MAX_VENUE_LAG_MS,
             "not known" if lag is None else f"{lag:.0f} ms, including any clock offset",
             "`polybus doctor` checks the clock.",
             "warn",
         ),
-        judge(
+        expect(
             "verification",
             checks.verifying and verified >= ENOUGH * max(len(books), 1),
             f"{verified} of {len(books)} books verify; {checks_in_force(checks)}; {check_counts(checks)}",

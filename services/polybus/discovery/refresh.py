@@ -6,6 +6,7 @@ from itertools import islice, takewhile
 
 from sortedcontainers import SortedList
 
+from polybus.runtime.pacing import Backoff
 from polybus.wire.market import Market
 
 BATCH = 50
@@ -13,8 +14,9 @@ AFTER_END_SECS = 2
 OVERDUE_SECS = (10, 300)
 """The shortest and longest waits past an end date. Most markets close within minutes of it; some trade for months."""
 ROUTINE_PER_SEC = 50
-NEWCOMER_RETRY_SECS = (1, 2, 5, 15, 60, 180, 400)
-MAX_NEWCOMERS = 10_000
+NEW_MARKET_BACKOFF = Backoff(1, 200)
+NEW_MARKET_RETRIES = 10
+MAX_NEW_MARKETS = 10_000
 REFUSED_RETRY_SECS = 10
 _SLOT_SECS = 2
 
@@ -23,7 +25,7 @@ def _overdue_wait(overdue_secs: float) -> float:
     return min(max(overdue_secs / 10, OVERDUE_SECS[0]), OVERDUE_SECS[1])
 
 
-class Checks:
+class RefreshSchedule:
     """A schedule with one time for each market.
 
     A batch can be refused for its size, or for one market in it. So each failure halves the batches and each answer
@@ -36,7 +38,7 @@ class Checks:
         self._refused: set[str] = set()
         self._due: dict[str, float] = {}
         self._order: SortedList[tuple[float, str]] = SortedList()
-        self.newcomers: dict[str, tuple[str | None, int]] = {}
+        self.awaiting_row: dict[str, tuple[str | None, int]] = {}
         """Markets that the catalogue does not show yet, with their slugs and how often we have asked."""
 
     def __len__(self) -> int:
@@ -53,7 +55,7 @@ class Checks:
         self._unschedule(market)
 
     def forget(self, market: str) -> None:
-        self.newcomers.pop(market, None)
+        self.awaiting_row.pop(market, None)
         self.cancel(market)
 
     def plan(self, record: Market, now: float, subscribed: int = 0) -> None:
@@ -73,15 +75,15 @@ class Checks:
         self._set(market, math.ceil((now + _overdue_wait(now - ended_at)) / _SLOT_SECS) * _SLOT_SECS)
 
     def expect(self, market: str, slug: str | None, now: float) -> None:
-        if market not in self.newcomers and len(self.newcomers) < MAX_NEWCOMERS:
-            self.newcomers[market] = slug, 0
+        if market not in self.awaiting_row and len(self.awaiting_row) < MAX_NEW_MARKETS:
+            self.awaiting_row[market] = slug, 0
             self.soon(market, now)
 
     def still_missing(self, market: str, now: float) -> None:
-        slug, tries = self.newcomers.pop(market)
-        if tries < len(NEWCOMER_RETRY_SECS):
-            self.newcomers[market] = slug, tries + 1
-            self._set(market, now + NEWCOMER_RETRY_SECS[tries])
+        slug, tries = self.awaiting_row.pop(market)
+        if tries < NEW_MARKET_RETRIES:
+            self.awaiting_row[market] = slug, tries + 1
+            self._set(market, now + NEW_MARKET_BACKOFF.wait(tries + 1))
         else:
             self.cancel(market)
 

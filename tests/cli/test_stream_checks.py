@@ -5,8 +5,8 @@ import re
 import pytest
 
 from polybus.cli.checks.capture import Capture
-from polybus.cli.checks.content import ContentSurvey
-from polybus.cli.checks.numbering import NumberingSurvey
+from polybus.cli.checks.content import ContentChecks
+from polybus.cli.checks.numbering import NumberingChecks
 from polybus.polymarket.codec import PolymarketCodec
 from polybus.polymarket.rest import split_books
 from tests.sim.subscriber import make_venue, run
@@ -28,9 +28,9 @@ def survey(midway=None, held=10, rewrite=lambda socket, text: text, **settings):
     for socket, capture in zip(sockets, captures, strict=True):
         for text in socket.due():
             capture.add(rewrite(socket.id, text).encode(), int(venue.now_ms * 1000))
-    verdicts = NumberingSurvey(*captures).verdicts() + ContentSurvey(codec, captures, rest).verdicts()
-    assert all(verdict.fix for verdict in verdicts if verdict.result == "warn")
-    return {verdict.check: verdict for verdict in verdicts}
+    results = NumberingChecks(*captures).results() + ContentChecks(codec, captures, rest).results()
+    assert all(verdict.fix for verdict in results if verdict.result == "warn")
+    return {verdict.check: verdict for verdict in results}
 
 
 def warnings(found):

@@ -1,14 +1,65 @@
-"""The three strategies that ship. Each screens with integer sums that one changed market updates."""
+"""What a strategy is, the three that ship, and how the configuration's names are loaded."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
+from pkgutil import resolve_name
+from typing import Any, Literal, NamedTuple, Protocol
 
 from polybus.book import NO_ASK, MarketView
+from polybus.runtime.config import ConfigError
 from polybus.strategy.ladder import Ladder, best_size, best_subset, crossed
-from polybus.strategy.money import ONE, exact, fee_per_share
-from polybus.strategy.protocol import Proposal
+from polybus.strategy.money import LOT, ONE, exact, fee_per_share
 from polybus.wire.market import Fee, Market
+from polybus.wire.subjects import is_part
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Buy `size` shares from each ladder. One share of each pays at least `payout` together."""
+
+    ladders: Sequence[Ladder]
+    size: Decimal
+    payout: Decimal
+    exhaustive: bool = False
+    """One of the ladders' markets is certain to resolve to Yes."""
+
+    @exact
+    def __post_init__(self) -> None:
+        tokens = {ladder.token for ladder in self.ladders}
+        if not tokens or len(tokens) != len(self.ladders):
+            raise ValueError("a proposal needs at least one ladder, and each token only once")
+        if not isinstance(self.size, Decimal) or not isinstance(self.payout, Decimal):
+            raise TypeError("size and payout must be Decimals")
+        if not self.size.is_finite() or self.size <= 0 or self.size % LOT:
+            raise ValueError(f"size {self.size} is not a positive multiple of {LOT}")
+        if not 0 < self.payout <= len(tokens):
+            raise ValueError(f"{len(tokens)} shares cannot pay {self.payout}")
+
+
+class Strategy(Protocol):
+    """One instance watches one neg-risk event, or one market. It reads no clock and does no I/O."""
+
+    def screen(self, view: MarketView, usable: bool) -> bool:
+        """Note a market's new best prices, record or status, and say whether the whole group is worth a `find`.
+
+        A market that is not `usable` is not live, has no known fee, or has left. This is on the hot path.
+        """
+
+    def find(self, views: Mapping[str, MarketView]) -> Proposal | None:
+        """The best trade among the group's usable markets, which are given by condition id."""
+
+
+class StrategyKind(NamedTuple):
+    """A strategy's class, and what the engine needs to know of it."""
+
+    name: str
+    scope: Literal["event", "market"]
+    make: Callable[[], Strategy]
+    needs_hash: bool = False
+    """Nothing is announced unless every leg's book `verifies`."""
+
 
 _DOLLAR = 10**12
 _MAX_PRICES = 4096
@@ -44,7 +95,7 @@ class _Member:
 
 
 class _Basket:
-    """Keeps the usable members, and the sum of what a share of each costs below a dollar."""
+    """Screens by an integer sum, over the usable members, of what a share of each costs below a dollar."""
 
     scope = "event"
     _outcome: str
@@ -137,3 +188,42 @@ class Pair:
         ladders = [Ladder(view, token) for token in view.record.tokens]
         size = best_size(ladders)
         return Proposal(ladders, size, ONE) if size else None
+
+
+BUILT_IN: dict[str, type[Any]] = {kind.name: kind for kind in (NoBasket, YesBasket, Pair)}
+
+
+def load_class(setting: str, path: str) -> tuple[type[Any], Any]:
+    """Import a user's `module:Class` and make one, so that a mistake stops the start."""
+    if ":" not in path:
+        raise ConfigError(f"{setting}: {path!r} is not of the form module:Class")
+    try:
+        found = resolve_name(path)
+        return found, found()
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"{setting}: cannot load {path!r}: {type(error).__name__}: {error}") from error
+
+
+def load_strategies(names: Iterable[str]) -> list[StrategyKind]:
+    """Raises `ConfigError`."""
+    kinds: dict[str, StrategyKind] = {}
+    for name in names:
+        found = BUILT_IN.get(name) or _load_own(name)
+        if found.name in kinds:
+            raise ConfigError(f"strategies.enabled: two strategies are named {found.name!r}")
+        kinds[found.name] = StrategyKind(found.name, found.scope, found, getattr(found, "needs_hash", False))
+    return list(kinds.values())
+
+
+def _load_own(path: str) -> type[Any]:
+    if ":" not in path:
+        raise ConfigError(f"strategies.enabled: unknown strategy {path!r}: use {', '.join(BUILT_IN)} or module:Class")
+    found, _ = load_class("strategies.enabled", path)
+    name = getattr(found, "name", None)
+    if not isinstance(name, str) or not is_part(name) or name in BUILT_IN:
+        raise ConfigError(f"strategies.enabled: {path} needs a `name` of its own, of letters, digits, _ and -")
+    if getattr(found, "scope", None) not in ("event", "market"):
+        raise ConfigError(f'strategies.enabled: {path} needs a `scope` of "event" or "market"')
+    if not all(callable(getattr(found, method, None)) for method in ("screen", "find")):
+        raise ConfigError(f"strategies.enabled: {path} needs the methods `screen` and `find`")
+    return found

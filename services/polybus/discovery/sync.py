@@ -1,16 +1,15 @@
-"""The work of the discovery instance that is, or is about to be, the active one."""
+"""The catalogue sync: reads the exchange's catalogue, and writes candidates and follows to the registry."""
 
 import asyncio
 import time
 from collections.abc import Iterable
 
-from polybus.discovery.answers import CONFIG_OWNER, Answers
+from polybus.discovery.candidates import CandidateList
 from polybus.discovery.configured import ConfiguredFollows
 from polybus.discovery.crawler import Crawler
 from polybus.discovery.inventory import Inventory
-from polybus.discovery.resolver import Resolver
+from polybus.discovery.requests import CONFIG_OWNER, MarketRequests, Resolver
 from polybus.discovery.search import Search
-from polybus.discovery.shortlist import Shortlist
 from polybus.exchange.catalogue import Catalogue, Scorer
 from polybus.registry import Registry
 from polybus.registry.leadership import Leadership, pause_secs
@@ -21,7 +20,7 @@ SAVE_SECS = 2.0
 MAX_ALERTS = 5
 
 
-class Keeper:
+class CatalogueSync:
     """It scans from the start, so that a cold start is quick, and writes only while this instance is active."""
 
     def __init__(
@@ -29,16 +28,16 @@ class Keeper:
     ):
         self.inventory = inventory = Inventory(settings, scorer)
         self.crawler = Crawler(settings, catalogue, inventory)
-        self._shortlist = Shortlist(settings, inventory)
-        self.search = Search(catalogue, inventory, self._shortlist)
+        self._candidate_list = CandidateList(settings, inventory)
+        self.search = Search(catalogue, inventory, self._candidate_list)
         resolver = Resolver(catalogue, inventory, self.crawler, self.search)
-        self.answers = Answers(inventory, self._shortlist, resolver, self._save_follows)
-        self._configured = ConfiguredFollows(settings.follow, inventory, resolver, self.answers)
+        self.requests = MarketRequests(inventory, self._candidate_list, resolver, self._save_follows)
+        self._configured = ConfiguredFollows(settings.follow, inventory, resolver, self.requests)
         self._registry, self._leadership = registry, leadership
         self._writing = asyncio.Lock()
         self._unwritten = True
         self._saved_follows = -1
-        self._vetted = "", 0
+        self._follows_checked = "", 0
         self._plan_is_ours = False
         self._next_listing = self._next_upkeep = 0.0
         self.plan_changed(())
@@ -48,16 +47,16 @@ class Keeper:
 
     def plan_changed(self, changed: Iterable[str]) -> None:
         plan = self._registry.plan
-        is_ours = plan.header.venue == self._shortlist.venue
+        is_ours = plan.header.venue == self._candidate_list.venue
         if is_ours != self._plan_is_ours:
             changed, self._plan_is_ours = {*plan.rows, *self.inventory.subscribed}, is_ours
-        self._shortlist.budget = plan.header
-        self.inventory.adopt_plan({each: plan.rows.get(each) if is_ours else None for each in changed}, time.time())
+        self._candidate_list.budget = plan.header
+        self.inventory.apply_plan({each: plan.rows.get(each) if is_ours else None for each in changed}, time.time())
 
     def take_over(self) -> None:
         """Carry on from the registry's tables."""
         follows, candidates = self.inventory.follows, self._registry.candidates
-        self._shortlist.restore(candidates.rows, candidates.header, time.time())
+        self._candidate_list.restore(candidates.rows, candidates.header, time.time())
         for follow in [each for each in follows.rows.values() if each.owner != CONFIG_OWNER]:
             follows.remove(follow)
         for follow in filter(self._configured.still_asks_for, self._registry.follows.rows.values()):
@@ -72,33 +71,33 @@ class Keeper:
             inventory.advance(time.time())
         if not self._leadership.is_active:
             return
-        inventory.settle(time.time())
-        while inventory.news:
-            kind, market = inventory.news.popleft()
+        inventory.recompute(time.time())
+        while inventory.announcements:
+            kind, market = inventory.announcements.popleft()
             if listing := inventory.index.listings.get(market):
-                self._leadership.announce(kind, self._shortlist.record(listing))
+                self._leadership.announce(kind, self._candidate_list.record(listing))
         if upkeep or self._unwritten or self._is_due():
             await self._write()
 
     def alerts(self) -> list[str]:
-        return [*list(self.crawler.troubles.values())[:1], *self._configured.alerts()][:MAX_ALERTS]
+        return [*list(self.crawler.errors.values())[:1], *self._configured.alerts()][:MAX_ALERTS]
 
     def not_ready(self) -> str | None:
         if self.inventory.index.listings or self.crawler.progress["top"].results["ok"]:
             return None
-        return next(iter(self.crawler.troubles.values()), "waiting for the first page of the catalogue")
+        return next(iter(self.crawler.errors.values()), "waiting for the first page of the catalogue")
 
     def _drop_foreign_follows(self) -> None:
         """Those made against a simulator mean nothing to the real venue, and the other way round."""
         follows, source = self.inventory.follows, self.inventory.source
-        if source and self._vetted != (source, follows.revision):
-            self._vetted = source, follows.revision
+        if source and self._follows_checked != (source, follows.revision):
+            self._follows_checked = source, follows.revision
             for follow in [each for each in follows.rows.values() if each.source not in ("", source)]:
                 follows.remove(follow)
 
     def _is_due(self) -> bool:
-        rested = time.monotonic() >= self._next_listing
-        return self.inventory.follows_changed or (rested and self._shortlist.is_outdated)
+        is_time = time.monotonic() >= self._next_listing
+        return self.inventory.follows_changed or (is_time and self._candidate_list.is_outdated)
 
     async def _write(self) -> bool:
         """Says whether the follows are stored. Writing what has not changed is how an emptied Redis is refilled."""
@@ -113,14 +112,16 @@ class Keeper:
             return True
 
     async def _write_candidates(self) -> None:
-        inventory, shortlist, configured, rows = self.inventory, self._shortlist, self._configured, None
-        inventory.settle(time.time())
-        if shortlist.awaiting_follows != bool(configured.untried):
-            shortlist.awaiting_follows, self._unwritten = bool(configured.untried), True
+        inventory, candidate_list, configured, rows = self.inventory, self._candidate_list, self._configured, None
+        inventory.recompute(time.time())
+        if candidate_list.awaiting_follows != bool(configured.untried):
+            candidate_list.awaiting_follows, self._unwritten = bool(configured.untried), True
         if self._unwritten or self._is_due():
-            rows, self._unwritten = shortlist.candidates(time.time()), True
+            rows, self._unwritten = candidate_list.candidates(time.time()), True
             self._next_listing = time.monotonic() + pause_secs(len(rows))
-        if await self._registry.candidates.write(rows, shortlist.survey([*configured.untried, *configured.refused])):
+        if await self._registry.candidates.write(
+            rows, candidate_list.summary([*configured.untried, *configured.refused])
+        ):
             self._unwritten = False
 
     async def _save_follows(self) -> bool:

@@ -1,6 +1,6 @@
 import pytest
 
-from polybus.discovery.shortlist import RESERVE
+from polybus.discovery.candidates import RESERVE
 from polybus.exchange.stream import Notice
 from polybus.wire.market import Basket
 from tests.discovery.rig import FILTER, Rig
@@ -45,7 +45,7 @@ def test_filters_on_events(values, subscribed, reason):
 def test_a_market_without_room_names_the_limit(key, most):
     rig = Rig({FILTER + key: most})
     rig.learn(*(make_listing(number, liquidity=1000 * number) for number in (1, 2, 3)))
-    row = rig.shortlist.row(make_listing(1, liquidity=1000))
+    row = rig.candidate_list.row(make_listing(1, liquidity=1000))
     assert (rig.subscribed, row.rank, row.record.state) == ({2, 3}, 3, "pending")
     assert key in row.record.reason
 
@@ -57,11 +57,11 @@ def test_a_subscribed_market_near_a_threshold_does_not_come_and_go():
         assert rig.subscribed == subscribed
 
 
-def test_the_registry_gets_a_shortlist_and_coverage_counts_everything():
+def test_the_registry_gets_the_best_candidates_and_coverage_counts_everything():
     rig = Rig({FILTER + "max_markets": 10})
     rig.learn(*(make_listing(number, liquidity=1000 + number) for number in range(1000)), make_listing(1000, volume=0))
-    survey = rig.shortlist.survey([])
-    assert (len(rig.candidates), survey.eligible, survey.markets) == (20 + RESERVE, 1000, 1001)
+    summary = rig.candidate_list.summary([])
+    assert (len(rig.candidates), summary.eligible, summary.markets) == (20 + RESERVE, 1000, 1001)
 
 
 def test_an_event_waits_for_its_member_list_then_enters_and_leaves_whole():
@@ -79,7 +79,7 @@ def test_an_event_that_the_catalogue_cannot_show_is_subscribed_with_nothing_clai
     rig = Rig()
     rig.learn(*members(1, 2))
     rig.inventory.learn_basket("race", None, rig.now)
-    rig.settle()
+    rig.recompute()
     assert (rig.subscribed, rig.record(1).basket) == ({1, 2}, Basket("race", 0, False))
 
 
@@ -106,7 +106,7 @@ def test_a_member_that_resolves_changes_the_basket_at_once_whatever_a_cached_eve
     rig = Rig()
     rig.learn_event(*members(1, 2, 3))
     rig.inventory.notice(Notice("resolved", market_id(3), winner=winner), rig.now)
-    rig.settle()
+    rig.recompute()
     assert rig.plan[market_id(1)].record.basket == Basket("race", size, complete)
     rig.learn_event(*members(1, 2, 3))
     assert (rig.subscribed, rig.plan[market_id(1)].record.basket) == ({1, 2}, Basket("race", size, complete))
@@ -135,33 +135,33 @@ def busy():
     rig.learn(make_listing(4, volume=600), make_listing(6, state="closed"))
     rig.inventory.notice(Notice("tick_size", market_id(5), tick_size="0.001"), rig.now)
     rig.inventory.opportunity([market_id(5)])
-    rig.settle()
-    rig.news.clear()
+    rig.recompute()
+    rig.announcements.clear()
     return rig
 
 
 def test_a_successor_changes_nothing(busy):
-    plan, candidates, survey = busy.plan, busy.candidates, busy.shortlist.survey([])
+    plan, candidates, summary = busy.plan, busy.candidates, busy.candidate_list.summary([])
     busy.restart()
-    busy.shortlist.restore(candidates, survey, busy.now)
-    busy.settle()
+    busy.candidate_list.restore(candidates, summary, busy.now)
+    busy.recompute()
     assert busy.candidates == candidates
     busy.learn(*busy.venue.values())
-    assert (busy.plan, busy.news) == (plan, [])
+    assert (busy.plan, busy.announcements) == (plan, [])
 
 
 def test_a_successor_with_other_filters_applies_them(busy):
-    survey = busy.shortlist.survey([])
+    summary = busy.candidate_list.summary([])
     busy.restart({FILTER + "min_volume_24h": 700})
-    busy.shortlist.restore(busy.candidates, survey, busy.now)
-    busy.settle()
+    busy.candidate_list.restore(busy.candidates, summary, busy.now)
+    busy.recompute()
     assert busy.subscribed == {1, 2, 3, 5}
 
 
 def test_a_successor_for_another_venue_takes_nothing_over(busy):
-    survey = busy.shortlist.survey([])
+    summary = busy.candidate_list.summary([])
     busy.restart({"exchange_config.connections.gamma_url": "http://127.0.0.1:9/other"})
-    busy.shortlist.restore(busy.candidates, survey, busy.now)
+    busy.candidate_list.restore(busy.candidates, summary, busy.now)
     assert busy.inventory.index.listings == {}
 
 
@@ -170,7 +170,7 @@ def test_an_empty_or_partly_refilled_catalogue_unsubscribes_nothing(busy):
     busy.learn(make_listing(9))
     busy.learn(*members(2, volume=0))  # alone, it would fail the filter
     busy.inventory.notice(Notice("recheck", market_id(5)), busy.now)
-    busy.settle()
+    busy.recompute()
     assert busy.subscribed == {1, 2, 3, 4, 5, 9}
     busy.learn_event(*members(1, 2, 3, volume=0))
     assert busy.subscribed == {4, 5, 9}

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from polybus.discovery.inventory import Inventory
 from polybus.exchange.catalogue import Authority, Listing
-from polybus.registry.records import LOAD, Budget, Candidate, Survey, no_room, pinned, unit_of
+from polybus.registry.records import LOAD, Budget, Candidate, CatalogueSummary, no_room, pinned, unit_of
 from polybus.runtime.config import Settings
 from polybus.wire.catalogue import LISTED, PENDING, RESOLVED, SUBSCRIBED, MarketRow
 from polybus.wire.market import Basket, Market
@@ -21,7 +21,7 @@ def _digest(text: str) -> str:
     return blake2b(text.encode(), digest_size=8).hexdigest()
 
 
-class Shortlist:
+class CandidateList:
     """A subscribed market is left out while nothing can be said of it: the governor keeps what it is not told about."""
 
     def __init__(self, settings: Settings, inventory: Inventory) -> None:
@@ -42,7 +42,7 @@ class Shortlist:
 
     def candidates(self, now: float) -> dict[str, Candidate]:
         inventory, old = self._inventory, self._rows
-        inventory.settle(now)
+        inventory.recompute(now)
         self._rows = rows = {}
         for market in self._chosen():
             if market in old and market not in inventory.touched:
@@ -51,16 +51,18 @@ class Shortlist:
                 rows[market] = row
         moved, inventory.tracked = inventory.tracked.symmetric_difference(rows), set(rows)
         for market in moved:
-            if market not in inventory.checks.newcomers and (market not in rows or market not in inventory.checks):
-                inventory.plan_check(market, now)
+            if market not in inventory.refreshes.awaiting_row and (
+                market not in rows or market not in inventory.refreshes
+            ):
+                inventory.schedule_refresh(market, now)
         inventory.touched.clear()
         inventory.reordered = inventory.follows_changed = False
         return rows
 
-    def survey(self, unresolved: list[str]) -> Survey:
+    def summary(self, unresolved: list[str]) -> CatalogueSummary:
         inventory = self._inventory
         followed = (inventory.index.listings[market] for market in inventory.follows.markets)
-        return Survey(
+        return CatalogueSummary(
             venue=self.venue,
             filters=self._filters,
             source=inventory.source,
@@ -69,31 +71,33 @@ class Shortlist:
             unmet=(*unresolved, *inventory.follows.unmet()),
         )
 
-    def restore(self, rows: Mapping[str, Candidate], survey: Survey, now: float) -> None:
-        """Carry on from what our predecessor wrote, so that a restart changes no subscription."""
-        if survey.venue != self.venue:
+    def restore(self, rows: Mapping[str, Candidate], summary: CatalogueSummary, now: float) -> None:
+        """Continue from what the previous leader wrote, so that a restart changes no subscription."""
+        if summary.venue != self.venue:
             return
         inventory, baskets = self._inventory, defaultdict[Basket, list[Listing]](list)
-        inventory.source = inventory.source or survey.source
+        inventory.source = inventory.source or summary.source
         for market, row in sorted(rows.items(), key=lambda item: item[1].ended_ms or 0):
             self._restore_market(row, now)
-            if row.score is not None and survey.filters == self._filters:
-                inventory.ranking.vouch(unit_of(row.listing.record))
+            if row.score is not None and summary.filters == self._filters:
+                inventory.ranking.restore(unit_of(row.listing.record))
             if basket := row.listing.record.basket:
                 baskets[basket].append(inventory.index.listings[market])
         for basket, members in baskets.items():
             if not inventory.baskets.is_read(basket.id):
                 inventory.baskets.restore(basket, members)
         announced = {market for market, row in rows.items() if row.listing.ended}
-        inventory.news = deque((each for each in inventory.news if each[1] not in announced), inventory.news.maxlen)
+        inventory.announcements = deque(
+            (each for each in inventory.announcements if each[1] not in announced), inventory.announcements.maxlen
+        )
         inventory.tracked.update(rows)
         inventory.touched.update(rows)
         for market in rows:
-            inventory.plan_check(market, now)
+            inventory.schedule_refresh(market, now)
 
     def record(self, listing: Listing) -> Market:
         """With its present state, and the reason for it."""
-        record = self._judged(listing)
+        record = self._with_eligibility(listing)
         if assignment := self._inventory.subscribed.get(record.market):
             record = pinned(record, assignment.record)
             return record if listing.ended else replace(record, state=SUBSCRIBED, reason=assignment.record.reason)
@@ -138,7 +142,7 @@ class Shortlist:
             return None
         ended = inventory.ended.get(market)
         return Candidate(
-            replace(listing, record=self._judged(listing)),
+            replace(listing, record=self._with_eligibility(listing)),
             score=-unit.negated_score if unit else None,
             followed=followed,
             observed=inventory.observations.of(market),
@@ -155,7 +159,7 @@ class Shortlist:
             return True
         return record.market in inventory.unlisted or (assignment.followed and self.awaiting_follows)
 
-    def _judged(self, listing: Listing) -> Market:
+    def _with_eligibility(self, listing: Listing) -> Market:
         """The record as discovery alone sees it."""
         inventory, record = self._inventory, listing.record
         basket = record.basket and inventory.baskets.facts(record.basket.id)
@@ -183,7 +187,7 @@ class Shortlist:
             known = replace(known, record=replace(known.record, parent_event=stored.parent_event, group=stored.group))
         inventory.observations.restore(stored.market, row.observed, now)
         if row.streamed_tick:
-            inventory.ticks.hear(stored.market, stored.tick_size, None, now)
+            inventory.ticks.set(stored.market, stored.tick_size, None, now)
             known = replace(known, record=replace(known.record, tick_size=stored.tick_size))
         if row.ended_ms is not None:
             inventory.ended.setdefault(stored.market, row.ended_ms / 1000)
