@@ -10,7 +10,10 @@ from tests.deploy.monitoring import alertmanager, webhook
 from tests.support.servers import program
 from tests.support.waiting import until
 
-ANNOTATIONS = {"summary": "The feed is offline, and no book is live", "runbook": "docs/reference/runbook.md#feedoffline"}
+ANNOTATIONS = {
+    "summary": "The feed is offline, and no book is live",
+    "runbook": "docs/reference/runbook.md#feedoffline",
+}
 ALERTS = [
     {"labels": {"alertname": "FeedOffline", "severity": "critical", "scope": "feed"}, "annotations": ANNOTATIONS},
     {"labels": {"alertname": "BooksNotLive", "severity": "warning", "scope": "feed"}},

@@ -12,8 +12,8 @@ from tests.support.settings import make_settings
 
 @pytest.fixture
 def governor():
-    """The `local` profile: one shard with one leg. Market 1 of 4 is followed."""
-    governor = Governor(make_settings(), HOST)
+    """One shard with one leg. Market 1 of 4 is followed."""
+    governor = Governor(make_settings({"connection_pool.connections_per_shard": 1}), HOST)
     governor.offer(
         by_id(make_candidate(n, followed=n == 1) for n in range(4)), CatalogueSummary("v", "", "sim", 9, 4), 0
     )
@@ -35,7 +35,7 @@ def health(governor, now=0, **changes):
     return governor.assess(now).health
 
 
-def test_a_whole_local_cluster_is_healthy_on_its_one_leg(governor):
+def test_a_shard_that_is_planned_with_one_leg_is_healthy_on_it(governor):
     found = health(governor)
     assert (found.level, found.reasons, found.source, found.followed_not_live) == (0, [], "sim", [])
     assert (found.coverage.catalogue, found.coverage.live, found.coverage.tokens) == (9, 4, 8)
@@ -65,7 +65,7 @@ def test_a_whole_local_cluster_is_healthy_on_its_one_leg(governor):
         ({"trader": make_report("trader", not_ready="waiting for Redis")}, 0, "trader is not ready: waiting for Redis"),
     ],
 )
-def test_each_trouble_has_a_level_and_a_reason(governor, changes, level, reason):
+def test_each_fault_has_a_level_and_a_reason(governor, changes, level, reason):
     found = health(governor, **changes)
     assert found.level == level
     assert found.reasons[0].startswith(reason)
@@ -108,9 +108,9 @@ def test_a_silent_member_is_missed_and_recovery_waits_a_moment(governor):
 @pytest.mark.parametrize(("heir_at", "levels"), [(0.2, [0, 0, 0]), (9, [0, 0, 4])])
 def test_partitions_on_their_way_to_another_worker_count_for_a_moment(governor, heir_at, levels):
     full, empty = {"partitions": [0, 1]}, {"books": {}, "followed_live": []}
-    assert health(governor, worker=worker(**full), heir=worker("heir", **empty)).level == 0
+    assert health(governor, worker=worker(**full), receiver=worker("receiver", **empty)).level == 0
     found = [
-        health(governor, now, worker=worker(**empty), heir=worker("heir", **(full if now > heir_at else empty)))
+        health(governor, now, worker=worker(**empty), receiver=worker("receiver", **(full if now > heir_at else empty)))
         for now in (0.1, 0.5, 1.5)
     ]
     assert [each.level for each in found] == levels

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from polybus.runtime.service.http_guards import Refusal, foreign
+from polybus.runtime.service.http_guards import Rejection, foreign
 
 POLICY = "; ".join(
     (
@@ -22,9 +22,9 @@ HEADERS = {
 }
 
 
-def refusal(path: str, headers: Mapping[str, str], hosts: Collection[str]) -> Refusal | None:
+def refusal(path: str, headers: Mapping[str, str], hosts: Collection[str]) -> Rejection | None:
     if found := foreign(path, headers, hosts.__contains__, "gateway.allowed_hosts"):
         return found
     if "Transfer-Encoding" in headers or headers.get("Content-Length", "0") != "0":
-        return Refusal("body", 413, "the gateway is read-only, and takes no request body")
+        return Rejection("body", 413, "the gateway is read-only, and takes no request body")
     return None

@@ -12,22 +12,22 @@ _NOT_IN_PUBLIC_DNS = re.compile(r"[a-z0-9_-]*|[0-9.]+|\[[0-9a-f:.]+\]")
 """An address, or a name without dots such as a container's. Another site cannot point one of those at us."""
 
 
-class Refusal(NamedTuple):
+class Rejection(NamedTuple):
     reason: str
     status: int
     message: str
 
 
-def foreign(path: str, headers: Mapping[str, str], is_ours: Callable[[str], bool], setting: str) -> Refusal | None:
+def foreign(path: str, headers: Mapping[str, str], is_ours: Callable[[str], bool], setting: str) -> Rejection | None:
     """The port in `Host` is not checked, because a container or a tunnel changes it."""
     host = headers.get("Host", "").lower()
     if not is_ours(name := _PORT.sub("", host)):  # a name that someone has pointed at this address
-        return Refusal("host", 421, f"the host {name[:100]!a} is not in {setting}")
+        return Rejection("host", 421, f"the host {name[:100]!a} is not in {setting}")
     if headers.get("Origin", f"http://{host}").lower() not in (f"http://{host}", f"https://{host}"):
-        return Refusal("origin", 403, "the request's Origin is another site")
+        return Rejection("origin", 403, "the request's Origin is another site")
     # Images and frames come without an Origin. A link to the page may come from anywhere.
     if path != "/" and headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
-        return Refusal("origin", 403, "the request comes from another site")
+        return Rejection("origin", 403, "the request comes from another site")
     return None
 
 
