@@ -75,6 +75,15 @@ def test_an_event_waits_for_its_member_list_then_enters_and_leaves_whole():
     assert rig.subscribed == set()
 
 
+@pytest.mark.parametrize("change", [members(3), members(2, state="closed")], ids=["comes", "ends"])
+def test_a_member_list_is_read_again_when_a_member(change):
+    rig = Rig()
+    rig.learn_event(*members(1, 2))
+    assert rig.inventory.baskets.wanted(9) == {}
+    rig.learn(*change)
+    assert rig.inventory.baskets.wanted(9) == {"race": "race"}
+
+
 def test_an_event_that_the_catalogue_cannot_show_is_subscribed_with_nothing_claimed():
     rig = Rig()
     rig.learn(*members(1, 2))

@@ -11,7 +11,7 @@ from tests.support.listings import make_listing
 from tests.support.waiting import until
 
 
-class Shelf:
+class FakeCatalogue:
     """A catalogue with ten rows a page. Events in `broken` cannot be read, and a full scan stops at `gate`."""
 
     def __init__(self, listings):
@@ -39,8 +39,8 @@ async def crawl(monkeypatch):
     monkeypatch.setattr(module, "BACKOFF", module.Backoff(0.01, 0.01))
     tasks = []
 
-    def start(rig, shelf):
-        crawler = Crawler(rig.settings, shelf, rig.inventory)
+    def start(rig, catalogue):
+        crawler = Crawler(rig.settings, catalogue, rig.inventory)
         tasks.append(asyncio.create_task(crawler.run()))
         return crawler
 
@@ -50,28 +50,50 @@ async def crawl(monkeypatch):
 
 async def test_the_most_traded_are_ranked_and_refreshed_while_the_full_scan_goes_on(crawl):
     rig = Rig({FILTER + "max_markets": 10, "discovery.top_markets": 20, "discovery.top_interval_secs": 0.05})
-    shelf = Shelf([make_listing(number) for number in range(200)])
-    crawler = crawl(rig, shelf)
+    catalogue = FakeCatalogue([make_listing(number) for number in range(200)])
+    crawler = crawl(rig, catalogue)
     await until(lambda: crawler.progress["top"].results["ok"] > 2)
     assert (rig.inventory.ranking.eligible, crawler.progress["top"].rows, rig.inventory.scanned) == (40, 20, False)
-    shelf.gate.set()
+    catalogue.gate.set()
     await until(lambda: rig.inventory.scanned)
-    assert (rig.inventory.ranking.eligible, shelf.pages["full"]) == (200, 20)
+    assert (rig.inventory.ranking.eligible, catalogue.pages["full"]) == (200, 20)
 
 
 async def test_the_full_scan_is_repeated_and_forgets_what_has_gone(crawl):
-    rig, shelf = Rig({"discovery.full_interval_secs": 0.05}), Shelf([make_listing(1), make_listing(2, volume=0)])
-    crawl(rig, shelf)
+    rig, catalogue = (
+        Rig({"discovery.full_interval_secs": 0.05}),
+        FakeCatalogue([make_listing(1), make_listing(2, volume=0)]),
+    )
+    crawl(rig, catalogue)
     await until(lambda: rig.inventory.scanned)
-    shelf.listings.pop()
+    catalogue.listings.pop()
     await until(lambda: len(rig.inventory.index.listings) == 1)
 
 
+async def test_a_failing_job_waits_longer_each_time_and_starts_over_after_a_success(monkeypatch):
+    outcomes, waits = iter([False, False, False, True, False]), []
+
+    async def job():
+        if not next(outcomes):
+            raise CatalogueError("cannot reach it")
+
+    async def sleep(secs):
+        waits.append(secs)
+        if len(waits) == 5:
+            raise TimeoutError
+
+    rig = Rig()
+    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        patch.setattr(asyncio, "sleep", sleep)
+        await Crawler(rig.settings, FakeCatalogue([]), rig.inventory)._repeat(job, 0)
+    assert waits == [0.5, 1, 2, 0, 0.5]
+
+
 async def test_an_event_that_always_fails_holds_up_no_other(crawl):
-    rig, shelf = Rig(), Shelf([make_listing(number, basket=f"event-{number // 2}") for number in range(8)])
-    shelf.broken.add("event-0")
-    crawler = crawl(rig, shelf)
+    rig, catalogue = Rig(), FakeCatalogue([make_listing(number, basket=f"event-{number // 2}") for number in range(8)])
+    catalogue.broken.add("event-0")
+    crawler = crawl(rig, catalogue)
     await until(lambda: list(rig.inventory.baskets.wanted(9)) == ["event-0"])
     assert list(crawler.errors.values()) == ["cannot reach it"]
-    shelf.broken.clear()
+    catalogue.broken.clear()
     await until(lambda: not crawler.errors and not rig.inventory.baskets.wanted(9))

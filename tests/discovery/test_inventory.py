@@ -125,9 +125,11 @@ def test_a_new_market_is_asked_for_until_the_catalogue_knows_it_and_announced_on
     assert (rig.subscribed, rig.announcements) == ({7}, [("listed", 7)])
 
 
-def test_a_market_that_never_appears_is_given_up(rig):
+def test_a_market_that_never_appears_is_asked_for_less_and_less_often_for_11_minutes(rig):
     notice(rig, "listed", 7)
-    rig.run(1000, step=5)
+    rig.run(1000)
+    times = [at for at, _ in rig.asked]
+    assert [later - earlier for earlier, later in pairwise(times)] == [1, 2, 4, 8, 16, 32, 64, 128, 200, 200]
     assert (len(rig.inventory.refreshes), rig.inventory.refreshes.awaiting_row) == (0, {})
 
 

@@ -29,8 +29,8 @@ def numbered(sequence, name="ingestor", **counts):
 
 
 def health(governor, now=0, **changes):
-    complete = {"discovery": make_report("discovery"), "ingestor": ingestor_report([shard_report(0, 4, 1)])}
-    for report in filter(None, (complete | {"worker": worker()} | changes).values()):
+    reports = {"discovery": make_report("discovery"), "ingestor": ingestor_report([shard_report(0, 4, 1)])}
+    for report in filter(None, (reports | {"worker": worker()} | changes).values()):
         governor.add_report(report, now)
     return governor.assess(now).health
 
