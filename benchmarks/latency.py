@@ -93,7 +93,7 @@ def quantiles(values: list[float]) -> str:
 
 
 async def measure(cluster: Cluster, sample: traffic.Traffic, rate: float) -> None:
-    player, bus, heard = Player(sample), Bus(cluster.settings.nats_options(), "benchmark"), []
+    player, bus, heard = Player(sample), Bus(cluster.settings.nats_options("benchmark")), []
     bus.subscribe(subjects.book(), lambda subject, payload, reply: heard.append((time.monotonic(), payload)))
     bus.subscribe(subjects.top(), lambda subject, payload, reply: None)
     listening = asyncio.create_task(bus.run())

@@ -54,7 +54,7 @@ async def test_follows_are_renewed_and_withdrawn(nats_url):
 
 async def test_a_cancellation_that_comes_with_the_reply_is_not_lost(nats_url):
     async with publishing(nats_url, Source()), connect(nats_url) as client:
-        connection = client._link._client
+        connection = client._bus._client
         deliver = connection._request_sub_callback
 
         async def cancel_on_delivery(message):
@@ -165,7 +165,7 @@ async def test_survives_a_restart_of_nats_and_says_that_trades_may_be_missing():
             assert (await next_where(trades)).price == Decimal("0.07")
 
 
-async def test_a_subject_that_is_not_text_costs_one_connection_and_no_silence(nats_url):
+async def test_a_subject_that_is_not_text_is_a_gap_and_no_silence(nats_url):
     source = Source()
     # With pings this rare, the library would not notice by itself that it has stopped reading.
     async with publishing(nats_url, source) as cluster, connect(nats_url, ping_interval=600) as client:
@@ -174,10 +174,8 @@ async def test_a_subject_that_is_not_text_costs_one_connection_and_no_silence(na
         await next_where(states, exact(source))
         _, socket = await asyncio.open_connection("127.0.0.1", nats_url.rpartition(":")[2])
         socket.write(b'CONNECT {"verbose":false}\r\nPUB pm.v1.trade.g.\xff 0\r\n\r\n')
-        assert await next_where(trades) == Gap("disconnected")
+        assert (await next_where(trades)).reason == "unreadable"
         socket.close()
-        await next_where(states, lambda book: book.status == "stale")
-        await next_where(states, exact(source))
         await cluster.send(source, source.trade(1))
         assert (await next_where(trades)).id == "1"
 
@@ -187,15 +185,15 @@ async def test_listens_to_any_subject_until_the_stream_is_let_go(nc, nats_url):
         for subject in ("", "mine.a b", "mine..a", "mine.", "mine.>.a", "mine.a*", "mine.a\r\n"):
             with pytest.raises(ValueError, match="not a subject"):
                 client.listen(subject, int)
-        before, stream = len(client._link._subscriptions), client.listen("mine.*.>", int)
-        await until(lambda: client._link.idle)
-        await client._link._client.flush()
+        before, stream = len(client._bus._keys), client.listen("mine.*.>", int)
+        await until(lambda: client._bus.current)
+        await client._bus.flush(30)
         for body in (b"no number", b"7"):
             await nc.publish("mine.a.b", body)
         assert await next_where(stream) == 7
         del stream
         await nc.publish("mine.a.b", b"8")
-        await until(lambda: len(client._link._subscriptions) == before)
+        await until(lambda: len(client._bus._keys) == before)
 
 
 async def test_a_subscriber_that_stops_reading_harms_nobody_and_joins_again(tmp_path):
@@ -206,8 +204,8 @@ async def test_a_subscriber_that_stops_reading_harms_nobody_and_joins_again(tmp_
             feeds = [await client.subscribe("market-1") for client in (deaf, other)]
             deaf_book, other_book = [await feed.book() for feed in feeds]
             deaf_trades, other_trades = (feed.trades() for feed in feeds)
-            socket = deaf._link._client._transport._io_writer.transport
-            await until(lambda: deaf._link.idle and other._link.idle)
+            socket = deaf._bus._client._transport._io_writer.transport
+            await until(lambda: deaf._bus.current and other._bus.current)
             socket.pause_reading()
             for size in range(1, 300):
                 message = msgspec.json.encode(source.update(bids=[("0.3", str(size))])) + b" " * 60_000

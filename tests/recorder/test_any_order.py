@@ -94,8 +94,8 @@ class Run:
     def answer(self):
         for worker in self.workers:
             self.scribe.take_record(worker.record)
-            if worker.seq:
-                self.scribe.take_snapshot(worker.current())
+            if worker.seq and (track := self.scribe.tracks.get(worker.record.market)):
+                track.reply(worker.current(), self.clock.now())
 
     def restart_cluster(self):
         self.clock.advance(self.rng.choice([0, 2, 6]))

@@ -37,7 +37,7 @@ def test_a_missed_update_is_a_gap_and_is_repaired(studio):
     studio.hear(worker.update(bids=[("0.3", "1")]))
     reply = worker.current()
     studio.hear(worker.update(bids=[("0.2", "1")]))
-    studio.scribe.take_snapshot(reply)
+    studio.reply(reply)
     studio.stop()
     assert outline(studio) == [
         ("Snapshot", 1, "live"),
@@ -83,7 +83,7 @@ def test_a_failover_is_the_feeds_gap_and_not_the_recorders(studio):
     worker = studio.add(make_market())
     old = worker.status()
     studio.hear(worker.fail_over(), worker.status(), old)
-    assert not studio.scribe.due(10)
+    assert not studio.scribe.joining()
     worker.state = "live"
     studio.hear(worker.news("gap", from_ms=5, to_ms=9, reason="failover"), worker.snapshot(), old)
     studio.stop()
@@ -120,18 +120,6 @@ def test_books_are_recorded_while_the_catalogue_is_away(studio):
     studio.stop()
     assert [(each.group, each.slug) for each in studio.messages(Market)] == [("event-1", ""), ("event-1", "market-1")]
     assert studio.messages(Snapshot, only=["market-1"])[0].books == worker.current().books
-
-
-def test_requests_are_few_at_a_time_and_back_off(studio):
-    for number in range(1, 6):
-        studio.add(make_market(number))
-    studio.scribe.lose_all("bus", "away")
-    assert [len(studio.scribe.due(3)) for _ in range(3)] == [3, 2, 0]
-    asked = 0
-    for _ in range(300):
-        studio.clock.advance(0.1)
-        asked += len(studio.scribe.due(100))
-    assert asked == 5 * 6
 
 
 @pytest.mark.parametrize("payload", [b"", b"{", b"[" * 100_000, b'{"type":"trade"}', "price"], ids=range(5))

@@ -6,6 +6,7 @@ import json
 
 import aiohttp
 import nats
+from msgspec.structs import asdict
 
 from polybus.recorder.service import run
 from polybus.recording import Gap, Recording, RecordingError, VenueEvent
@@ -13,6 +14,7 @@ from polybus.runtime.messages import feed
 from polybus.runtime.ports import SystemClock
 from polybus.wire import subjects
 from polybus.wire.books import Snapshot, Update
+from polybus.wire.catalogue import MarketReply
 from polybus.wire.market import Market
 from tests.recording.studio import ScriptedWorker, encode
 from tests.support.cluster import running
@@ -35,7 +37,7 @@ async def publishing(url, *workers):
         await message.respond(encode(by_id[message.subject.rpartition(".")[2]].current()))
 
     async def record(message):
-        await message.respond(encode(by_id[json.loads(message.data)["market"]].record))
+        await message.respond(encode(MarketReply(**asdict(by_id[json.loads(message.data)["market"]].record))))
 
     interested = set()
 

@@ -111,11 +111,14 @@ class Studio:
 
     def answer(self):
         """Answer the requests that are due."""
-        for track in self.scribe.due(100):
+        for track in self.scribe.joining():
             worker = self.workers[track.record.market]
             self.scribe.take_record(worker.record)
             if worker.seq:
-                self.scribe.take_snapshot(worker.current())
+                self.reply(worker.current())
+
+    def reply(self, snapshot):
+        self.scribe.tracks[snapshot.market].reply(snapshot, self.clock.now())
 
     def rotate(self):
         self.stop()

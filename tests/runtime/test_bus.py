@@ -17,7 +17,7 @@ from tests.support.waiting import until
 
 @contextlib.asynccontextmanager
 async def running_bus(*urls):
-    bus = Bus(make_settings({"nats_url": list(urls)}).nats_options(), "test")
+    bus = Bus(make_settings({"nats_url": list(urls)}).nats_options("test"))
     task = asyncio.create_task(bus.run())
     yield bus
     task.cancel()
@@ -90,7 +90,7 @@ async def answering(nats_url):
     ("body", "code"),
     [
         (b"", None),
-        (b'{"shard": 1, "unknown": true}', None),
+        (b'{"shard": 1, "unknown": true}', "bad_request"),
         (b'{"shard": "one"}', "bad_request"),
         (b"\xff", "bad_request"),
         pytest.param(b'{"x":' + b"[" * 16_000, "bad_request", id="nested"),
@@ -121,11 +121,11 @@ async def test_what_is_published_after_subscribing_is_heard_in_order_and_nothing
     async with running_bus(nats_url) as bus:
         await bus.connected()
         for subject in ("a", "b", "c"):
-            bus.subscribe(subject, lambda subject, payload, reply: heard.append(int(payload)))
+            last = bus.subscribe(subject, lambda subject, payload, reply: heard.append(int(payload)))
         for number in range(3000):
             bus.publish("ab"[number % 2], b"%d" % number + b" " * 500)
         bus.publish("c", b"-1")
-        bus.unsubscribe("c")
+        bus.unsubscribe(last)
         bus.publish("a", b"3000")
         await until(lambda: 3000 in heard)
     assert heard == list(range(3001))
@@ -154,8 +154,7 @@ async def test_reconnecting_discards_the_rest_of_what_was_read(nats_url):
             bus.reconnect()
 
     async with running_bus(nats_url) as bus:
-        bus.subscribe("ticks", hear)
-        bus.on_lost = lambda: heard.append("lost")
+        bus.subscribe("ticks", hear, lambda reason: heard.append("lost"))
         await bus.connected()
         for payload in (b"first", b"old", b"old"):
             bus.publish("ticks", payload)
@@ -168,12 +167,12 @@ async def test_reconnecting_discards_the_rest_of_what_was_read(nats_url):
 @pytest.mark.parametrize("subject", ["", "a b", "a\tb", "a\rb", "a\nPUB b 0", "a\udc80", "a\x00", "a\x1b[2J"])
 def test_text_with_a_space_or_anything_unprintable_is_no_subject(subject):
     with pytest.raises(ValueError, match="not a subject"):
-        Bus(make_settings().nats_options(), "test").subscribe(subject, print)
+        Bus(make_settings().nats_options("test")).subscribe(subject, print)
 
 
 async def test_a_flood_past_the_limit_is_dropped_with_its_connection():
     with nats_server() as server:
-        bus, heard = Bus(make_settings({"nats_url": server.url}).nats_options(), "test", most_per_sec=10), []
+        bus, heard = Bus(make_settings({"nats_url": server.url}).nats_options("test"), most_per_sec=10), []
         bus.subscribe("ask", lambda subject, payload, reply: heard.append(payload))
         task = asyncio.create_task(bus.run())
         await bus.connected()

@@ -67,9 +67,6 @@ class Port:
     def subscribe(self, subject, handler):
         self.handlers[subject] = handler
 
-    def unsubscribe(self, subject):
-        del self.handlers[subject]
-
     def reconnect(self):
         self.connection = 0
         self.inbox.clear()

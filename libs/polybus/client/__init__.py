@@ -9,10 +9,10 @@ async with connect() as client:
 
 from polybus.client.client import Client, connect
 from polybus.client.feed import Feed
-from polybus.client.link import Unavailable
 from polybus.client.replica import Replica
 from polybus.client.streams import FellBehind
 from polybus.client.views import Depth, Gap, Level, MarketBook, OutcomeBook, Trade
+from polybus.runtime.bus.connection import Unavailable
 from polybus.wire.errors import RequestError
 
 __all__ = [

@@ -12,16 +12,15 @@ from functools import partial
 from typing import Any, Literal, Self, TypeVar
 
 import msgspec
-from nats.aio.msg import Msg
 
-from polybus.client import asking
 from polybus.client.feed import Feed, Scope, own_name
 from polybus.client.following import FollowBatch, name_of
-from polybus.client.link import Link, Listener, Unavailable
 from polybus.client.pacing import Pacer
 from polybus.client.replica import HEARTBEAT_SECS
+from polybus.client.requests import FAILURES, ask, ask_once, search
 from polybus.client.streams import MAX_QUEUED, Messages, Stream
 from polybus.client.views import Gap
+from polybus.runtime.bus.connection import Bus, Unavailable
 from polybus.wire import subjects
 from polybus.wire.catalogue import (
     EventReply,
@@ -62,11 +61,12 @@ def _targets(markets: Sequence[str], event: Names, series: Names) -> list[dict[s
 class Client:
     """Made by `connect`. Use it with `async with`, or await it and `close` it later."""
 
-    def __init__(self, link: Link, heartbeat_secs: float, timeout: float) -> None:
-        self._link, self._heartbeat_secs, self._timeout = link, heartbeat_secs, timeout
+    def __init__(self, bus: Bus, heartbeat_secs: float, timeout: float) -> None:
+        self._bus, self._heartbeat_secs, self._timeout = bus, heartbeat_secs, timeout
+        self._connection: asyncio.Task[None] | None = None
         self._feeds: set[Feed] = set()
         self._streams: weakref.WeakSet[Messages[Any]] = weakref.WeakSet()
-        self._pacer = Pacer(link, self._all_streams, lambda: all(feed.joined for feed in self._feeds))
+        self._pacer = Pacer(bus, self._all_streams, lambda: all(feed.joined for feed in self._feeds))
 
     @property
     def now_us(self) -> int:
@@ -141,7 +141,7 @@ class Client:
             scope.add("*", ())
             # The list only saves time: every market announces itself within a heartbeat.
             with contextlib.suppress(Unavailable, RequestError):
-                rows = asking.search(self._link, SearchRequest(state="subscribed"), timeout=0)
+                rows = search(self._bus, SearchRequest(state="subscribed"), timeout=0)
                 scope.add("*", [row.record async for row in rows])
         return self._open(scope, books)
 
@@ -151,14 +151,14 @@ class Client:
 
     def markets(self, query: str = "", *, state: State | None = None) -> AsyncIterator[MarketRow]:
         """Search the catalogue; subscribed markets come first."""
-        return asking.search(self._link, SearchRequest(query=query, state=state), self._timeout)
+        return search(self._bus, SearchRequest(query=query, state=state), self._timeout)
 
     async def status(self) -> ClusterStatus:
         return await self.request(subjects.GET_STATUS, None, ClusterStatus)
 
     async def request(self, subject: str, body: object, reply: type[T], *, timeout: float | None = None) -> T:
         """Any request. It is repeated while nothing answers or the answer is `not_ready`, for up to `timeout`."""
-        answer: T = await asking.ask(self._link, subject, body, reply, self._timeout if timeout is None else timeout)
+        answer: T = await ask(self._bus, subject, body, reply, self._timeout if timeout is None else timeout)
         return answer
 
     def listen(self, subject: str, shape: type[T], *, limit: int = MAX_QUEUED) -> AsyncIterator[T | Gap]:
@@ -170,13 +170,13 @@ class Client:
             if reader := kept():
                 reader.put(item)
             else:
-                self._link.remove(listener)
+                self._bus.unsubscribe(listener)
 
-        def receive(message: Msg) -> None:
+        def receive(subject: str, payload: bytes, reply: str) -> None:
             with contextlib.suppress(ValueError, RecursionError):
-                put(decode(message.data))
+                put(decode(payload))
 
-        self._link.add(listener := Listener(subject, receive, lambda reason: put(Gap(reason))))
+        listener = self._bus.subscribe(subject, receive, lambda reason: put(Gap(reason)))
         self._streams.add(stream)
         return stream
 
@@ -185,13 +185,17 @@ class Client:
         for stream in self._streams:
             stream.end()
         self._pacer.close()
-        await self._link.close()
+        await self._bus.flush(0.5)
+        while self._connection and not self._connection.done():  # a dial can swallow a cancellation
+            self._connection.cancel()
+            await asyncio.wait([self._connection], timeout=2)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
-        await self._link.open()
+        self._connection = self._connection or asyncio.create_task(self._bus.run(await self._bus.dial()))
+        await self._bus.connected()
         return self
 
     async def __aexit__(self, *exc: object) -> None:
@@ -201,14 +205,14 @@ class Client:
         return [*self._streams, *(stream for feed in self._feeds for stream in feed.streams)]
 
     async def _find(self, request: MarketRequest) -> Found:
-        found: Found = await asking.ask(self._link, subjects.GET_MARKET, request, Found, self._timeout)
+        found: Found = await ask(self._bus, subjects.GET_MARKET, request, Found, self._timeout)
         return found
 
     def _open(self, scope: Scope, books: bool) -> Feed:
         async def forget() -> None:
             self._feeds.discard(feed)
 
-        self._feeds.add(feed := Feed(self._link, scope, self._heartbeat_secs, lambda: self.now_us, books=books))
+        self._feeds.add(feed := Feed(self._bus, scope, self._heartbeat_secs, lambda: self.now_us, books=books))
         feed.on_close.append(forget)
         return feed
 
@@ -218,13 +222,13 @@ class Client:
             for request in requests:
                 try:
                     await self.request(subjects.FOLLOW, request, Following, timeout=ttl_secs / 4 / len(requests))
-                except (Unavailable, RequestError, PermissionError) as error:
+                except FAILURES as error:
                     log.warning("cannot renew %r: %s", request, error)
 
     async def _unfollow(self, requests: list[FollowRequest]) -> None:
         """One try is enough: a follow that stays lapses."""
         bodies = [UnfollowRequest(owner=r.owner, market=r.market, event=r.event, series=r.series) for r in requests]
-        tries = (asking.ask_once(self._link, subjects.UNFOLLOW, body, Unfollowed, 0.5) for body in bodies)
+        tries = (ask_once(self._bus, subjects.UNFOLLOW, body, Unfollowed, 0.5) for body in bodies)
         await asyncio.gather(*tries, return_exceptions=True)
 
 
@@ -240,4 +244,6 @@ def connect(
     is_json = isinstance(servers, str) and servers.startswith("[")  # as the setting may be written
     given = msgspec.json.decode(str(servers), type=list[str]) if is_json else _names(servers)
     urls = [url.strip() for each in given for url in each.split(",")]
-    return Client(Link(urls, options, heartbeat_secs), heartbeat_secs, timeout)
+    if any(url.startswith(("ws:", "wss:")) for url in urls):
+        raise ValueError("use the server's nats:// or tls:// address; its WebSocket listener is for browsers")
+    return Client(Bus({"servers": urls, **options}, max_delay_secs=heartbeat_secs), heartbeat_secs, timeout)

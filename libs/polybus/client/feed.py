@@ -9,13 +9,13 @@ from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
 import msgspec
-from nats.aio.msg import Msg
 
-from polybus.client.asking import ask_once
-from polybus.client.link import Link, Listener, Unavailable
+from polybus.client.requests import ask_once
 from polybus.client.streams import MAX_QUEUED, Every, Latest, Messages, Stream
 from polybus.client.tracker import Tracker
 from polybus.client.views import Gap, MarketBook, Trade, is_open
+from polybus.runtime.bus.connection import Bus, Subscription, Unavailable
+from polybus.runtime.ports import Handler
 from polybus.wire import subjects
 from polybus.wire.books import CLOSED
 from polybus.wire.catalogue import PENDING, SUBSCRIBED, EventReply, Found, MarketRequest, SeriesReply
@@ -91,15 +91,15 @@ class Feed:
     """
 
     def __init__(
-        self, link: Link, scope: Scope, heartbeat_secs: float, now_us: Callable[[], int], *, books: bool
+        self, bus: Bus, scope: Scope, heartbeat_secs: float, now_us: Callable[[], int], *, books: bool
     ) -> None:
         self.refused: dict[str, RequestError] = {}
         """The names that `missing="skip"` left out, and why."""
         self._now_us = now_us
         self.streams: WeakSet[Stream[Any]] = WeakSet()
         self.on_close: list[Callable[[], Awaitable[None]]] = []
-        self._link, self._scope, self._heartbeat_secs = link, scope, heartbeat_secs
-        self._listeners: list[Listener] = []
+        self._bus, self._scope, self._heartbeat_secs = bus, scope, heartbeat_secs
+        self._listeners: list[Subscription] = []
         self._tasks: list[asyncio.Task[None]] = []
         self._trackers: dict[bool, Tracker] = {}
         self._trades: WeakSet[Messages[Trade]] = WeakSet()
@@ -192,7 +192,7 @@ class Feed:
         """End its streams, turn its books stale, and withdraw its follows."""
         self._closed = True
         for listener in self._listeners:
-            self._link.remove(listener)
+            self._bus.unsubscribe(listener)
         for stream in self.streams:
             stream.end()
         for tracker in self._trackers.values():
@@ -220,7 +220,7 @@ class Feed:
         if text in self._scope.names or name in self.held() or any(name in _names_of(each) for each in records):
             return name
         try:
-            found = await ask_once(self._link, subjects.GET_MARKET, MarketRequest(market=text), Found, LOOK_UP_SECS)
+            found = await ask_once(self._bus, subjects.GET_MARKET, MarketRequest(market=text), Found, LOOK_UP_SECS)
         except (Unavailable, PermissionError, RequestError) as error:
             if isinstance(error, RequestError) and error.code == UNKNOWN_MARKET:
                 raise
@@ -243,20 +243,18 @@ class Feed:
         return book.record is not None and book.status != CLOSED and is_open(book.record, self._now_us())
 
     def _listen(
-        self, subject: Callable[[str, str], str], on_message: Callable[[Msg], None], on_loss: Callable[[str], None]
-    ) -> list[Listener]:
+        self, subject: Callable[[str, str], str], on_message: Handler, on_loss: Callable[[str], None]
+    ) -> list[Subscription]:
         names = () if self._closed else self._scope.subjects(subject)
-        listeners = [Listener(name, on_message, on_loss) for name in names]
+        listeners = [self._bus.subscribe(name, on_message, on_loss) for name in names]
         self._listeners += listeners
-        for listener in listeners:
-            self._link.add(listener)
         return listeners
 
     def _tracker(self, *, tops: bool, asked: bool = True) -> Tracker:
         self._books_asked_for |= asked and not tops
         if tops not in self._trackers:
             pinned = self._scope.markets.__contains__
-            tracker = Tracker(self._link, self._heartbeat_secs, tops=tops, pinned=pinned, now_us=self._now_us)
+            tracker = Tracker(self._bus, self._heartbeat_secs, tops=tops, pinned=pinned, now_us=self._now_us)
             self._trackers[tops] = tracker
             listeners = self._listen(subjects.top if tops else subjects.book, tracker.on_message, tracker.on_loss)
             for record in self.records:
@@ -264,7 +262,7 @@ class Feed:
             if not self._closed:
                 self.spawn(tracker.run())
                 if not asked:
-                    self._stop_books = [self._tasks[-1].cancel, *(partial(self._link.remove, x) for x in listeners)]
+                    self._stop_books = [self._tasks[-1].cancel, *(partial(self._bus.unsubscribe, x) for x in listeners)]
         return self._trackers[tops]
 
     def _any_tracker(self) -> Tracker:
@@ -284,16 +282,16 @@ class Feed:
             stream.put(book)
         return stream
 
-    def _on_trade(self, message: Msg) -> None:
+    def _on_trade(self, subject: str, payload: bytes, reply: str) -> None:
         try:
-            trade: Trade | Gap = _decode_trade(message.data)
+            trade: Trade | Gap = _decode_trade(payload)
         except (ValueError, RecursionError):
-            trade = Gap("unreadable", message.subject.rpartition(".")[2])
+            trade = Gap("unreadable", subject.rpartition(".")[2])
         _put(self._trades, trade)
 
-    def _on_lifecycle(self, message: Msg) -> None:
+    def _on_lifecycle(self, subject: str, payload: bytes, reply: str) -> None:
         try:
-            news = _decode_lifecycle(message.data)
+            news = _decode_lifecycle(payload)
         except (ValueError, RecursionError):
             return  # a type from a later version
         _put(self._lifecycle, news)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
-from polybus.book import Book
+from polybus.book import Book, BookState
 from polybus.wire.books import CLOSED, LIVE, STALE, BookMessage, Snapshot, Status, Update
 from polybus.wire.replay import SOURCE as REPLAY
 
@@ -11,7 +11,7 @@ HEARTBEAT_SECS = 5.0
 MAX_HELD = 2000
 
 
-class Replica:
+class Replica(BookState[Book]):
     """Joins a market's book subject, and joins again after a gap, a new epoch or a silence.
 
     Give it every message of the subject. Whenever `needs_snapshot` is true, request `get.book` and give the reply to
@@ -23,15 +23,10 @@ class Replica:
         self, heartbeat_secs: float = HEARTBEAT_SECS, on_accept: Callable[[BookMessage], None] | None = None
     ) -> None:
         self.heartbeat_secs, self._on_accept = heartbeat_secs, on_accept
-        self.books: dict[str, Book] = {}
-        """By token. Empty until the first snapshot; after a gap, the last known."""
-        self.source = self.market = ""
-        self.epoch = self.seq = self.event_ms = self.recv_us = 0
-        self.verified_ms: int | None = None
+        super().__init__()
         self.heard = self.changed = float("-inf")
         """When the publisher last spoke, and when the books last changed."""
         self.gaps = 0
-        self._announced = STALE
         self._joined = False
         self._reply_us = 0
         self._newest_epoch = 0
@@ -39,12 +34,8 @@ class Replica:
         self._held: deque[Update | Status] = deque(maxlen=MAX_HELD)
 
     @property
-    def status(self) -> str:
-        return self._announced if self._joined or self._announced == CLOSED else STALE
-
-    @property
     def needs_snapshot(self) -> bool:
-        return not self._joined and self._announced != CLOSED
+        return not self._joined and self.status != CLOSED
 
     def receive(self, message: BookMessage, now: float) -> bool:
         """Take a message from the subject."""
@@ -76,15 +67,10 @@ class Replica:
 
     def lose(self) -> bool:
         """Messages may have been missed."""
-        before = self.status
-        self._joined = False
+        before, self._joined = self.status, False
+        self.status = CLOSED if before == CLOSED else STALE
         self._held.clear()
         return self.status != before
-
-    def snapshot(self, sent_us: int = 0) -> Snapshot:
-        """The present state, as a message."""
-        head = self.source, self.market, self.epoch, self.seq, self.status, self.event_ms, self.recv_us, sent_us
-        return Snapshot(*head, [book.levels(token) for token, book in self.books.items()], self.verified_ms)
 
     def _mark(self) -> tuple[int, int, str, bool]:
         return self.epoch, self.seq, self.status, bool(self.books)
@@ -105,8 +91,7 @@ class Replica:
         if snapshot.epoch == self.epoch and (snapshot.seq < self.seq or (snapshot.seq == self.seq and self._joined)):
             self._repeat(snapshot)
             return
-        self.books = {levels.token: Book(levels.bids, levels.asks) for levels in snapshot.books}
-        self._joined, self.verified_ms = True, snapshot.verified_ms
+        self._joined = True
         self._advance(snapshot, now)
         self._reply_us = reply_us
         held = [message for message in self._held if message.epoch == self.epoch]
@@ -120,30 +105,28 @@ class Replica:
         elif message.seq <= self.seq:
             self._repeat(message)
         elif isinstance(message, Update) and message.seq == self.seq + 1:
-            for levels in message.books:
-                self.books.setdefault(levels.token, Book()).apply(levels)
-            self.verified_ms = message.verified_ms or self.verified_ms
             self._advance(message, now)
         else:
             self.gaps += 1
             self._hold(message)
 
     def _hold(self, message: Update | Status) -> None:
-        self._joined, self._announced = False, message.status
+        self._joined, self.status = False, CLOSED if message.status == CLOSED else STALE
+        self.reason = message.reason if isinstance(message, Status) else None
         self._held.append(message)
 
     def _advance(self, message: BookMessage, now: float) -> None:
-        self.epoch, self.seq, self._announced = message.epoch, message.seq, message.status
-        self.event_ms, self.recv_us, self.changed = message.event_ms, message.recv_us, now
-        self._reply_us = 0
+        self.apply(message)
+        self.changed, self._reply_us = now, 0
         if self._on_accept:
             self._on_accept(message)
 
     def _repeat(self, message: BookMessage) -> None:
         """The status can change without `seq`, so one sent before the reply must not bring a book back to life."""
-        if isinstance(message, Update) or message.seq < self.seq:
+        if isinstance(message, Update) or message.seq < self.seq or not self._joined:
             return
         if message.status != LIVE or message.sent_us >= self._reply_us:
-            self._announced, self.verified_ms = message.status, message.verified_ms
+            self.status, self.verified_ms = message.status, message.verified_ms
+            self.reason = message.reason if isinstance(message, Status) else None
             if self._on_accept:
                 self._on_accept(message)

@@ -1,39 +1,28 @@
 """Keeps a replica of every market heard on some subjects, and fetches the snapshots and records that they need."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from weakref import WeakSet
 
 import msgspec
-from nats.aio.msg import Msg
 
-from polybus.client.asking import ask_once
-from polybus.client.errands import Errands
-from polybus.client.link import Link, Unavailable
+from polybus.client.follower import FETCH_SECS, TICK_SECS, RetryQueue, as_snapshot, decode_book, join
 from polybus.client.replica import Replica
+from polybus.client.requests import FAILURES, ask_once
 from polybus.client.streams import Latest, Stream
 from polybus.client.views import MarketBook, is_open, wall_us
+from polybus.runtime.bus.connection import Bus
 from polybus.wire import subjects
-from polybus.wire.books import CLOSED, BookMessage, Levels, Snapshot, Top
+from polybus.wire.books import CLOSED, Top
 from polybus.wire.catalogue import SUBSCRIBED, MarketReply, MarketRequest
 from polybus.wire.errors import NOT_SUBSCRIBED, UNKNOWN_MARKET, RequestError
 from polybus.wire.market import Market
 
-TICK_SECS = 0.1
-FETCH_SECS = 2.0
 FORGET_SECS = 60.0
 
-_decode_book = msgspec.json.Decoder(BookMessage).decode
 _decode_top = msgspec.json.Decoder(Top).decode
-
-
-def as_snapshot(top: Top) -> Snapshot:
-    """A top stands alone, so it is a snapshot of one level a side."""
-    books = [Levels(each.token, [each.bid] if each.bid else [], [each.ask] if each.ask else []) for each in top.books]
-    return Snapshot(top.source, top.market, top.epoch, top.seq, top.status, top.event_ms, top.recv_us, 0, books)
 
 
 @dataclass(eq=False)
@@ -52,7 +41,7 @@ class Tracker:
 
     def __init__(
         self,
-        link: Link,
+        bus: Bus,
         heartbeat_secs: float,
         *,
         tops: bool,
@@ -60,11 +49,11 @@ class Tracker:
         now_us: Callable[[], int] = wall_us,
     ) -> None:
         self.streams: WeakSet[Stream[MarketBook]] = WeakSet()
-        self._link, self._heartbeat_secs, self._tops, self._pinned = link, heartbeat_secs, tops, pinned
+        self._bus, self._heartbeat_secs, self._tops, self._pinned = bus, heartbeat_secs, tops, pinned
         self._now_us = now_us
         self._entries: dict[str, _Entry] = {}
         # Apart, so that a catalogue that does not answer never holds up a snapshot.
-        self._snapshots, self._records = Errands(self._fetch_snapshot), Errands(self._fetch_record)
+        self._snapshots, self._records = RetryQueue(self._fetch_snapshot), RetryQueue(self._fetch_record)
         self._current = True
 
     @property
@@ -97,9 +86,9 @@ class Tracker:
         for entry in self._entries.values():
             entry.needs_record = True
 
-    def on_message(self, message: Msg) -> None:
+    def on_message(self, subject: str, payload: bytes, reply: str) -> None:
         try:
-            body = as_snapshot(_decode_top(message.data)) if self._tops else _decode_book(message.data)
+            body = as_snapshot(_decode_top(payload)) if self._tops else decode_book(payload)
         except (ValueError, RecursionError):
             return  # a type from a later version; if it took a `seq`, the replica sees the gap
         entry, now = self._entries.get(body.market) or self._entry(body.market, None), time.monotonic()
@@ -118,8 +107,8 @@ class Tracker:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for errands in (self._snapshots, self._records):
-                tasks.create_task(errands.run())
+            for queue in (self._snapshots, self._records):
+                tasks.create_task(queue.run())
             while True:
                 # Looking at every market costs more the more there are.
                 await asyncio.sleep(TICK_SECS + len(self._entries) / 50_000)
@@ -127,7 +116,7 @@ class Tracker:
 
     def _entry(self, market: str, record: Market | None) -> _Entry:
         if market not in self._entries:
-            book = MarketBook(market, Replica(self._heartbeat_secs), lambda: self._link.current, record, self._now_us)
+            book = MarketBook(market, Replica(self._heartbeat_secs), lambda: self._bus.current, record, self._now_us)
             self._entries[market] = _Entry(book, time.monotonic(), needs_record=record is None)
             if record is None:
                 book.await_record(FETCH_SECS)
@@ -148,7 +137,7 @@ class Tracker:
                     stream.put(entry.book)
 
     def _tick(self, now: float) -> None:
-        was_current, self._current = self._current, self._link.current
+        was_current, self._current = self._current, self._bus.current
         for market, entry in list(self._entries.items()):
             replica = entry.book.replica
             if replica.tick(now) or was_current != self._current:
@@ -173,9 +162,9 @@ class Tracker:
             return True
         try:
             record = await ask_once(
-                self._link, subjects.GET_MARKET, MarketRequest(market=market), MarketReply, FETCH_SECS
+                self._bus, subjects.GET_MARKET, MarketRequest(market=market), MarketReply, FETCH_SECS
             )
-        except (Unavailable, RequestError, PermissionError):
+        except FAILURES:
             entry.book.stop_awaiting_record()
             return market not in self._entries
         if entry.needs_record:  # else a lifecycle message has brought one that is no older
@@ -185,13 +174,9 @@ class Tracker:
     async def _fetch_snapshot(self, market: str) -> bool:
         if (entry := self._entries.get(market)) is None or not entry.book.replica.needs_snapshot:
             return True
-        subject, shape = (subjects.GET_TOP, Top) if self._tops else (subjects.GET_BOOK, Snapshot)
-        with contextlib.suppress(Unavailable, PermissionError):
-            try:
-                reply = await ask_once(self._link, f"{subject}.{market}", None, shape, FETCH_SECS)
-            except RequestError as error:
-                entry.unwanted = error.code in (NOT_SUBSCRIBED, UNKNOWN_MARKET)
-            else:
-                if entry.book.replica.reply(as_snapshot(reply) if self._tops else reply, time.monotonic()):
-                    self._show(entry)
+        try:
+            if await join(self._bus, market, entry.book.replica, tops=self._tops):
+                self._show(entry)
+        except FAILURES as error:
+            entry.unwanted = isinstance(error, RequestError) and error.code in (NOT_SUBSCRIBED, UNKNOWN_MARKET)
         return market not in self._entries or not entry.book.replica.needs_snapshot

@@ -67,10 +67,10 @@ def open_client(settings: Settings, timeout: float = 6) -> Client:
     if settings.nats.credentials_file and not find_spec("nkeys"):
         raise CommandError("nats.credentials_file needs the nkeys extra: pip install 'polybus[nkeys]'")
     try:
-        options = settings.nats_options()
+        options = settings.nats_options("polybus-cli")
     except OSError as error:
         raise CommandError(f"nats.tls_ca_file, tls_cert_file or tls_key_file cannot be used: {error}") from None
-    return connect(heartbeat_secs=settings.heartbeat_secs, timeout=timeout, name="polybus-cli", **options)
+    return connect(heartbeat_secs=settings.heartbeat_secs, timeout=timeout, **options)
 
 
 def with_client(config: Path | None, work: Callable[[Client], Awaitable[T]], timeout: float = 6) -> T:

@@ -9,8 +9,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from polybus.client import RequestError, Unavailable
-from polybus.client.asking import ask_once
-from polybus.client.link import Link
+from polybus.client.requests import ask_once
+from polybus.runtime.bus.connection import Bus
 from polybus.wire import errors, subjects
 from polybus.wire.books import Levels, Snapshot
 from polybus.wire.catalogue import EventReply, Found, MarketPage, MarketRequest, SearchRequest, SeriesReply
@@ -64,8 +64,8 @@ def _query(request: web.Request, shape: type[T]) -> T:
 class Api:
     """Its handlers raise `RequestError`."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -112,9 +112,9 @@ class Api:
         return found.markets[0].market
 
     async def _ask(self, subject: str, body: object, shape: Any) -> Any:
-        if not self._link.current:
+        if not self._bus.current:
             raise RequestError(NOT_READY, "the gateway is not connected to NATS")
         try:
-            return await ask_once(self._link, subject, body, shape)
+            return await ask_once(self._bus, subject, body, shape)
         except (Unavailable, PermissionError) as error:
             raise RequestError(NOT_READY, str(error)) from None

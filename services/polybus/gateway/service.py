@@ -1,21 +1,19 @@
 """Runs the gateway."""
 
-import asyncio
 import contextlib
 import ipaddress
 from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from polybus.client import Unavailable
 from polybus.client.client import DEFAULT_URL
-from polybus.client.link import RETRY_SECS, Link
 from polybus.gateway import assets
 from polybus.gateway.api import Api
 from polybus.gateway.server import Server
 from polybus.gateway.stream import Stream
 from polybus.gateway.telemetry import Counts
 from polybus.gateway.watch import Watch
+from polybus.runtime.bus.connection import Bus
 from polybus.runtime.log import Log
 from polybus.runtime.service.runner import Service
 
@@ -24,21 +22,19 @@ log = Log(__name__)
 
 async def run(service: Service) -> None:
     settings, counts = service.settings, Counts()
-    options = settings.nats_options() | {"name": f"{service.member}-reader"}
-    link = Link(options.pop("servers"), options, settings.heartbeat_secs)
+    bus = Bus(settings.nats_options(f"{service.member}-reader"), max_delay_secs=settings.heartbeat_secs)
     snippet_url = shareable_url(settings.nats_url[0])
-    stream = Stream(settings.gateway, lambda: Watch(link, settings.heartbeat_secs, snippet_url), counts)
+    stream = Stream(settings.gateway, lambda: Watch(bus, settings.heartbeat_secs, snippet_url), counts)
     server = Server(settings.gateway, counts)
     _export(service, server, stream, counts)
     service.not_ready = lambda: "starting"
-    async with server.serving([*assets.routes(), *Api(link).routes(), web.get("/stream", stream.handle)]) as port:
+    async with server.serving([*assets.routes(), *Api(bus).routes(), web.get("/stream", stream.handle)]) as port:
         log.info("serving", url=f"http://{settings.gateway.host}:{port}")
-        service.not_ready = lambda: None if link.current else "waiting for NATS"
+        service.not_ready = lambda: None if bus.current else "waiting for NATS"
         service.every(1, server.connections.sweep)
-        service.spawn(_connect(link))
+        service.spawn(bus.run())
         service.spawn(stream.run())
         await service.stopping.wait()
-    await link.close()
 
 
 def shareable_url(url: str) -> str | None:
@@ -52,17 +48,9 @@ def shareable_url(url: str) -> str | None:
     return None
 
 
-async def _connect(link: Link) -> None:
-    """Services start in any order. Once it has been open, the link comes back by itself."""
-    while True:
-        with contextlib.suppress(Unavailable):
-            return await link.open()
-        await asyncio.sleep(RETRY_SECS)
-
-
 def _export(service: Service, server: Server, stream: Stream, counts: Counts) -> None:
     def viewed() -> int:
-        return len(stream.watch.depths) if stream.watch else 0
+        return len(stream.watch.depths.replicas) if stream.watch else 0
 
     metrics = service.metrics
     metrics.gauge("gateway_browsers", "Open pages", lambda: len(stream.browsers))

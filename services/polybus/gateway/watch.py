@@ -1,27 +1,29 @@
 """Everything that the pages show, gathered once for all of them."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
 import msgspec
 from msgspec.json import encode
-from nats.aio.msg import Msg
 
-from polybus.client import RequestError, Unavailable, asking
-from polybus.client.link import Link, Listener
+from polybus.client import RequestError, Unavailable, requests
+from polybus.client.follower import BookFollower, RetryQueue
+from polybus.gateway import depth
 from polybus.gateway.board import Board
-from polybus.gateway.depth import Depth
 from polybus.gateway.frames import Panel, Want
 from polybus.gateway.opportunities import Opportunities
 from polybus.gateway.tops import Tops
+from polybus.runtime.bus.connection import Bus, Subscription
 from polybus.wire import replay, subjects
 from polybus.wire.arb import Opportunity
 from polybus.wire.books import Trade
+from polybus.wire.catalogue import MarketReply, MarketRequest
 from polybus.wire.errors import NOT_READY, Failure
 from polybus.wire.health import ClusterStatus, Health
-from polybus.wire.market import Lifecycle
+from polybus.wire.market import Lifecycle, Market
 from polybus.wire.orders import GET_LEDGER, LedgerReport, LedgerRequest
 from polybus.wire.replay import ReplayClock, ReplayEnd
 
@@ -42,14 +44,16 @@ class Watch:
     """It is built from the client library's parts, because a whole `Client` would take a bot's place in pacing a
     lossless replay, and would stop when the replay does. It subscribes to nothing outside `run`."""
 
-    def __init__(self, link: Link, heartbeat_secs: float, nats_url: str | None) -> None:
+    def __init__(self, bus: Bus, heartbeat_secs: float, nats_url: str | None) -> None:
         self.board = Board()
-        self.depths: dict[str, Depth] = {}
-        self._link, self._heartbeat_secs, self._nats_url = link, heartbeat_secs, nats_url
-        self._tops = Tops(link, heartbeat_secs)
+        self.depths = BookFollower(bus, heartbeat_secs, lambda market, replica: None)
+        self._records: dict[str, Market] = {}  # of markets on view that the cluster does not carry
+        self._look_ups = RetryQueue(self._look_up)
+        self._bus, self._heartbeat_secs, self._nats_url = bus, heartbeat_secs, nats_url
+        self._tops = Tops(bus, heartbeat_secs)
         self._new_feed = asyncio.Event()
         self._opportunities = Opportunities()
-        self._listeners: list[Listener] = []
+        self._listeners: list[Subscription] = []
         self._health: Health | None = None
         self._replay: ReplayClock | ReplayEnd | None = None
         self._health_at = float("-inf")
@@ -66,19 +70,18 @@ class Watch:
         self._listen(subjects.trade(), Trade, self._on_trade, self._lose_trades)
         self._listen(subjects.lifecycle(), Lifecycle, self._on_lifecycle, lambda _: self._tops.tracker.doubt_records())
         try:
-            await asyncio.gather(self._keep_tops(), *map(self._poll, _PANELS))
+            await asyncio.gather(self._keep_tops(), self.depths.run(), self._look_ups.run(), *map(self._poll, _PANELS))
         finally:
             self._close_depths(keep=())
             for listener in self._listeners:
-                self._link.remove(listener)
+                self._bus.unsubscribe(listener)
 
     def prepare(self, want: Want) -> None:
         """Start on what a page has asked for, so that it is there by the next refresh."""
         if want.panel:
             self._wanted[want.panel].set()
-        if want.market and want.market not in self.depths:
-            row = self.board.rows.get(want.market)
-            self.depths[want.market] = Depth(self._link, want.market, row.record if row else None, self._heartbeat_secs)
+        if want.market:
+            self.depths.follow({*self.depths.replicas, want.market})
 
     def refresh(self, wants: Collection[Want]) -> None:
         """Take stock, and stop following whatever no page shows."""
@@ -89,7 +92,7 @@ class Watch:
             self._answers.pop(panel, None)
         self.board.update(self._tops.tracker.books, self._tops.volumes, now_ms)
         self._opportunities.expire(now)
-        connected = self._link.current
+        connected = self._bus.current
         health = self._health if connected and now - self._health_at <= SILENCE_SECS else None
         sources = self.board.sources | {each.source for each in (health, self._replay) if each}
         parts = {
@@ -114,35 +117,42 @@ class Watch:
         return self._replay.at_us // 1000 if self._replay else time.time_ns() // 1_000_000
 
     def _market_sections(self, market: str) -> dict[str, bytes]:
-        depth, row = self.depths[market], self.board.rows.get(market)
-        if row and row.record:
-            depth.book.record = row.record
+        row = self.board.rows.get(market)
+        if (record := (row and row.record) or self._records.get(market)) is None:
+            self._look_ups.want(market, time.monotonic())
         since_ms, points, trades = (row.since_ms, list(row.points), list(row.trades)) if row else (None, [], [])
         return {
-            "depth": encode(depth.shown()),
+            "depth": encode(depth.shown(market, record, self.depths, self._bus.current)),
             "prices": encode({"market": market, "since_ms": since_ms, "points": points}),
             "trades": encode({"market": market, "since_ms": since_ms, "trades": trades}),
         }
 
     def _close_depths(self, keep: Collection[str | None]) -> None:
-        for market in [market for market in self.depths if market not in keep]:
-            self.depths.pop(market).close()
+        self.depths.follow({market for market in self.depths.replicas if market in keep})
+        self._records = {market: record for market, record in self._records.items() if market in keep}
+
+    async def _look_up(self, market: str) -> bool:
+        with contextlib.suppress(*requests.FAILURES):
+            request = MarketRequest(market=market)
+            self._records[market] = await requests.ask_once(
+                self._bus, subjects.GET_MARKET, request, MarketReply, ASK_SECS
+            )
+        return market in self._records or market not in self.depths.replicas
 
     def _listen(
         self, subject: str, shape: type[T], handle: Callable[[T], None], lose: Callable[[str], None] = lambda _: None
     ) -> None:
         decode = msgspec.json.Decoder(shape).decode
 
-        def receive(message: Msg) -> None:
+        def receive(subject: str, payload: bytes, reply: str) -> None:
             try:
-                body = decode(message.data)
+                body = decode(payload)
             except (ValueError, RecursionError):
                 lose("unreadable")
             else:
                 handle(body)
 
-        self._listeners.append(listener := Listener(subject, receive, lose))
-        self._link.add(listener)
+        self._listeners.append(self._bus.subscribe(subject, receive, lose))
 
     async def _keep_tops(self) -> None:
         while True:
@@ -154,7 +164,7 @@ class Watch:
 
     def _start_afresh(self) -> None:
         """Another feed has taken the bus. It may repeat the same epochs and times, so nothing old can stay."""
-        self._tops, self._opportunities = Tops(self._link, self._heartbeat_secs), Opportunities()
+        self._tops, self._opportunities = Tops(self._bus, self._heartbeat_secs), Opportunities()
         self.board.rows.clear()
         self._close_depths(keep=())
         self._new_feed.set()
@@ -163,7 +173,7 @@ class Watch:
         subject, body, shape = _PANELS[panel]
         while await self._wanted[panel].wait():
             try:
-                answer = await asking.ask_once(self._link, subject, body, shape, ASK_SECS)
+                answer = await requests.ask_once(self._bus, subject, body, shape, ASK_SECS)
             except (Unavailable, RequestError, PermissionError) as error:
                 answer = Failure(str(error), NOT_READY)
             self._answers[panel] = encode(answer)

@@ -10,12 +10,11 @@ from polybus.recording.format import ALIVE_US, ENDINGS, Header, Line, Loss, Venu
 from polybus.runtime.log import Log
 from polybus.runtime.messages import feed
 from polybus.runtime.ports import Clock
-from polybus.wire.books import BookMessage, Snapshot, Trade
+from polybus.wire.books import BookMessage, Trade
 from polybus.wire.health import Health
 from polybus.wire.market import Lifecycle, Market
 
 CAUSES = ("sequence", "silence", "bus", "overflow", "disk", "unreadable", "venue_events")
-MAX_RETRY_SECS = 8.0
 FORGET_FEED_US = 600_000_000
 
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
@@ -106,11 +105,6 @@ class Scribe:
                 except ValueError as error:
                     log.sparingly("cannot read a market's record", subject=subject, cause=str(error))
 
-    def take_snapshot(self, snapshot: Snapshot) -> None:
-        check(Line(0, snapshot))
-        if track := self.tracks.get(snapshot.market):
-            track.reply(snapshot, self._clock.now())
-
     def take_record(self, record: Market, *, begin: bool = False) -> None:
         track = self.tracks.get(record.market)
         if track is None and begin:
@@ -119,15 +113,9 @@ class Scribe:
             check(Line(0, record=record))
             track.describe(record)
 
-    def due(self, most: int) -> list[Track]:
-        """Markets whose record or book should be requested now. One that goes unanswered waits ever longer."""
-        now = self._clock.now()
-        wanting = (track for track in self.tracks.values() if track.wants_record or not track.in_step)
-        due = sorted((track for track in wanting if track.ask_at <= now), key=lambda track: track.ask_at)[:most]
-        for track in due:
-            track.ask_at = now + min(0.5 * 2 ** min(track.asked, 10), MAX_RETRY_SECS)
-            track.asked += 1
-        return due
+    def joining(self) -> list[Track]:
+        """Markets whose record or book must be requested."""
+        return [track for track in self.tracks.values() if track.wants_record or track.needs_snapshot]
 
     def lose_all(self, cause: str, reason: str) -> None:
         """Trades have no sequence numbers, so after any dropped message every market has a gap."""

@@ -6,24 +6,24 @@ from collections import Counter
 
 import msgspec
 
+from polybus.client.follower import RetryQueue, join
+from polybus.client.requests import FAILURES, ask_once
 from polybus.recorder.archive import Archive
 from polybus.recorder.page import Page
 from polybus.recorder.rotation import Rotation
 from polybus.recorder.scribe import Scribe
-from polybus.recorder.track import Track
 from polybus.runtime.log import Log
 from polybus.runtime.messages import feed
 from polybus.runtime.messages.reports import Report
 from polybus.runtime.service.runner import Service
 from polybus.wire import subjects
-from polybus.wire.books import Snapshot
-from polybus.wire.catalogue import MarketRequest
+from polybus.wire.catalogue import MarketReply, MarketRequest
 from polybus.wire.market import Market
 
 FLUSH_SECS = 0.25
 ASK_SECS = 0.1
-MOST_ASKED = 25
-"""Each time. Bots share the services' allowance of requests, and we take a quarter of it at most."""
+ASK_PAUSE_SECS = 0.016
+"""Between requests, of which there are four at a time. Bots share the services' allowance, and we take a quarter."""
 ALERT_SECS = 60.0
 
 log = Log(__name__)
@@ -38,6 +38,7 @@ class Recorder:
         self._page = Page(self._clock)
         self._scribe = Scribe(self._page, self._clock, settings.heartbeat_secs, settings.recorder.groups)
         self._rotation = Rotation(settings, archive, self._page, self._scribe, self._clock)
+        self._requests = RetryQueue(self._ask, at_once=4, pause_secs=ASK_PAUSE_SECS)
         self._lost_at, self._losses = float("-inf"), 0
 
     async def run(self) -> None:
@@ -45,6 +46,7 @@ class Recorder:
         self._export()
         await self._rotation.flush()
         self._subscribe()
+        service.spawn(self._requests.run())
         service.every(ASK_SECS, self._watch)
         try:
             while not service.stopping.is_set():
@@ -57,37 +59,35 @@ class Recorder:
 
     def _subscribe(self) -> None:
         settings, bus, scribe = self._service.settings.recorder, self._bus, self._scribe
-        bus.on_lost = lambda: scribe.lose_all("bus", "the recorder lost its connection to NATS")
         for group in settings.groups or ["*"]:
             bus.subscribe(subjects.book(group), scribe.on_book)
             bus.subscribe(subjects.trade(group), scribe.on_trade)
             bus.subscribe(subjects.lifecycle(group), scribe.on_lifecycle)
-        bus.subscribe(subjects.HEALTH, scribe.on_health)
+        bus.subscribe(
+            subjects.HEALTH,
+            scribe.on_health,
+            lambda _: scribe.lose_all("bus", "the recorder lost its connection to NATS"),
+        )
         if settings.venue_events:
             interest = feed.encode(feed.Interest(self._service.member, feed.EVERY_PARTITION, wants_raw=True))
             bus.subscribe(f"{feed.SUBJECT}.{self._service.member}", scribe.on_feed)
             self._service.every(feed.IDLE_SECS, lambda: bus.publish(feed.INTEREST, interest))
 
     def _watch(self) -> None:
-        bus, scribe = self._bus, self._scribe
-        scribe.tick()
-        if bus.connection:
-            for track in scribe.due(MOST_ASKED):
-                self._service.spawn(self._ask(track))
+        self._scribe.tick()
+        for track in self._scribe.joining():
+            self._requests.want(track.record.market, self._clock.now())
 
-    async def _ask(self, track: Track) -> None:
-        """A refusal does not decode, and is retried as silence is. The record goes first, to name the book."""
-        market = track.record.market
-        if track.wants_record:
-            with contextlib.suppress(TimeoutError, ValueError, msgspec.DecodeError):
-                reply = await self._bus.request(
-                    subjects.GET_MARKET, msgspec.json.encode(MarketRequest(market=market)), 0.4
-                )
-                self._scribe.take_record(msgspec.json.decode(reply, type=Market))
-        if not track.in_step:
-            with contextlib.suppress(TimeoutError, ValueError, msgspec.DecodeError):
-                reply = await self._bus.request(f"{subjects.GET_BOOK}.{market}")
-                self._scribe.take_snapshot(msgspec.json.decode(reply, type=Snapshot))
+    async def _ask(self, market: str) -> bool:
+        """The record goes first, to name the book."""
+        if (track := self._scribe.tracks.get(market)) and track.wants_record:
+            with contextlib.suppress(*FAILURES, ValueError):
+                reply = await ask_once(self._bus, subjects.GET_MARKET, MarketRequest(market=market), MarketReply, 0.4)
+                self._scribe.take_record(Market(**msgspec.structs.asdict(reply)))
+        if track and track.needs_snapshot:
+            with contextlib.suppress(*FAILURES, ValueError):
+                await join(self._bus, market, track)
+        return not track or not (track.wants_record or track.needs_snapshot)
 
     def _trouble(self) -> str | None:
         return self._rotation.trouble and f"nothing is being recorded: {self._rotation.trouble}"

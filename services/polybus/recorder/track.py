@@ -4,7 +4,7 @@ from collections import Counter
 
 from polybus.client import Replica
 from polybus.recorder.page import Page
-from polybus.recording.format import Line, Loss
+from polybus.recording.format import Line, Loss, check
 from polybus.wire.books import CLOSED, STALE, BookMessage, Snapshot, Status
 from polybus.wire.market import Market
 
@@ -17,8 +17,7 @@ class Track:
         self.wants_record = not record.outcomes
         self.ended = False
         """It was dropped or has closed, so its silence is to be expected."""
-        self.heard = self.ask_at = now
-        self.asked = 0
+        self.heard = now
         self._page, self._losses = page, losses
         self._replica = Replica(on_accept=self._accept)
         self._last: BookMessage | None = None  # written last, unless something has been missed since
@@ -30,6 +29,10 @@ class Track:
     @property
     def in_step(self) -> bool:
         return self._last is not None
+
+    @property
+    def needs_snapshot(self) -> bool:
+        return self._last is None
 
     def receive(self, message: BookMessage, now: float) -> None:
         replica = self._replica
@@ -44,9 +47,9 @@ class Track:
         else:
             self._skipped()
 
-    def reply(self, snapshot: Snapshot, now: float) -> None:
-        if snapshot.books and not self.in_step:
-            self._replica.reply(snapshot, now)
+    def reply(self, snapshot: Snapshot, now: float) -> bool:
+        check(Line(0, snapshot))
+        return bool(snapshot.books) and self.needs_snapshot and self._replica.reply(snapshot, now)
 
     def describe(self, record: Market) -> None:
         self.wants_record = False
@@ -100,7 +103,7 @@ class Track:
             self._start_joining()
 
     def _start_joining(self) -> None:
-        self._last, self.asked, self.ask_at = None, 0, self.heard
+        self._last = None
 
     def _write_loss(self, cause: str, reason: str) -> None:
         self._losses[cause] += 1

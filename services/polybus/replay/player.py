@@ -39,7 +39,7 @@ class Player:
 
     def __init__(self, settings: Settings, recording: Recording, cursor: Cursor, pacing: Pacing) -> None:
         self._run = secrets.token_hex(4)
-        self._bus = Bus(settings.nats_options(), f"replay-{self._run}")
+        self._bus = Bus(settings.nats_options(f"replay-{self._run}"))
         self.stage = Stage(settings, cursor.playback, self._bus.publish, SystemClock())
         self._cursor, self._pacing = cursor, pacing
         self._servers = redact(", ".join(settings.nats_url))

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from polybus.runtime.log import Log
 from polybus.runtime.service.runner import Service
-from polybus.trader.keeper import Keeper
+from polybus.trader.ledger_writer import LedgerWriter
 from polybus.trading.paper import NO_LIQUIDITY, NOT_LIVE, TIMED_OUT
 from polybus.trading.report import totals
 from polybus.wire.orders import Approved, Executed, OrderMessage, Rejected
@@ -40,7 +40,7 @@ class Meters:
             self._settlements += 1
             log.info("settled", slug=message.slug, profit=message.profit)
 
-    def export(self, service: Service, keeper: Keeper, books: Callable[[], int]) -> None:
+    def export(self, service: Service, writer: LedgerWriter, books: Callable[[], int]) -> None:
         metrics, settings, wall_us = service.metrics, service.settings.trader, service.clock.wall_us
         limits = {
             "trade": settings.max_trade_cost,
@@ -50,22 +50,22 @@ class Meters:
         }
 
         def gauge(name: str, about: str, read: Callable[[], float]) -> None:
-            metrics.gauge(f"trader_{name}", about, lambda: keeper.active and read())
+            metrics.gauge(f"trader_{name}", about, lambda: writer.active and read())
 
         def dollars(amounts: dict[str, Decimal]) -> dict[str, float]:
-            return {name: float(amount) if keeper.active else 0 for name, amount in amounts.items()}
+            return {name: float(amount) if writer.active else 0 for name, amount in amounts.items()}
 
         gauge("active", "Whether this is the trader that acts", lambda: True)
-        gauge("halted", "Whether the kill switch is on", lambda: keeper.desk.switch(wall_us()).halted)
+        gauge("halted", "Whether the kill switch is on", lambda: writer.desk.switch(wall_us()).halted)
         gauge(
             "breaker_tripped",
             "Whether today's loss stops trading",
-            lambda: keeper.desk.switch(wall_us()).breaker_tripped,
+            lambda: writer.desk.switch(wall_us()).breaker_tripped,
         )
-        gauge("positions", "Markets with open positions", lambda: len(keeper.desk.ledger.markets))
+        gauge("positions", "Markets with open positions", lambda: len(writer.desk.ledger.markets))
         gauge("books", "Books being followed", books)
-        metrics.gauge("trader_ledger_stored", "Whether Redis takes the ledger", lambda: keeper.can_store)
-        metrics.gauge("trader_dollars", "Ledger totals", lambda: dollars(totals(keeper.desk.ledger, wall_us())), "kind")
+        metrics.gauge("trader_ledger_stored", "Whether Redis takes the ledger", lambda: writer.can_store)
+        metrics.gauge("trader_dollars", "Ledger totals", lambda: dollars(totals(writer.desk.ledger, wall_us())), "kind")
         metrics.gauge("trader_limit_dollars", "Risk limits", lambda: dollars(limits), "limit")
         metrics.counter("trader_decisions", "Risk decisions", lambda: self._decisions, "decision", "reason")
         metrics.counter("trader_executions", "Orders executed on paper", lambda: self._executions, "result")

@@ -12,11 +12,15 @@ from polybus.trading.ledger import VERSION, Ledger, State
 from polybus.wire.orders import OrderMessage
 
 LEDGER = "polybus:trader:ledger"
-"""A hash of `version`, `revision`, `writer` and `state`."""
+"""A hash of `version`, `revision`, `writer`, `term` and `state`."""
 HISTORY = "polybus:trader:history"
 """A sorted set of `[number, message]`, scored by number, so that writing one twice is harmless."""
 HALT = "polybus:trader:halt"
 """The reason for a halt that no trader has heard of yet."""
+
+LEASE = "polybus:trader:lease"
+"""Exists while the leader of the stored term is at work."""
+LEASE_MS = 5000
 
 _decode_entry = msgspec.json.Decoder(tuple[int, OrderMessage]).decode
 
@@ -27,6 +31,8 @@ class Head(NamedTuple):
     revision: int = 0
     writer: str = ""
     halt: str | None = None
+    term: int = 0
+    """That of the leader that wrote it."""
 
 
 class Store:
@@ -38,13 +44,19 @@ class Store:
     async def head(self) -> Head:
         return await _head(self._redis)
 
+    async def renew_lease(self) -> None:
+        await self._redis.set(LEASE, 1, px=LEASE_MS)
+
+    async def is_leased(self) -> bool:
+        return bool(await self._redis.exists(LEASE))
+
     async def request_halt(self, reason: str) -> None:
         await self._redis.set(HALT, reason)
 
     async def load(self) -> tuple[Head, Ledger]:
         """An empty ledger if none is stored."""
         async with self._redis.pipeline() as pipe:
-            pipe.hmget(LEDGER, ["version", "revision", "writer", "state"])
+            pipe.hmget(LEDGER, ["version", "revision", "writer", "term", "state"])
             pipe.get(HALT)
             pipe.zrange(HISTORY, -self._keep, -1)
             (*fields, state), halt, entries = await pipe.execute()
@@ -72,9 +84,16 @@ class Store:
             if await _head(pipe) != over:
                 return False
             pipe.multi()  # type: ignore[no-untyped-call]
-            fields = {"version": VERSION, "revision": head.revision, "writer": head.writer, "state": state}
+            fields = {
+                "version": VERSION,
+                "revision": head.revision,
+                "writer": head.writer,
+                "term": head.term,
+                "state": state,
+            }
             pipe.hset(LEDGER, mapping=fields)  # type: ignore[arg-type]
             pipe.delete(HALT)
+            pipe.set(LEASE, 1, px=LEASE_MS)
             pipe.zremrangebyscore(HISTORY, first_entry, "+inf")
             pipe.zremrangebyscore(HISTORY, "-inf", oldest - 1)
             if fresh:
@@ -88,11 +107,11 @@ class Store:
 
 
 async def _head(redis: Redis) -> Head:
-    return _read_head(await redis.hmget(LEDGER, ["version", "revision", "writer"]), await redis.get(HALT))
+    return _read_head(await redis.hmget(LEDGER, ["version", "revision", "writer", "term"]), await redis.get(HALT))
 
 
 def _read_head(fields: Sequence[Any], halt: Any) -> Head:
-    version, revision, writer = fields
+    version, revision, writer, term = fields
     reason = None if halt is None else halt.decode(errors="replace")
     if not any(fields):
         return Head(halt=reason)
@@ -100,7 +119,7 @@ def _read_head(fields: Sequence[Any], halt: Any) -> Head:
         raise _unreadable(f"its version is {version!r}, and this polybus reads {VERSION}")
     if not (revision and revision.isdigit() and writer):
         raise _unreadable("it has no revision or no writer")
-    return Head(int(revision), writer.decode(errors="replace"), reason)
+    return Head(int(revision), writer.decode(errors="replace"), reason, int(term or 0))
 
 
 def _unreadable(cause: str) -> ConfigError:

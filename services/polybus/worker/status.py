@@ -1,4 +1,4 @@
-"""The state machine of a market's status, and the gaps that follow from it. docs/internals/architecture.md has its table."""
+"""The state machine of a market's status, and the gaps that follow from it. The architecture page has its table."""
 
 from enum import Enum
 

@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import random
+import re
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -14,21 +15,37 @@ import nats.errors
 from nats.aio.client import Client
 
 from polybus.runtime.bus.parser import OURS, Message, ParserProtocol, Parts, cut
-from polybus.runtime.log import Log
+from polybus.runtime.log import Log, redact
 from polybus.runtime.pacing import TokenBucket
 from polybus.runtime.ports import Handler
+from polybus.wire.errors import BAD_REQUEST, RequestError
 
 INTERNAL = "polybus."
 MAX_QUEUED_BYTES = 128 * 2**20
 MAX_UNSENT = 48
 """While a backlog is handled, messages are sent once there are this many: about a millisecond's worth."""
 RETRY_SECS = 0.25
+DIAL_SECS = 3.0
+WAITING = "waiting for NATS"
 _HEADER_ROOM = 256
+_PART = r"(?:[^\s.*>]+|\*)"
+_SUBJECT = re.compile(rf"(?:{_PART}\.)*(?:{_PART}|>)")
 
 log = Log(__name__)
 
 
-@lru_cache(maxsize=2**17)
+class Unavailable(ConnectionError):
+    """NATS cannot be reached, or nothing answers a request."""
+
+
+@dataclass(eq=False)
+class Subscription:
+    subject: str
+    on_message: Handler
+    on_loss: Callable[[str], None] = lambda reason: None
+    """Told, between the last message of one connection and the first of the next, that some may be missing."""
+
+
 def _word(subject: str) -> bytes:
     if " " in subject or not subject.isprintable() or not subject:
         raise ValueError(f"{subject!r} is not a subject")
@@ -44,32 +61,40 @@ class Bus:
     stays in the server, which ends the connection when that grows too large.
     """
 
-    def __init__(self, options: Mapping[str, Any], name: str, *, most_per_sec: float | None = None) -> None:
-        """`options` are those of `nats.connect`. Past `most_per_sec` messages, the connection and its backlog go."""
-        self._allowance = None if most_per_sec is None else TokenBucket(most_per_sec, most_per_sec)
-        self._flooded = False
-        self.connection = 0
-        self.connections = 0
+    def __init__(
+        self, options: Mapping[str, Any], *, most_per_sec: float | None = None, max_delay_secs: float | None = None
+    ) -> None:
+        """`options` are those of `nats.connect`.
+
+        Past `most_per_sec` incoming messages, the connection is dropped with its backlog. With `max_delay_secs`, it
+        measures how far behind the server it is.
+        """
+        self.connection = self.connections = 0
         self.dropped: Counter[str] = Counter()
         self.max_payload = 2**20 - _HEADER_ROOM
-        self.on_lost: Callable[[], None] = lambda: None
-        """Called between the last message of one connection and the first of the next."""
-        self._socket: asyncio.Transport | None = None
-        self._options, self._name = options, name
+        self._options, self._max_delay_secs = options, max_delay_secs
+        self._allowance = None if most_per_sec is None else TokenBucket(most_per_sec, most_per_sec)
         self._client: Client | None = None
-        self._subscriptions: dict[str, tuple[bytes, bytes]] = {}  # the id, and the command that subscribes
+        self._socket: asyncio.Transport | None = None
+        self._keys: dict[Subscription, bytes] = {}
         self._handlers: dict[bytes, Handler] = {}
         self._numbers = count()
         self._last_error: Exception | None = None
+        self._confirmed_at = float("-inf")
         self._queue: list[bytes] = []
         self._send_due = False
         self._parts = Parts()
-        self._lost = asyncio.Event()
-        self._up = asyncio.Event()
+        self._lost, self._up = asyncio.Event(), asyncio.Event()
 
     @property
     def queued_bytes(self) -> int:
         return sum(map(len, self._queue)) + (self._socket.get_write_buffer_size() if self._socket else 0)
+
+    @property
+    def current(self) -> bool:
+        """Whether we have lately read all that the server had for us. A reader that is behind holds old prices."""
+        limit = self._max_delay_secs
+        return bool(self.connection) and (limit is None or time.monotonic() - self._confirmed_at <= limit)
 
     def publish(self, subject: str, payload: bytes) -> None:
         if not self.connection:
@@ -89,18 +114,18 @@ class Bus:
         finally:
             self._send()
 
-    def subscribe(self, subject: str, handler: Handler, queue: str = "") -> None:
-        """One handler a subject. It lasts across connections."""
-        if subject not in self._subscriptions:
-            key = b"%b%d" % (OURS, next(self._numbers))
-            command = b"SUB %b %b %b\r\n" % (_word(subject), queue.encode(), key)
-            self._subscriptions[subject] = key, command
-            self._command(command)
-        self._handlers[self._subscriptions[subject][0]] = handler
+    def subscribe(self, subject: str, handler: Handler, on_loss: Callable[[str], None] | None = None) -> Subscription:
+        """It lasts across connections, and is in place before any later request is sent."""
+        if not _SUBJECT.fullmatch(subject):  # it would end every connection that we make
+            raise ValueError(f"{subject!r} is not a subject")
+        subscription = Subscription(subject, handler, on_loss) if on_loss else Subscription(subject, handler)
+        key = b"%b%d" % (OURS, next(self._numbers))
+        self._command(b"SUB %b %b\r\n" % (_word(subject), key))
+        self._keys[subscription], self._handlers[key] = key, handler
+        return subscription
 
-    def unsubscribe(self, subject: str) -> None:
-        if subject in self._subscriptions:
-            key, _ = self._subscriptions.pop(subject)
+    def unsubscribe(self, subscription: Subscription) -> None:
+        if key := self._keys.pop(subscription, None):
             del self._handlers[key]
             self._command(b"UNSUB %b\r\n" % key)
 
@@ -114,86 +139,108 @@ class Bus:
         await self._up.wait()
 
     async def request(self, subject: str, payload: bytes = b"", timeout: float = 2) -> bytes:
-        """Raises `TimeoutError` whenever there is no answer, whatever the cause."""
-        self._send()
-        if self._client is None or not self.connection:
-            raise TimeoutError("not connected to NATS")
+        """Raises `Unavailable`, or `PermissionError` if NATS does not let this user ask."""
         try:
-            # The shield keeps a cancellation that the library would swallow if it came with the reply.
-            return (await asyncio.shield(self._client.request(subject, payload, timeout))).data
-        except nats.errors.Error as error:
-            raise TimeoutError(f"no answer on {subject}") from error
+            async with asyncio.timeout(timeout):
+                await self._up.wait()
+                self._send()
+                if self._client:
+                    # The shield keeps a cancellation that the library would swallow if it came with the reply.
+                    asking = asyncio.ensure_future(self._client.request(subject, payload, timeout))
+                    asking.add_done_callback(lambda done: done.cancelled() or done.exception())
+                    return (await asyncio.shield(asking)).data
+        except nats.errors.MaxPayloadError:
+            raise RequestError(BAD_REQUEST, f"the request on {subject} is larger than NATS takes") from None
+        except (OSError, nats.errors.Error):
+            pass
+        if not self.connection:
+            raise Unavailable("the connection to NATS is lost")
+        if f'publish to "{subject.lower()}"' in str(self._last_error).lower():
+            raise PermissionError(f"NATS does not let this user publish to {subject}")
+        raise Unavailable(f"nothing answers on {subject}")
 
-    async def flush(self, timeout: float = 1) -> None:
-        """Wait until the server has all that was published, or for `timeout`."""
+    async def flush(self, timeout: float = 1) -> bool:
+        """Wait until the server has all that was published, and we have all that it had for us, or for `timeout`."""
         self._send()
-        if self._client and self.connection:
-            with contextlib.suppress(TimeoutError, nats.errors.Error):
+        if (client := self._client) and self.connection:
+            with contextlib.suppress(OSError, nats.errors.Error):
                 async with asyncio.timeout(timeout):
-                    await self._client.flush()
+                    await client.flush(int(timeout) + 1)
+                    return client is self._client
+        return False
 
-    async def run(self) -> None:
-        while True:
-            self._client = client = await self._dial()
-            try:
-                self._begin(client)
-                await self._lost.wait()
-                log.sparingly("too many requests; dropping them" if self._flooded else "lost the connection to NATS")
-                self.on_lost()
-            finally:
-                self.reconnect()
-                await _close(client)
-            if self._flooded:
-                self._flooded = False
-                await asyncio.sleep(RETRY_SECS)
+    async def dial(self) -> Client:
+        """Try each server once. Raises `Unavailable`."""
 
-    def _begin(self, client: Client) -> None:
-        socket = _socket_of(client)
-        if socket is None or socket.is_closing():
-            self.reconnect()
-            return
-        ParserProtocol(socket, self._deliver)
-        self._socket, self._parts, self.max_payload = socket, Parts(), client.max_payload - _HEADER_ROOM
-        self.connection = self.connections = self.connections + 1
-        for _, command in self._subscriptions.values():
-            self._command(command)
-        self._up.set()
-
-    async def _dial(self) -> Client:
-        options = dict(self._options)
-        servers = options.pop("servers")
-        while True:
-            for server in random.sample(servers, len(servers)):
-                client, self._last_error = Client(), None
-                try:
-                    async with asyncio.timeout(3):
-                        await client.connect(
-                            server,
-                            name=self._name,
-                            allow_reconnect=False,
-                            max_reconnect_attempts=1,  # it also bounds the first connection's tries
-                            reconnect_time_wait=0,
-                            ping_interval=5,
-                            error_cb=self._on_error,
-                            closed_cb=self._on_closed(client),
-                            **options,
-                        )
-                except (OSError, TimeoutError, nats.errors.Error) as error:
-                    log.sparingly("waiting for NATS", url=server, cause=repr(self._last_error or error))
-                    await _close(client)
-                else:
-                    log.info("connected to NATS", url=server)
-                    log.reset("waiting for NATS")
-                    self._lost.clear()
-                    return client
-            await asyncio.sleep(RETRY_SECS)
-
-    def _on_closed(self, client: Client) -> Callable[[], Awaitable[None]]:
         async def closed() -> None:
             if client is self._client:
                 self.reconnect()
 
-        return closed
+        options = {"ping_interval": 5, **self._options, "error_cb": self._on_error, "closed_cb": closed}
+        # The number of reconnections also bounds the tries of a first connection.
+        options |= {"allow_reconnect": False, "max_reconnect_attempts": 1, "reconnect_time_wait": 0}
+        servers = options.pop("servers")
+        for server in random.sample(servers, len(servers)):
+            client, self._last_error = Client(), None
+            try:
+                async with asyncio.timeout(DIAL_SECS):
+                    await client.connect(server, **options)
+            except (OSError, nats.errors.Error) as error:
+                cause = self._last_error or error
+                await _close(client)
+            else:
+                log.reset(WAITING)
+                log.debug("connected to NATS", url=server)
+                return client
+        raise Unavailable(f"cannot connect to NATS at {redact(', '.join(servers))}: {str(cause) or 'no answer'}")
+
+    async def run(self, client: Client | None = None) -> None:
+        """Keep a connection for ever, beginning with a `client` from `dial` if there is one."""
+        while True:
+            try:
+                client = client or await self.dial()
+            except Unavailable as error:
+                log.sparingly(WAITING, cause=str(error))
+                await asyncio.sleep(RETRY_SECS)
+                continue
+            began = time.monotonic()
+            await self._serve(client)
+            client = None
+            log.sparingly("lost the connection to NATS")
+            for subscription in list(self._keys):
+                subscription.on_loss("disconnected")
+            await asyncio.sleep(began + RETRY_SECS - time.monotonic())  # the server may end each connection at once
+
+    async def _serve(self, client: Client) -> None:
+        self._client, socket = client, _socket_of(client)
+        probe = asyncio.create_task(self._probe(self._max_delay_secs)) if self._max_delay_secs else None
+        try:
+            if socket and not socket.is_closing():
+                ParserProtocol(socket, self._deliver)
+                self._socket, self._parts, self.max_payload = socket, Parts(), client.max_payload - _HEADER_ROOM
+                self.connection = self.connections = self.connections + 1
+                self._confirmed_at = time.monotonic()
+                for subscription, key in self._keys.items():
+                    self._command(b"SUB %b %b\r\n" % (_word(subscription.subject), key))
+                self._lost.clear()
+                if reading := client._reading_task:  # it ends unnoticed at a reply that it cannot parse
+                    reading.add_done_callback(lambda _: self.reconnect() if client is self._client else None)
+                self._up.set()
+                await self._lost.wait()
+        finally:
+            if probe:
+                probe.cancel()
+            self.reconnect()
+            self._client = None
+            await _close(client)
+
+    async def _probe(self, max_delay_secs: float) -> None:
+        """The server's answer to a ping queues behind all that it had for us when the ping arrived."""
+        while self.connection:
+            sent = time.monotonic()
+            if await self.flush(60):
+                self._confirmed_at = sent
+            await asyncio.sleep(max_delay_secs / 10 if self.current else 0.01)
 
     async def _on_error(self, error: Exception) -> None:
         self._last_error = error
@@ -205,7 +252,7 @@ class Bus:
             self.dropped["too_large"] += 1
             log.sparingly("a message exceeds the max_payload of NATS", subject=subject, bytes=len(payload))
             return
-        for headers, part in cut(self._name, payload, self.max_payload):
+        for headers, part in cut(self._options["name"], payload, self.max_payload):
             sizes = len(headers), len(headers) + len(part)
             self._command(b"HPUB %b %d %d\r\n%b%b\r\n" % (_word(subject), *sizes, headers, part))
 
@@ -239,7 +286,7 @@ class Bus:
             self.at_once(lambda: self._handle(messages))
         elif socket := self._socket:
             self.dropped["flood"] += len(messages)
-            self._flooded = True
+            log.sparingly("too many requests; dropping them")
             self.reconnect()
             socket.abort()
 

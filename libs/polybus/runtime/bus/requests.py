@@ -44,7 +44,7 @@ def may_reply_to(reply: str) -> bool:
     )
 
 
-def serve(bus: Bus, subject: str, answer: Answer, queue: str = "") -> None:
+def serve(bus: Bus, subject: str, answer: Answer) -> None:
     """Reply to requests on `subject`. `answer` refuses one by raising `RequestError`."""
     running: set[asyncio.Task[None]] = set()
     allowance = TokenBucket(REQUESTS_PER_SEC, 2 * REQUESTS_PER_SEC)
@@ -77,4 +77,4 @@ def serve(bus: Bus, subject: str, answer: Answer, queue: str = "") -> None:
         running.add(task)
         task.add_done_callback(running.discard)
 
-    bus.subscribe(subject, receive, queue)
+    bus.subscribe(subject, receive)

@@ -116,10 +116,10 @@ class Settings(Section):
             )
         return self
 
-    def nats_options(self) -> dict[str, Any]:
+    def nats_options(self, name: str) -> dict[str, Any]:
         """The arguments of `nats.connect` that say where to connect, and as whom."""
         auth = self.nats
-        options: dict[str, Any] = {"servers": list(self.nats_url), "user": auth.user}
+        options: dict[str, Any] = {"servers": list(self.nats_url), "name": name, "user": auth.user}
         options["password"] = auth.password and auth.password.get_secret_value()
         options["token"] = auth.token and auth.token.get_secret_value()
         options["user_credentials"] = auth.credentials_file and str(auth.credentials_file)

@@ -41,7 +41,7 @@ class Service:
         self.name, self.settings = name, settings
         self.member = f"{name}-{secrets.token_hex(4)}"
         self.clock = SystemClock()
-        self.bus = Bus(settings.nats_options(), self.member)
+        self.bus = Bus(settings.nats_options(self.member))
         self.metrics = Metrics()
         self.stopping = asyncio.Event()
         self.signalled = False
@@ -64,7 +64,7 @@ class Service:
     @cached_property
     def requests(self) -> Bus:
         """A connection for answering requests, so that a flood of them cannot hold up the feed or the heartbeats."""
-        bus = Bus(self.settings.nats_options(), f"{self.member}-requests", most_per_sec=MAX_REQUESTS_PER_SEC)
+        bus = Bus(self.settings.nats_options(f"{self.member}-requests"), most_per_sec=MAX_REQUESTS_PER_SEC)
         bus.dropped = self.bus.dropped
         self._buses.append(bus)
         self.spawn(bus.run())

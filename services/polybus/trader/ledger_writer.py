@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import Protocol
 
 from redis import RedisError
 
@@ -18,8 +19,14 @@ LOST = "the stored ledger was lost, wholly or in part; check `polybus ledger`, t
 log = Log(__name__)
 
 
-class Keeper:
-    """The leader first stores the ledger under its own name, which makes any write of its predecessor fail.
+class Election(Protocol):
+    @property
+    def term(self) -> int | None: ...
+    def supersede(self, term: int) -> None: ...
+
+
+class LedgerWriter:
+    """The leader first stores the ledger under its own name, and term, and an older term stores nothing after that.
 
     A standby keeps a copy, in case Redis and the leader are lost together.
     """
@@ -30,11 +37,12 @@ class Keeper:
         store: Store,
         me: str,
         clock: Clock,
-        is_leader: Callable[[], bool],
+        leadership: Election,
         announce: Callable[[OrderMessage], None],
     ) -> None:
         self._settings, self._store, self._me, self._clock = settings.trader, store, me, clock
-        self._is_leader, self._announce = is_leader, announce
+        self._leadership, self._announce = leadership, announce
+        self._stored_term: int | None = None  # ours, once the ledger has been stored under it
         self.wake = asyncio.Event()
         """Set when there is something to store."""
         self.can_store = False
@@ -47,7 +55,7 @@ class Keeper:
     @property
     def active(self) -> bool:
         """Whether the desk may be used."""
-        if not self._is_leader():
+        if self._leadership.term != self._stored_term:
             self._claimed = False
         return self._claimed
 
@@ -73,8 +81,15 @@ class Keeper:
             self._adopt(*await self._store.load())
             self._saw(self._head.revision)
             head = self._head
-        if not self._is_leader():
+        if (term := self._leadership.term) is None:
             return
+        if head.term > term:
+            # Either a leader has begun since we did, as across a split NATS, or the last one's clock was ahead.
+            if term == self._stored_term and await self._store.is_leased():
+                return
+            self._leadership.supersede(head.term)
+        elif self.active:
+            await self._store.renew_lease()
         behind = head.revision < self._newest_seen
         if behind and self._head.writer != self._me:  # only our own last write is sure to be the last of all
             log.error("halting", cause=LOST)
@@ -83,17 +98,20 @@ class Keeper:
             log.warning("Redis has lost the ledger; putting it back")
         if head.halt is not None:
             self.desk.halt(head.halt)
-        if behind or not self._claimed or self._stored_changes < self.desk.changes:
+        if behind or not self.active or self._stored_changes < self.desk.changes:
             await self._save(head, 0 if behind else self._stored_entries)
 
     async def _save(self, over: Head, first_entry: int) -> None:
         # Revisions are times, so that a ledger begun after a loss is newer than every copy of the old one.
-        head = Head(max(over.revision + 1, self._newest_seen + 1, self._clock.wall_us()), self._me)
+        if (term := self._leadership.term) is None:
+            return
+        head = Head(max(over.revision + 1, self._newest_seen + 1, self._clock.wall_us()), self._me, term=term)
         changes, entries, messages = self.desk.changes, self.desk.ledger.state.entries, list(self._outbox)
         if not await self._store.save(self.desk.ledger, over, head, first_entry):
             self.wake.set()
             return
         self._head, self._stored_changes, self._stored_entries, self._claimed = head, changes, entries, True
+        self._stored_term = term
         self._release(messages)
         self._saw(head.revision)
 

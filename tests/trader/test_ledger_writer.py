@@ -9,8 +9,8 @@ from redis import ConnectionError as RedisConnectionError
 from polybus.registry import connect_redis
 from polybus.runtime.config import ConfigError
 from polybus.runtime.ports import SystemClock
-from polybus.trader.keeper import LOST, Keeper
-from polybus.trader.store import HISTORY, LEDGER, Store
+from polybus.trader.ledger_writer import LOST, LedgerWriter
+from polybus.trader.store import HISTORY, LEASE, LEDGER, Store
 from polybus.trading import Conditions
 from polybus.trading.report import report
 from polybus.wire.orders import Approved, Executed, LedgerRequest
@@ -39,16 +39,24 @@ class Unreliable(Store):
 class Member:
     def __init__(self, redis, data_dir, name, sent, leads):
         self.settings = make_settings({"data_dir": data_dir, "trader.history": 5})
+        self._term = 1 + int(name.rpartition("-")[2])
         self.store, self.leads = Unreliable(redis, 5), leads
-        self.keeper = Keeper(self.settings, self.store, name, SystemClock(), lambda: self.leads, sent.append)
-        self.sync = self.keeper.sync
+        self.writer = LedgerWriter(self.settings, self.store, name, SystemClock(), self, sent.append)
+        self.sync = self.writer.sync
+
+    @property
+    def term(self):
+        return self._term if self.leads else None
+
+    def supersede(self, term):
+        self._term = term + 1
 
     def offer(self, number):
-        conditions = Conditions(0, self.keeper.can_store)
-        self.keeper.desk.consider(opportunity(basket(number)), conditions, START_US)
+        conditions = Conditions(0, self.writer.can_store)
+        self.writer.desk.consider(opportunity(basket(number)), conditions, START_US)
 
     def fill(self, number):
-        self.keeper.desk.advance({view.record.market: view for view in basket(number)}.get, START_US + 250_000)
+        self.writer.desk.advance({view.record.market: view for view in basket(number)}.get, START_US + 250_000)
 
     async def trade(self, number):
         self.offer(number)
@@ -57,7 +65,7 @@ class Member:
 
     @property
     def report(self):
-        return report(self.keeper.desk.ledger, self.settings.trader, LedgerRequest(), START_US)
+        return report(self.writer.desk.ledger, self.settings.trader, LedgerRequest(), START_US)
 
 
 def basket(number):
@@ -96,7 +104,7 @@ def start(redis, tmp_path, sent):
 
 async def test_a_first_start_is_not_halted_and_a_restart_finds_everything(start):
     first = await start()
-    assert first.keeper.active and not first.report.halted
+    assert first.writer.active and not first.report.halted
     for number in range(1, 5):
         await first.trade(number)
     second = await start()
@@ -130,20 +138,27 @@ async def test_nothing_is_counted_or_announced_twice(start, sent, fault, stage, 
 async def test_without_redis_opportunities_are_rejected_at_once(start, sent):
     member = await start()
     member.store.fault = "write"
-    member.keeper.desk.resume()
+    member.writer.desk.resume()
     await member.sync()
     member.offer(1)
     assert [each.reason for each in sent] == ["ledger_unavailable"]
 
 
-async def test_a_deposed_leader_that_has_not_noticed_stores_and_announces_nothing(start, sent):
+async def test_a_deposed_leader_that_has_not_noticed_stores_and_announces_nothing(start, sent, redis):
     old, new = await start(), await start()
     await new.trade(1)
-    old.offer(1)
-    old.fill(1)
+    stored = await redis.hgetall(LEDGER)
+    for number in (2, 3):
+        await old.trade(number)
+    assert len(sent) == 2 and await redis.hgetall(LEDGER) == stored and not old.writer.active
+
+
+async def test_a_deposed_leader_goes_on_in_a_new_term_once_its_successor_has_stopped(start, redis):
+    old, new = await start(), await start()
+    await new.trade(1)
+    await redis.delete(LEASE)
     await old.sync()
-    assert len(sent) == 2
-    assert (await start()).report.open_cost == "90"
+    assert old.writer.active and old.term > new.term and old.report.open_cost == "90"
 
 
 async def test_a_write_over_a_ledger_that_has_moved_on_is_refused(start):
@@ -181,7 +196,7 @@ async def test_a_standby_puts_its_copy_back_and_halts(start, redis):
     leader, standby = await start(), await start(leads=False, host="two")
     await leader.trade(1)
     await standby.sync()
-    assert not standby.keeper.active
+    assert not standby.writer.active
     await redis.flushall()
     standby.leads = True
     await standby.sync()
@@ -194,7 +209,7 @@ async def test_a_halt_left_in_redis_is_obeyed_once(start):
     await member.store.request_halt("from afar")
     await member.sync()
     assert (await start(leads=False)).report.halt_reason == "from afar"
-    member.keeper.desk.resume()
+    member.writer.desk.resume()
     await member.sync()
     assert not (await start()).report.halted
 
@@ -220,7 +235,7 @@ async def test_a_ledger_that_cannot_be_read_stops_the_start_and_is_left_alone(st
 async def test_a_data_dir_that_cannot_be_written_is_an_alert(start, tmp_path):
     (tmp_path / "one").write_text("a file")
     member = await start()
-    assert "data_dir" in member.keeper.marker.problem
+    assert "data_dir" in member.writer.marker.problem
     assert not member.report.halted
 
 
@@ -241,6 +256,6 @@ async def test_a_stored_position_in_a_split_market_settles_under_either_spelling
     golden["state"]["holdings"]["race-1"]["lots"]["1102"] |= {"ended": True, "market": market[: 2 + digits]}
     await redis.hset(LEDGER, mapping=golden | {"state": msgspec.json.encode(golden["state"])})
     member = await start()
-    member.keeper.desk.resolve(make_market(11, market=market).with_result(("0.5", "0.5"), final=True), START_US)
+    member.writer.desk.resolve(make_market(11, market=market).with_result(("0.5", "0.5"), final=True), START_US)
     assert (member.report.positions, member.report.realised) == ([], "-40")
     assert [(each.cost, each.payout) for each in member.report.orders] == [("50", "50")]

@@ -8,11 +8,13 @@ from typing import Any
 
 import msgspec
 
-from polybus.client.link import RETRY_SECS, Link, Unavailable
+from polybus.runtime.bus.connection import RETRY_SECS, Bus, Unavailable
 from polybus.wire import subjects
 from polybus.wire.catalogue import MAX_PAGE, MarketPage, MarketRow, SearchRequest
 from polybus.wire.errors import NOT_READY, Failure, RequestError
 
+FAILURES = (Unavailable, RequestError, PermissionError)
+"""All that a request raises."""
 TRY_SECS = 5.0  # a look-up may have to ask the venue
 
 
@@ -31,19 +33,19 @@ def _read(subject: str, reply: bytes, shape: Any) -> Any:
     return answer
 
 
-async def ask_once(link: Link, subject: str, body: object, shape: Any, timeout: float = TRY_SECS) -> Any:
+async def ask_once(bus: Bus, subject: str, body: object, shape: Any, timeout: float = TRY_SECS) -> Any:
     """`shape` is a tagged struct, or a union of them. Raises `RequestError` or `Unavailable`."""
     payload = b"" if body is None else msgspec.json.encode(body)
-    return _read(subject, await link.request(subject, payload, timeout), shape)
+    return _read(subject, await bus.request(subject, payload, timeout), shape)
 
 
-async def ask(link: Link, subject: str, body: object, shape: Any, timeout: float) -> Any:
+async def ask(bus: Bus, subject: str, body: object, shape: Any, timeout: float) -> Any:
     """Like `ask_once`, but waits out a start or a failover for up to `timeout`."""
     deadline = time.monotonic() + timeout
     patience = 1.0  # a request that only a standby heard is never answered, so the first try is short
     while True:
         try:
-            return await ask_once(link, subject, body, shape, min(patience, max(deadline - time.monotonic(), 0.5)))
+            return await ask_once(bus, subject, body, shape, min(patience, max(deadline - time.monotonic(), 0.5)))
         except (Unavailable, RequestError) as error:
             if time.monotonic() >= deadline or (isinstance(error, RequestError) and error.code != NOT_READY):
                 raise
@@ -51,12 +53,12 @@ async def ask(link: Link, subject: str, body: object, shape: Any, timeout: float
         await asyncio.sleep(RETRY_SECS)
 
 
-async def search(link: Link, request: SearchRequest, timeout: float) -> AsyncIterator[MarketRow]:
+async def search(bus: Bus, request: SearchRequest, timeout: float) -> AsyncIterator[MarketRow]:
     """Every page of a search."""
     offset: int | None = request.offset
     while offset is not None:
         paged = msgspec.structs.replace(request, offset=offset, limit=MAX_PAGE)
-        page: MarketPage = await ask(link, subjects.GET_MARKETS, paged, MarketPage, timeout)
+        page: MarketPage = await ask(bus, subjects.GET_MARKETS, paged, MarketPage, timeout)
         for row in page.markets:
             yield row
         offset = page.next_offset
