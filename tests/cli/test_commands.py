@@ -12,11 +12,10 @@ import pytest
 from rich.console import Console
 from typer.testing import CliRunner
 
-from polybus.cli.ladder import draw, print_lines
-from polybus.cli.main import app
+from polybus.cli.main import COMMANDS, SERVICES, app
 from polybus.cli.markets import read_names
-from polybus.cli.options import CommandError
-from polybus.cli.terminal import plain, print_json
+from polybus.cli.terminal import CommandError, plain, print_json
+from polybus.cli.watch import draw, print_lines
 from polybus.client import Gap, Trade, connect
 from polybus.wire.market import Outcome
 from tests.client.publisher import Source, publishing, windows
@@ -142,8 +141,8 @@ async def test_follow_takes_several_names_and_markets_fits_100_columns(nats_url,
 
 
 def test_every_command_takes_a_configuration_file():
-    for command in app.registered_commands:
-        assert "config" in command.callback.__annotations__, command.callback
+    for name in (*COMMANDS, *SERVICES):
+        assert "--config" in CliRunner().invoke(app, [name, "--help"], env={"NO_COLOR": "1"}).stdout, name
 
 
 def test_starting_imports_nothing_heavy():

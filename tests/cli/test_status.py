@@ -3,8 +3,8 @@
 import pytest
 
 from polybus.cli.cluster import describe
-from polybus.cli.ladder import draw_checks
 from polybus.cli.up.screen import Screen
+from polybus.cli.watch import draw_checks
 from polybus.wire.health import OFFLINE, Checks, ClusterStatus, Coverage, GovernorStatus, Health
 
 COUNTS = {

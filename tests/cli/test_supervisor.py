@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from polybus.cli.options import CommandError
+from polybus.cli.terminal import CommandError
 from polybus.cli.up import supervisor as supervising
 from polybus.cli.up.layout import Program
 from polybus.cli.up.supervisor import STABLE_SECS, Restarts, Supervisor

@@ -11,7 +11,7 @@ import zstandard
 from polybus.book import exact_price, exact_size
 from polybus.polymarket import gamma_rows, names
 from polybus.recording import Recording, RecordingError
-from polybus.recording.tables import TABLES, Tabulator
+from polybus.recording.export import TABLES, Tabulator
 from polybus.runtime.bus.requests import parse_request
 from polybus.sim import SimSettings, Venue
 from polybus.wire import subjects

@@ -13,7 +13,7 @@ import typer
 from typer.testing import CliRunner
 
 from polybus.cli import recordings
-from polybus.cli.options import CommandError
+from polybus.cli.terminal import CommandError
 from polybus.replay import player
 from polybus.wire import replay
 from tests.recording.studio import Studio

@@ -4,7 +4,7 @@ import pytest
 import zstandard
 
 from polybus.recording import Gap, Recording, RecordingError
-from polybus.recording.times import to_micros
+from polybus.recording.format import to_micros
 from polybus.wire.books import Snapshot, Top, Update
 from polybus.wire.market import Market
 from tests.recording.studio import START_US, Studio

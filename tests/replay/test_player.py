@@ -6,8 +6,7 @@ import pytest
 
 from polybus.client import Gap, RequestError, connect
 from polybus.recording import RecordingError
-from polybus.replay.pace import Pacing
-from polybus.replay.player import STEP_MESSAGES, Player, ReplayError
+from polybus.replay.player import STEP_MESSAGES, Player, ReplayError, ReplayPace
 from polybus.wire import replay, subjects
 from polybus.wire.books import Snapshot, Top
 from polybus.wire.orders import GET_LEDGER, LedgerReport
@@ -17,8 +16,8 @@ from tests.support.servers import nats_server
 from tests.support.settings import make_settings
 from tests.support.waiting import until
 
-LOSSLESS = Pacing(None, lossless=True, consumers=1)
-CRAWL = Pacing(speed=1e-6)
+LOSSLESS = ReplayPace(None, lossless=True, consumers=1)
+CRAWL = ReplayPace(speed=1e-6)
 UPDATES = 1500
 
 
@@ -99,7 +98,7 @@ async def test_a_slow_bot_of_the_client_library_misses_nothing(nats_url, studio)
 
 async def test_lossless_waits_for_every_consumer_at_every_step(nc, nats_url, studio):
     heard = await overhear(nc)
-    _, task = start(nats_url, studio, Pacing(None, lossless=True, consumers=2))
+    _, task = start(nats_url, studio, ReplayPace(None, lossless=True, consumers=2))
 
     async def ack(step, *consumers):
         def repeats():
@@ -127,11 +126,11 @@ async def test_lossless_waits_for_every_consumer_at_every_step(nc, nats_url, stu
 async def test_it_keeps_the_recorded_times_and_is_no_faster_than_asked(nc, nats_url, studio):
     heard = await overhear(nc)
     began = time.monotonic()
-    player, task = start(nats_url, studio, Pacing(speed=10), at="+10s")
+    player, task = start(nats_url, studio, ReplayPace(speed=10), at="+10s")
     await task
     assert time.monotonic() - began > 0.5
     [end] = await until(lambda: of_type(heard, "end"))
-    assert (end["complete"], end["at_us"], end["messages"]) == (True, studio.clock.us, player.stage.messages)
+    assert (end["complete"], end["at_us"], end["messages"]) == (True, studio.clock.us, player.publisher.messages)
     assert heard[-1][1] == end
     assert {body["source"] for _, body in heard} == {"replay"}
     assert {body["record"]["source"] for _, body in heard if "record" in body} == {"replay"}
@@ -179,7 +178,7 @@ async def test_it_answers_requests_and_keeps_books_live_while_standing_still(nc,
 )
 async def test_it_publishes_nothing_where_a_feed_runs(nc, nats_url, studio, subject, body, problem):
     watching = await nc.subscribe(">")
-    _, task = start(nats_url, studio, Pacing(None), listen_secs=0.5)
+    _, task = start(nats_url, studio, ReplayPace(None), listen_secs=0.5)
     sent = 0
     while not task.done():
         await nc.publish(subject, json.dumps(body).encode())
@@ -207,7 +206,7 @@ async def test_it_stops_when_a_cluster_starts_but_not_for_a_gateway(nc, nats_url
 async def test_losing_nats_is_a_failure(studio):
     with nats_server() as server:
         player, task = start(server.url, studio, CRAWL)
-        await until(lambda: player.stage.messages)
+        await until(lambda: player.publisher.messages)
     with pytest.raises(ReplayError, match="connection to NATS was lost"):
         await task
 
@@ -220,7 +219,7 @@ async def test_damage_ends_the_replay_as_incomplete(nc, nats_url, tmp_path):
     studio.paths[1].write_bytes(studio.paths[1].read_bytes() + b"not zstd")
     heard = await overhear(nc)
     with pytest.raises(RecordingError):
-        await start(nats_url, studio, Pacing(None))[1]
+        await start(nats_url, studio, ReplayPace(None))[1]
     [end] = await until(lambda: of_type(heard, "end"))
     assert not end["complete"]
     assert "damaged" in end["reason"]

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from polybus.cli.main import app
-from polybus.cli.options import CommandError
+from polybus.cli.terminal import CommandError
 from polybus.cli.trading import _all_pages
 from polybus.client import RequestError, connect
 from polybus.runtime.config.trading import TraderSettings

@@ -21,15 +21,15 @@ from polybus.recording.format import (
     Line,
     RecordingError,
     check,
+    to_datetime,
 )
-from polybus.recording.times import to_datetime
 
 LEVEL = 6
 WINDOW_LOG = 23  # long ids recur megabytes apart when there are many markets
 MAX_WINDOW_BYTES = 64 * 2**20
 MAX_EXPANSION = 1000
 _FREE_EXPANSION_BYTES = 32 * 2**20
-_SIP_BYTES = 512  # zstandard cannot limit its output, and this much input gives 16 MiB at most
+_CHUNK_BYTES = 512  # zstandard cannot limit its output, and this much input gives 16 MiB at most
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 _FRAME = re.compile(re.escape(zstandard.FRAME_HEADER))
 _HEADER = re.compile(rb'\{("at_us":\d+,)?"header":')
@@ -131,7 +131,7 @@ class FileReader:
                 yield self._parse(text, number)
 
     def texts(self) -> Iterator[bytes]:
-        """The same lines as they are spelled, and unchecked."""
+        """The same lines as raw bytes, unchecked."""
         for batch in self._texts(hold_bytes=2 * FRAME_BYTES):
             yield from batch
 
@@ -177,17 +177,17 @@ class FileReader:
             with self.path.open("rb") as file:
                 file.seek(self.offset)
                 length = (self.stop or 2**63) - self.offset
-                while sip := file.read(min(_SIP_BYTES, length - self.position)):
-                    self.position += len(sip)
-                    while sip:
-                        text, sip = frame.decompress(sip), b""
+                while chunk := file.read(min(_CHUNK_BYTES, length - self.position)):
+                    self.position += len(chunk)
+                    while chunk:
+                        text, chunk = frame.decompress(chunk), b""
                         inflated += len(text)
                         if inflated > _FREE_EXPANSION_BYTES + MAX_EXPANSION * self.position:
                             raise self._error(f"it expands more than the limit of {MAX_EXPANSION} times")
                         if text or frame.eof:
                             yield text, frame.eof
                         if frame.eof:
-                            sip, frame = frame.unused_data, decompressor.decompressobj()
+                            chunk, frame = frame.unused_data, decompressor.decompressobj()
         except OSError as error:
             raise self._error(str(error.strerror)) from None
         except zstandard.ZstdError as error:

@@ -35,7 +35,7 @@ Message = Snapshot | Update | Status | Top | Trade | Lifecycle | Market | Health
 
 
 class Playback:
-    """Give it each line in turn. With `only`, it speaks of just the markets that have one of those names.
+    """Give it each line in turn. With `only`, it gives only the markets that have one of those names.
 
     A `source` replaces that of every message and record. It also raises an epoch that is lower than the market's last,
     as after a cluster's restart with an earlier clock, because a subscriber would ignore it.
@@ -83,8 +83,8 @@ class Playback:
         return self._out
 
     def opening(self) -> list[Message]:
-        """The messages that bring a newcomer to this point."""
-        return [message for market in self.markets.values() for message in _restate(market)]
+        """The messages that a new subscriber needs at this point."""
+        return [message for market in self.markets.values() for message in _current_state(market)]
 
     def unrepaired(self) -> list[Message]:
         """The gaps that are still open."""
@@ -116,11 +116,11 @@ class Playback:
             return
         market.record = record
         if record.market in self.markets:
-            self._say(market, record)
+            self._emit(market, record)
         elif self.is_chosen(record):
             self.markets[record.market] = market
             market.new_top()
-            self._out += _restate(market)
+            self._out += _current_state(market)
 
     def _lifecycle(self, message: Lifecycle) -> None:
         if message.type in ENDINGS:
@@ -143,7 +143,7 @@ class Playback:
             self._snapshot(market, message)
         elif self._follows_on(market, message):
             market.apply(message)
-            self._say(market, message)
+            self._emit(market, message)
         else:  # the recorder writes no such thing, but a file may have been edited
             self._lose(market, Loss(message.market, self.at_us, "the recording skips a sequence number"))
 
@@ -161,10 +161,10 @@ class Playback:
         is_known = bool(market.books) and (snapshot.epoch, snapshot.seq) == (market.epoch, market.seq)
         if not is_known or snapshot.books != market.as_snapshot().books:
             market.apply(snapshot)
-            self._say(market, snapshot)
+            self._emit(market, snapshot)
         elif snapshot.status != market.status:  # a subscriber would skip a snapshot of the `seq` that it has
             market.apply(snapshot)
-            self._say(market, market.as_status())
+            self._emit(market, market.as_status())
 
     def _loss(self, loss: Loss) -> None:
         if loss.market is None:
@@ -186,7 +186,7 @@ class Playback:
     def _mark_stale(self, market: RecordedMarket, reason: str) -> None:
         if market.status not in (STALE, CLOSED):
             market.status, market.reason, market.sent_us = STALE, reason, self.at_us
-            self._say(market, market.as_status())
+            self._emit(market, market.as_status())
 
     def _close_gap(self, market: str | None, to_ms: int | None) -> None:
         gap = self._open_gaps.pop(market, None)
@@ -199,7 +199,7 @@ class Playback:
             self.markets.pop(market, None)
             self._in_this_file.discard(market)
 
-    def _say(self, market: RecordedMarket, message: Message) -> None:
+    def _emit(self, market: RecordedMarket, message: Message) -> None:
         if market.record.market in self.markets:
             self._out.append(message)
             if top := market.new_top():
@@ -214,7 +214,7 @@ def _relabel(line: Line, source: str) -> None:
         holder.record = replace(holder.record, source=source)
 
 
-def _restate(market: RecordedMarket) -> list[Message]:
+def _current_state(market: RecordedMarket) -> list[Message]:
     if not market.epoch:
         return [market.record]
     return [market.record, market.as_snapshot() if market.books else market.as_status(), market.as_top()]

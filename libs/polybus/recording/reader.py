@@ -9,10 +9,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from polybus.recording.file import FileReader, file_name, shown
-from polybus.recording.format import ALIVE_US, SUFFIX, Header, Line, Loss, RecordingError
+from polybus.recording.format import (
+    ALIVE_US,
+    SUFFIX,
+    Header,
+    Instant,
+    Line,
+    Loss,
+    RecordingError,
+    format_time,
+    to_micros,
+)
 from polybus.recording.market import names_of
 from polybus.recording.playback import Message, Playback
-from polybus.recording.times import Instant, spell_time, to_micros
 from polybus.wire.books import CLOSED, STALE, Snapshot
 from polybus.wire.ids import canonical_id
 from polybus.wire.market import Market
@@ -79,13 +88,13 @@ class Recording:
         """What a subscriber had at that instant. It is `stale` wherever the recorder may have missed a change."""
         at_us = to_micros(at, self.start_us)
         if at_us < self.start_us:
-            raise RecordingError(f"the recording begins later, at {spell_time(self.start_us)}")
+            raise RecordingError(f"the recording begins later, at {format_time(self.start_us)}")
         playback, lines = self.seek(at_us, only=[market])
         if len(playback.markets) > 1:
             raise RecordingError(f"{market!a} names {len(playback.markets)} markets: give a slug or an id")
         found = next(iter(playback.markets.values()), None)
         if found is None or not found.books:
-            raise RecordingError(f"the recording has no book of {market!a} at {spell_time(at_us)}")
+            raise RecordingError(f"the recording has no book of {market!a} at {format_time(at_us)}")
         snapshot = found.as_snapshot()
         # A loss is noticed only after it has begun: at the latest when a heartbeat fails to come.
         horizon_us = 2e6 * max(part.header.heartbeat_secs for part in self.parts)
@@ -138,7 +147,7 @@ class Recording:
                 break
             playback.apply(line)
         if not ahead and playback.at_us < start_us:
-            raise RecordingError(f"the recording ends earlier, at {spell_time(playback.at_us)}")
+            raise RecordingError(f"the recording ends earlier, at {format_time(playback.at_us)}")
         playback.at_us = start_us
         return Cursor(playback, takewhile(lambda line: line.at_us <= end_us, chain(ahead, lines)))
 
@@ -228,7 +237,7 @@ class Recording:
             yield Line(last.at_us, loss=Loss(None, last.at_us, reason))
 
     def _cut(self, part: Part, at_us: int, reason: str) -> Line:
-        self._warn(f"{shown(part.path)} is cut at {spell_time(at_us)}, or is still being written")
+        self._warn(f"{shown(part.path)} is cut at {format_time(at_us)}, or is still being written")
         return Line(at_us, loss=Loss(None, at_us, reason))
 
 

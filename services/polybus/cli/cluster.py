@@ -1,32 +1,21 @@
 """`status` and `recycle`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+from rich.console import RenderableType
+from rich.text import Text
 
 from polybus.cli.connection import with_client
-from polybus.cli.options import AsJson, ConfigFile
-from polybus.cli.terminal import print_json
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
-    from polybus.wire.health import ClusterStatus, MemberStatus
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(status)
-    app.command()(recycle)
+from polybus.cli.tables import cell, check_counts, checks_in_force, console, health_line, source_label, table
+from polybus.cli.terminal import AsJson, ConfigFile, print_json
+from polybus.wire.health import OFFLINE, ClusterStatus, MemberStatus
+from polybus.wire.recycle import RecycleRequest, Recycling
+from polybus.wire.subjects import RECYCLE
 
 
 def status(config: ConfigFile = None, as_json: AsJson = False) -> None:
-    """Show health, coverage, members, shards and legs. Exits with 1 if the feed is offline."""
-    from polybus.cli.tables import console
-    from polybus.wire.health import OFFLINE
-
     reply = with_client(config, lambda client: client.status())
     if as_json:
         print_json(reply)
@@ -41,10 +30,6 @@ def recycle(
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Replace a shard's sockets. Each new one works before the old one is closed."""
-    from polybus.wire.recycle import RecycleRequest, Recycling
-    from polybus.wire.subjects import RECYCLE
-
     reply = with_client(config, lambda client: client.request(RECYCLE, RecycleRequest(shard), Recycling))
     if as_json:
         print_json(reply)
@@ -55,10 +40,6 @@ def recycle(
 
 
 def describe(reply: ClusterStatus) -> Iterator[RenderableType]:
-    from rich.text import Text
-
-    from polybus.cli.tables import cell, check_counts, checks_in_force, health_line, source_label, table
-
     health, coverage, governor = reply.health, reply.health.coverage, reply.governor
     if label := source_label(health.source):
         yield Text(label, "bold yellow")

@@ -1,20 +1,17 @@
 """How a command finds the cluster."""
 
-from __future__ import annotations
-
+import asyncio
+import fcntl
 import json
 import os
+from collections.abc import Awaitable, Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from polybus.cli.options import CommandError
-
-if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable
-
-    from polybus.client import Client
-    from polybus.runtime.config import Loaded, Settings
+from polybus.cli.terminal import CommandError
+from polybus.client import Client, Unavailable, connect
+from polybus.runtime.config import Loaded, Settings, load
 
 T = TypeVar("T")
 
@@ -33,8 +30,6 @@ def latest_link() -> Path:
 
 def load_running(config: Path | None) -> Loaded:
     """The configuration, with the addresses of a running `polybus up` if the user has set no `nats_url`."""
-    from polybus.runtime.config import load
-
     loaded = load(config)
     chosen = _chosen_by_up(loaded.settings.data_dir / RUNNING_FILE)
     if not chosen and not loaded.is_set("data_dir"):
@@ -47,8 +42,6 @@ def load_running(config: Path | None) -> Loaded:
 
 
 def _chosen_by_up(path: Path) -> dict[str, str]:
-    import fcntl
-
     try:
         with path.open() as file:
             try:
@@ -62,8 +55,6 @@ def _chosen_by_up(path: Path) -> dict[str, str]:
 
 def open_client(settings: Settings, timeout: float = 6) -> Client:
     """The default `timeout` outlasts a failover."""
-    from polybus.client import connect
-
     if settings.nats.credentials_file and not find_spec("nkeys"):
         raise CommandError("nats.credentials_file needs the nkeys extra: pip install 'polybus[nkeys]'")
     try:
@@ -75,9 +66,6 @@ def open_client(settings: Settings, timeout: float = 6) -> Client:
 
 def with_client(config: Path | None, work: Callable[[Client], Awaitable[T]], timeout: float = 6) -> T:
     """Connect, run `work` to its end, and turn a cluster that is not there into a plain message."""
-    import asyncio
-
-    from polybus.client import Unavailable
 
     async def run() -> T:
         async with open_client(load_running(config).settings, timeout) as client:

@@ -1,21 +1,70 @@
-"""Puts the commands together. Each imports what it needs when it runs, so that all start quickly."""
+"""The list of commands. Only the module of the one that runs is imported, so that each starts quickly."""
 
 import io
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from polybus.cli import checks, cluster, markets, recordings, services, settings, trading, up, watch
-from polybus.cli.options import CommandError
-from polybus.cli.terminal import plain
+from polybus.cli.terminal import CommandError, ConfigFile, plain
 
-app = typer.Typer(
-    help="Verified Polymarket order books on NATS.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
+COMMANDS = {
+    "up": ("up.run:up", "Run the whole cluster, with its own NATS and Redis unless their URLs are set."),
+    "status": ("cluster:status", "Show health, coverage, members, shards and legs. Exits with 1 while offline."),
+    "recycle": ("cluster:recycle", "Replace a shard's sockets. Each new one works before the old one is closed."),
+    "markets": ("markets:markets", "Search the catalogue. With words or a filter, say why each is subscribed or not."),
+    "follow": ("markets:follow", "Keep markets, events or series subscribed, whatever the filters and the load."),
+    "unfollow": ("markets:unfollow", "End a follow. The market stays if it ranks high enough, or has other followers."),
+    "watch": ("watch:watch", "Show a live ladder and trades. The market is followed for as long as this runs."),
+    "doctor": ("checks:run_doctor", "Check the configuration, NATS, Redis, the venue and the clock, with remedies."),
+    "smoke": ("checks:run_smoke", "Check the messages, errors, latency and verification of a running cluster."),
+    "config": ("settings:config", "Print the effective settings, and where each came from. Secrets are hidden."),
+    "halt": ("trading:halt", "Reject every opportunity until `resume`, across restarts too."),
+    "resume": ("trading:resume", "Undo `halt`. A trader must be running."),
+    "ledger": ("trading:ledger", "Show paper orders, positions, and profit and loss."),
+    "replay": ("recordings:replay", "Publish a recording on the feed's subjects, with strategies and paper trading."),
+    "export": ("recordings:export", "Write a recording as Parquet or CSV tables, with exact decimals."),
+}
+"""Each one's function, as `module:name` in this package, and its help."""
+PANELS = {"trading": "Paper trading", "recordings": "Recordings"}
+SERVICES = {
+    "discovery": "Keep the catalogue of markets.",
+    "governor": "Decide what is subscribed, and on which shard.",
+    "ingestor": "Hold the sockets and merge their copies.",
+    "worker": "Keep, verify and publish books.",
+    "trader": "Check risk and trade on paper.",
+    "recorder": "Write the feed to disk.",
+    "gateway": "Serve the web page and the HTTP API.",
+    "sim": "Serve a simulated venue.",
+}
+
+
+def load_command(name: str) -> Any:
+    """The command with its options. `app` lists only a placeholder for it."""
+    function, about = COMMANDS[name]
+    single = typer.Typer(add_completion=False)
+    single.command(name, help=about)(resolve_name(f"polybus.cli.{function}"))
+    return typer.main.get_command(single)
+
+
+class _LazyGroup(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        return name, load_command(name) if name in COMMANDS else command, rest
+
+
+def _service_command(name: str) -> Callable[..., None]:
+    def command(config: ConfigFile = None) -> None:
+        from polybus.runtime.config import load_settings
+        from polybus.runtime.service.runner import run_service
+
+        settings = load_settings(config)
+        raise typer.Exit(run_service(name, settings, resolve_name(f"polybus.{name}.service:run"), bus=name != "sim"))
+
+    return command
 
 
 def _print_version(asked: bool) -> None:
@@ -26,24 +75,20 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
+app = typer.Typer(cls=_LazyGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for _name, (_function, _about) in COMMANDS.items():
+    app.command(_name, help=_about, rich_help_panel=PANELS.get(_function.partition(":")[0]))(lambda: None)
+for _name, _about in SERVICES.items():
+    app.command(_name, help=_about, rich_help_panel="Services")(_service_command(_name))
+
+
 @app.callback()
 def options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
-
-
-up.register(app)
-cluster.register(app)
-markets.register(app)
-watch.register(app)
-checks.register(app)
-settings.register(app)
-services.register(app)
-trading.register(app)
-recordings.register(app)
+    """Verified Polymarket order books on NATS."""
 
 
 def main() -> None:

@@ -1,25 +1,39 @@
 """`markets`, `follow` and `unfollow`."""
 
-from __future__ import annotations
-
+import asyncio
+import codecs
 import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from textwrap import wrap
+from typing import Annotated
 
 import typer
+from msgspec.structs import astuple
 
 from polybus.cli.connection import with_client
-from polybus.cli.options import AsJson, CommandError, ConfigFile
-from polybus.cli.terminal import plain, print_json
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
-
-    from polybus.client import Client
-    from polybus.wire.books import Quote
-    from polybus.wire.catalogue import Following, MarketPage, MarketRow, SearchRequest
+from polybus.cli.tables import console, source_label, table
+from polybus.cli.terminal import AsJson, CommandError, ConfigFile, plain, print_json
+from polybus.client import Client, RequestError, Unavailable
+from polybus.client.following import FollowBatch
+from polybus.wire import subjects
+from polybus.wire.books import LIVE, Quote, Top
+from polybus.wire.catalogue import (
+    MAX_FOLLOWS,
+    MAX_PAGE,
+    MAX_TTL_SECS,
+    Following,
+    FollowRequest,
+    MarketPage,
+    MarketRow,
+    SearchRequest,
+    Unfollowed,
+    UnfollowRequest,
+)
+from polybus.wire.subjects import GET_MARKETS, GET_TOP
 
 OWNER = "cli"
 ANSWER_SECS = 10
@@ -37,7 +51,7 @@ AsSeries = Annotated[bool, typer.Option("--series", help="Take NAME as a series.
 Owner = Annotated[str, typer.Option(help="Each owner's follow is kept apart from the others'.")]
 
 
-class State(StrEnum):
+class MarketState(StrEnum):
     SUBSCRIBED = "subscribed"
     PENDING = "pending"
     LISTED = "listed"
@@ -45,23 +59,15 @@ class State(StrEnum):
     RESOLVED = "resolved"
 
 
-def register(app: typer.Typer) -> None:
-    for command in (markets, follow, unfollow):
-        app.command()(command)
-
-
 def markets(
     query: Annotated[list[str] | None, typer.Argument(help="Words to look for, or an id or URL.")] = None,
-    state: Annotated[State | None, typer.Option(help="Only markets in this state.")] = None,
+    state: Annotated[MarketState | None, typer.Option(help="Only markets in this state.")] = None,
     followed: Annotated[bool, typer.Option("--followed", help="Only followed markets.")] = False,
     limit: Annotated[int, typer.Option(min=1, help="The most to show.")] = 30,
     factors: Annotated[bool, typer.Option("--factors", help="Show ranks, scores and their factors instead.")] = False,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Search the catalogue. With words or a filter, it also says why each market is or is not subscribed."""
-    from polybus.wire.catalogue import SearchRequest
-
     request = SearchRequest(query=" ".join(query or ()), state=state.value if state else None, followed=followed)
     _check_text(request.query)
 
@@ -93,12 +99,6 @@ def follow(
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Keep markets, events or series subscribed, whatever the filters and the load. A refusal stops no other name."""
-    from polybus.client import RequestError
-    from polybus.client.following import FollowBatch
-    from polybus.wire import subjects
-    from polybus.wire.catalogue import MAX_FOLLOWS, MAX_TTL_SECS, Following, FollowRequest
-
     if ttl is not None and not 0 < ttl <= MAX_TTL_SECS:
         raise CommandError(f"--ttl must be above 0 and at most {MAX_TTL_SECS}")
     given = [*(name.strip() for name in names or ()), *(name for path in files or () for name in read_names(path))]
@@ -123,8 +123,6 @@ def follow(
 
 def read_names(path: Path) -> list[str]:
     """One a line, in UTF-8 or, after its byte-order mark, UTF-16. A line that begins with `#` is a comment."""
-    import codecs
-
     try:
         with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
             data = file.read(MAX_LIST_BYTES + 1)
@@ -143,8 +141,6 @@ def read_names(path: Path) -> list[str]:
 
 
 def _show_follow(reply: Following) -> None:
-    from polybus.wire import subjects
-
     until = reply.expires_ms and f" until {datetime.fromtimestamp(reply.expires_ms // 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"
     shown = reply.markets[0].slug if reply.kind == "market" and reply.markets else reply.name
     typer.echo(plain(f"Following the {reply.kind} {shown}{until or ''}."))
@@ -161,10 +157,6 @@ def unfollow(
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """End a follow. The market stays subscribed if it ranks high enough, or someone else follows it."""
-    from polybus.wire import subjects
-    from polybus.wire.catalogue import Unfollowed, UnfollowRequest
-
     request = UnfollowRequest(**_named(name, event, series, owner))
     reply = with_client(config, lambda client: client.request(subjects.UNFOLLOW, request, Unfollowed), ANSWER_SECS)
     if as_json:
@@ -193,9 +185,6 @@ def _check_text(text: str) -> None:
 
 
 async def _first(client: Client, request: SearchRequest, limit: int) -> MarketPage:
-    from polybus.wire.catalogue import MAX_PAGE, MarketPage
-    from polybus.wire.subjects import GET_MARKETS
-
     rows: list[MarketRow] = []
     while True:
         request.limit = min(limit - len(rows), MAX_PAGE)
@@ -208,13 +197,6 @@ async def _first(client: Client, request: SearchRequest, limit: int) -> MarketPa
 
 async def _live_quotes(client: Client, rows: list[MarketRow]) -> dict[str, Quote]:
     """The first outcome's, by market."""
-    import asyncio
-    from contextlib import suppress
-
-    from polybus.client import RequestError, Unavailable
-    from polybus.wire.books import LIVE, Top
-    from polybus.wire.subjects import GET_TOP
-
     quotes = {}
 
     async def ask(market: str) -> None:
@@ -223,7 +205,7 @@ async def _live_quotes(client: Client, rows: list[MarketRow]) -> dict[str, Quote
             if top.status == LIVE and top.books:
                 quotes[market] = top.books[0]
 
-    subscribed = [row.record.market for row in rows if row.record.state == State.SUBSCRIBED]
+    subscribed = [row.record.market for row in rows if row.record.state == MarketState.SUBSCRIBED]
     for start in range(0, len(subscribed), 100):  # the workers answer only so many a second
         await asyncio.sleep(0.2 if start else 0)
         await asyncio.gather(*map(ask, subscribed[start : start + 100]))
@@ -231,8 +213,6 @@ async def _live_quotes(client: Client, rows: list[MarketRow]) -> dict[str, Quote
 
 
 def _show(page: MarketPage, quotes: Mapping[str, Quote], *, factors: bool, reasons: bool) -> None:
-    from polybus.cli.tables import console, source_label, table
-
     if page.markets:
         label = source_label(page.markets[0].record.source)
         if factors:
@@ -249,8 +229,6 @@ def _show(page: MarketPage, quotes: Mapping[str, Quote], *, factors: bool, reaso
 
 def _price_lines(rows: list[MarketRow], quotes: Mapping[str, Quote], reasons: bool) -> Iterator[str]:
     """A slug too long for its column gets a line of its own, where it can be copied whole."""
-    from textwrap import wrap
-
     yield PRICE_COLUMNS.format("state", "bid", "ask", "volume", "ends (UTC)") + "market"
     for row in rows:
         record, quote = row.record, quotes.get(row.record.market)
@@ -283,8 +261,6 @@ def _why(row: MarketRow) -> str | None:
 
 
 def _cells(row: MarketRow) -> tuple[object, ...]:
-    from msgspec.structs import astuple
-
     record = row.record
     return (
         row.rank,

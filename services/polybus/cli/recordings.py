@@ -1,25 +1,31 @@
 """`polybus replay` and `polybus export`."""
 
-from __future__ import annotations
-
+import asyncio
+import logging
+import signal
 import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+import uvloop
+from rich.console import Console
+from rich.live import Live
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from polybus.cli.connection import DEMO_FOLDER
-from polybus.cli.options import AsJson, CommandError, ConfigFile
-from polybus.cli.terminal import plain, print_json
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-
-    from polybus.recording import Recording
-    from polybus.replay.player import Player
-    from polybus.runtime.config import Settings
+from polybus.cli.connection import DEMO_FOLDER, load_running
+from polybus.cli.terminal import AsJson, CommandError, ConfigFile, plain, print_json
+from polybus.recording import Recording, RecordingError
+from polybus.recording.export import TABLES
+from polybus.recording.export import export as write_tables
+from polybus.recording.format import SUFFIX, format_time
+from polybus.replay.player import Player, ReplayError, ReplayPace
+from polybus.runtime.config import Settings
+from polybus.wire.orders import LedgerRequest
+from polybus.wire.replay import SOURCE
 
 _TIME = "2026-07-04T21:30:00Z, or an offset from the recording's start such as +90s"
 
@@ -40,11 +46,6 @@ class Format(StrEnum):
     csv = "csv"
 
 
-def register(app: typer.Typer) -> None:
-    app.command(rich_help_panel="Recordings")(replay)
-    app.command(rich_help_panel="Recordings")(export)
-
-
 def replay(
     paths: Paths = None,
     speed: Annotated[
@@ -61,31 +62,24 @@ def replay(
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Publish a recording on the feed's subjects, with strategies and paper trading."""
-    from polybus.cli.connection import load_running
-    from polybus.recording.times import spell_time
-    from polybus.replay.pace import Pacing
-    from polybus.replay.player import Player
-    from polybus.wire.orders import LedgerRequest
-    from polybus.wire.replay import SOURCE
-
     if lossless and consumers == 0:
         raise CommandError("--lossless needs at least one consumer")
-    pacing = Pacing(_speed(speed or ("max" if lossless else "1")), lossless, consumers or int(lossless))
+    pacing = ReplayPace(_speed(speed or ("max" if lossless else "1")), lossless, consumers or int(lossless))
     settings = load_running(config).settings
     with _reading(settings, paths, only, skip_damaged) as recording:
         cursor = recording.seek(start, end, only or (), SOURCE)
         began_us = cursor.playback.at_us
         player = Player(settings, recording, cursor, pacing)
-        with _progress(recording, lambda: _doing(player, spell_time(cursor.playback.at_us))):
+        with _progress(recording, lambda: _doing(player, format_time(cursor.playback.at_us))):
             _run(player)
-    stage, ended_us = player.stage, cursor.playback.at_us
-    ledger = stage.backtest.report(LedgerRequest(orders=0))
+    publisher, ended_us = player.publisher, cursor.playback.at_us
+    span = f"{format_time(began_us)} to {format_time(ended_us)}"
+    ledger = publisher.backtest.report(LedgerRequest(orders=0))
     if as_json:
-        counts = {"messages": stage.messages, "gaps": stage.gaps}
+        counts = {"messages": publisher.messages, "gaps": publisher.gaps}
         print_json({"from_us": began_us, "to_us": ended_us, **counts, "ledger": ledger})
         return
-    print(f"Replayed {spell_time(began_us)} to {spell_time(ended_us)}: {stage.messages:,} messages, {stage.gaps} gaps")
+    print(f"Replayed {span}: {publisher.messages:,} messages, {publisher.gaps} gaps")
     orders = ", ".join(f"{count} {name}" for name, count in ledger.counts.items() if count) or "no orders"
     print(f"Paper trading: {orders}; realised ${ledger.realised}, worst case ${ledger.worst_case}")
 
@@ -108,11 +102,6 @@ def export(
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Write a recording as Parquet or CSV tables, with exact decimals."""
-    from polybus.cli.connection import load_running
-    from polybus.recording.export import export as write_tables
-    from polybus.recording.tables import TABLES
-
     with (
         _reading(load_running(config).settings, paths, only, skip_damaged) as recording,
         _progress(recording, lambda: "Exporting"),
@@ -135,8 +124,6 @@ def _speed(text: str) -> float | None:
 
 def _default_directory(settings: Settings, warn: Callable[[str], None]) -> Path:
     """Simulated data never stands in for real data that exists."""
-    from polybus.recording.format import SUFFIX
-
     real, demo = settings.recorder.directory, settings.data_dir / DEMO_FOLDER / "recordings"
     if real.absolute() == demo.absolute() or not any(demo.glob(f"*{SUFFIX}")):
         return real
@@ -151,8 +138,6 @@ def _default_directory(settings: Settings, warn: Callable[[str], None]) -> Path:
 def _reading(
     settings: Settings, paths: list[Path] | None, only: list[str] | None, skip_damaged: bool
 ) -> Iterator[Recording]:
-    from polybus.recording import Recording, RecordingError
-
     def warn(text: str) -> None:
         print(f"polybus: {plain(text)}", file=sys.stderr)
 
@@ -167,10 +152,6 @@ def _reading(
 @contextmanager
 def _progress(recording: Recording, doing: Callable[[], str]) -> Iterator[None]:
     """A bar on a terminal, and nothing elsewhere."""
-    from rich.console import Console
-    from rich.live import Live
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
     console = Console(stderr=True)
     bar = Progress(TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
     task = bar.add_task("", total=1)
@@ -191,23 +172,13 @@ def _doing(player: Player, time: str) -> str:
 
 
 def _run(player: Player) -> None:
-    import asyncio
-    import logging
-    import signal
-
-    import uvloop
-
-    from polybus.replay.player import ReplayError
-
     async def main() -> None:
         task = asyncio.create_task(player.run())
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         await task
 
-    logging.getLogger("polybus.runtime.bus.connection").setLevel(
-        logging.CRITICAL
-    )  # the player says what matters of the bus
+    logging.getLogger("polybus.runtime.bus").setLevel(logging.CRITICAL)  # the player reports a lost connection itself
     try:
         uvloop.run(main())
     except ReplayError as error:

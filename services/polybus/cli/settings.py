@@ -7,25 +7,19 @@ from typing import Annotated, Any
 
 import typer
 
-from polybus.cli.options import AsJson, CommandError, ConfigFile
-from polybus.cli.terminal import plain, print_json
+from polybus.cli.terminal import AsJson, CommandError, ConfigFile, plain, print_json
+from polybus.runtime.config import load
+from polybus.runtime.log import redact
 
 _SECRET_PARAMETER = re.compile(r"(?<=[?&])([^=&]+)=[^&]*")
 
 
-def register(app: typer.Typer) -> None:
-    app.command("config")(show)
-
-
-def show(
+def config(
     part: Annotated[str, typer.Argument(help="Only keys that contain this.", show_default=False)] = "",
-    config: ConfigFile = None,
+    file: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print the effective settings, and where each came from. Secrets are hidden."""
-    from polybus.runtime.config import load
-
-    loaded = load(config)
+    loaded = load(file)
     values = {key: value for key, value in _flatten(loaded.settings.model_dump(mode="json")) if part.lower() in key}
     if not values:
         raise CommandError(f"no setting has {part} in its key")
@@ -47,8 +41,6 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def _without_secrets(url: Any) -> Any:
-    from polybus.runtime.log import redact
-
     if isinstance(url, list):
         return [_without_secrets(each) for each in url]
     return _SECRET_PARAMETER.sub(r"\1=***", redact(url))

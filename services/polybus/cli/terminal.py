@@ -1,18 +1,30 @@
-"""Printing, so that the venue's text stays text."""
+"""What every command shares: its options, its errors, and printing that keeps the venue's text inert."""
 
+import json
 import sys
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="TOML settings. Default: $POLYBUS_CONFIG, else ./polybus.toml."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class CommandError(Exception):
+    """A failure that the user can correct. It is printed without a traceback, and the exit code is 1."""
 
 
 def plain(text: object) -> str:
-    """Spell out whatever could drive a terminal or reorder a line: escapes, line breaks, direction marks."""
+    """Escape whatever could drive a terminal or reorder a line: escapes, line breaks, direction marks."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
 
 
 def print_json(value: object) -> None:
     """One line. It is ASCII, because a terminal obeys some control characters that JSON lets through."""
-    import json
-
-    import msgspec
-
     sys.stdout.write(json.dumps(msgspec.to_builtins(value), separators=(",", ":")) + "\n")
     sys.stdout.flush()

@@ -1,23 +1,40 @@
 """`polybus halt`, `resume` and `ledger`."""
 
-from __future__ import annotations
-
+import asyncio
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated, TypeVar
 
 import typer
+from redis import RedisError
+from rich.console import Console
 
 from polybus.cli.connection import CHOSEN_BY_UP, load_running, open_client, with_client
-from polybus.cli.options import AsJson, CommandError, ConfigFile
-from polybus.cli.terminal import plain, print_json
-
-if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable
-
-    from polybus.client import Client
-    from polybus.runtime.config import Settings
-    from polybus.trader.store import Store
-    from polybus.wire.orders import LedgerReport, OrderMessage, Switch
+from polybus.cli.tables import table
+from polybus.cli.terminal import AsJson, CommandError, ConfigFile, plain, print_json
+from polybus.cli.up.saved import saved_folder, saved_redis
+from polybus.client import Client, Unavailable
+from polybus.registry import connect_redis
+from polybus.runtime.config import Settings
+from polybus.trader.store import Store
+from polybus.trading.report import report
+from polybus.wire.orders import (
+    GET_LEDGER,
+    MAX_PAGE,
+    MAX_REASON,
+    Approved,
+    Executed,
+    HaltRequest,
+    LedgerReport,
+    LedgerRequest,
+    OrderMessage,
+    Rejected,
+    Switch,
+)
+from polybus.wire.subjects import HALT, RESUME
 
 T = TypeVar("T")
 
@@ -35,38 +52,25 @@ TOTALS = {
 }
 
 
-def register(app: typer.Typer) -> None:
-    for command in (halt, resume, ledger):
-        app.command(rich_help_panel="Paper trading")(command)
-
-
 def halt(
     reason: Annotated[str, typer.Argument(help="Shown with each rejection.")] = "halted by request",
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Reject every opportunity until `resume`, across restarts too."""
-    from polybus.wire.orders import MAX_REASON, HaltRequest, Switch
-    from polybus.wire.subjects import HALT
-
     if len(reason) > MAX_REASON:
         raise CommandError(f"the reason is longer than {MAX_REASON} characters")
     reason = plain(reason)[:MAX_REASON]
 
-    async def leave_word(store: Store, settings: Settings) -> Switch:
+    async def halt_in_redis(store: Store, settings: Settings) -> Switch:
         await store.request_halt(reason)
         stored = await _read(store, settings, 0)
         return Switch(True, reason, stored.breaker_tripped)
 
-    switch = _ask_or_use_redis(config, lambda client: client.request(HALT, HaltRequest(reason), Switch), leave_word)
+    switch = _ask_or_use_redis(config, lambda client: client.request(HALT, HaltRequest(reason), Switch), halt_in_redis)
     _show_switch(switch, as_json)
 
 
 def resume(config: ConfigFile = None, as_json: AsJson = False) -> None:
-    """Undo `halt`. A trader must be running."""
-    from polybus.wire.orders import Switch
-    from polybus.wire.subjects import RESUME
-
     _show_switch(with_client(config, lambda client: client.request(RESUME, None, Switch)), as_json)
 
 
@@ -75,7 +79,6 @@ def ledger(
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show paper orders, positions, and profit and loss."""
     found = _ask_or_use_redis(
         config,
         lambda client: _all_pages(client, orders),
@@ -96,9 +99,6 @@ def _ask_or_use_redis(
     only_reads: bool = False,
 ) -> T:
     """The kill switch and the ledger are wanted most when the trader or NATS is down."""
-    import asyncio
-
-    from polybus.client import Unavailable
 
     async def run(settings: Settings) -> T:
         try:
@@ -107,8 +107,6 @@ def _ask_or_use_redis(
         except PermissionError as error:
             raise CommandError(str(error)) from None
         except Unavailable as error:
-            from polybus.cli.up.saved import saved_folder
-
             stopped = only_reads and not loaded.is_set("redis_url") and loaded.origins.get("redis_url") != CHOSEN_BY_UP
             return await _use_redis(settings, use, str(error), saved_folder(settings.data_dir) if stopped else None)
 
@@ -119,12 +117,6 @@ def _ask_or_use_redis(
 async def _use_redis(
     settings: Settings, use: Callable[[Store, Settings], Awaitable[T]], why: str, saved: Path | None
 ) -> T:
-    from redis import RedisError
-
-    from polybus.cli.up.saved import saved_redis
-    from polybus.registry import connect_redis
-    from polybus.trader.store import Store
-
     try:
         async with saved_redis(settings, saved) if saved else connect_redis(settings) as redis:
             result = await use(Store(redis, settings.trader.history), settings)
@@ -136,12 +128,6 @@ async def _use_redis(
 
 
 async def _read(store: Store, settings: Settings, orders: int) -> LedgerReport:
-    import sys
-    import time
-
-    from polybus.trading.report import report
-    from polybus.wire.orders import LedgerRequest
-
     head, stored = await store.load()
     if head.halt is not None:
         stored.state.halt_reason = head.halt
@@ -150,8 +136,6 @@ async def _read(store: Store, settings: Settings, orders: int) -> LedgerReport:
 
 
 async def _all_pages(client: Client, orders: int) -> LedgerReport:
-    from polybus.wire.orders import GET_LEDGER, MAX_PAGE, LedgerReport, LedgerRequest
-
     whole = await client.request(GET_LEDGER, LedgerRequest(min(orders, MAX_PAGE)), LedgerReport)
     while (wanted := 0 if whole.next_before is None else orders - len(whole.orders)) or whole.next_positions_from:
         request = LedgerRequest(min(wanted, MAX_PAGE), whole.next_before or 0, len(whole.positions))
@@ -172,11 +156,6 @@ def _show_switch(switch: Switch, as_json: bool) -> None:
 
 
 def _show_ledger(found: LedgerReport) -> None:
-    from rich.console import Console
-
-    from polybus.cli.tables import table
-    from polybus.wire.orders import Switch
-
     _show_switch(Switch(found.halted, found.halt_reason, found.breaker_tripped), as_json=False)
     typer.echo(", ".join(f"{count} {plain(name)}" for name, count in found.counts.items()))
     title = f"Paper results on {' and '.join(found.sources)} prices" if found.sources else "Paper results"
@@ -196,10 +175,6 @@ def _show_ledger(found: LedgerReport) -> None:
 
 
 def _order_row(message: OrderMessage) -> tuple[str | None, ...]:
-    from datetime import UTC, datetime
-
-    from polybus.wire.orders import Approved, Executed, Rejected
-
     head = f"{datetime.fromtimestamp(message.sent_us // 10**6, UTC):%m-%d %H:%M:%S}", message.group
     if isinstance(message, Rejected):
         return *head, "rejected", None, f"{message.reason}: {message.detail}"

@@ -1,32 +1,107 @@
-"""Runs one replay on the bus."""
+"""Runs one replay on the bus: its pace, its consumers, and the check that no other feed is there."""
 
 import asyncio
 import contextlib
 import secrets
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import msgspec
 
 from polybus.recording import Recording, RecordingError
 from polybus.recording.format import Line
 from polybus.recording.reader import Cursor
-from polybus.replay.answers import Answers
-from polybus.replay.lookout import LISTEN_SECS, Lookout
-from polybus.replay.pace import Audience, Metronome, Pacing
-from polybus.replay.stage import REPEAT_SECS, Stage
+from polybus.replay.publisher import REPEAT_SECS, ReplayPublisher
+from polybus.replay.requests import ReplayRequests
 from polybus.runtime.bus.connection import Bus
+from polybus.runtime.cluster import membership
 from polybus.runtime.config import Settings
 from polybus.runtime.log import redact
-from polybus.runtime.ports import SystemClock
-from polybus.wire import replay
+from polybus.runtime.messages import reports
+from polybus.runtime.ports import Port, SystemClock
+from polybus.wire import replay, subjects
 from polybus.wire.replay import Ack, ReplayClock, ReplayEnd
+
+MAX_IDLE_US = 5_000_000
+"""A running recorder writes more often than this, so a longer pause is an outage. It is cut short."""
+
+
+@dataclass(frozen=True)
+class ReplayPace:
+    speed: float | None = 1
+    """Null is as fast as possible."""
+    lossless: bool = False
+    consumers: int = 0
+    """The replay starts when this many are ready."""
+
+
+class Schedule:
+    """Lines are due by the schedule, not by each other, so that small delays do not add up."""
+
+    def __init__(self, speed: float | None, at_us: int, now: float) -> None:
+        self._speed, self._at_us, self._due = speed, at_us, now
+
+    def due(self, at_us: int) -> float:
+        if self._speed is None:
+            return float("-inf")
+        self._due += min(at_us - self._at_us, MAX_IDLE_US) / 1e6 / self._speed
+        self._at_us = at_us
+        return self._due
+
+    def resume(self, now: float) -> None:
+        """Time spent waiting for a consumer is not made up for."""
+        self._due = max(self._due, now)
+
+
+class Consumers:
+    """The first consumers to answer are the ones that count."""
+
+    def __init__(self, run: str, size: int) -> None:
+        self._run, self._size = run, size
+        self._steps: dict[str, int] = {}
+
+    def acknowledge(self, ack: Ack) -> None:
+        if ack.replay == self._run and (ack.consumer in self._steps or len(self._steps) < self._size):
+            self._steps[ack.consumer] = max(ack.step, self._steps.get(ack.consumer, 0))
+
+    def missing(self, step: int) -> int:
+        return self._size - sum(reached >= step for reached in self._steps.values())
+
+
+LISTEN_SECS = 2 * reports.INTERVAL_SECS
+_READ_ONLY_SERVICE = "gateway"  # it publishes no feed
+
+
+class ConflictDetector:
+    """Detects another feed on the bus. Every service reports each second, so `LISTEN_SECS` is enough to hear one."""
+
+    def __init__(self, port: Port, run: str) -> None:
+        self.conflict: str | None = None
+        self._run = run
+        port.subscribe(f"{reports.SUBJECT}.*", self._on_service)
+        port.subscribe(f"{membership.SUBJECT}.*", self._on_service)
+        port.subscribe(subjects.HEALTH, self._on_health)
+        port.subscribe(replay.CLOCK, self._on_clock)
+
+    def _on_service(self, subject: str, payload: bytes, reply: str) -> None:
+        if (name := subject.rpartition(".")[2]) != _READ_ONLY_SERVICE:
+            self.conflict = f"a live cluster runs on this bus (heard its {subjects.group_name(name)})"
+
+    def _on_health(self, subject: str, payload: bytes, reply: str) -> None:
+        if msgspec.json.decode(payload).get("source") != replay.SOURCE:
+            self.conflict = "a live cluster runs on this bus (heard its health)"
+
+    def _on_clock(self, subject: str, payload: bytes, reply: str) -> None:
+        if msgspec.json.decode(payload, type=replay.ReplayClock).replay != self._run:
+            self.conflict = "another replay runs on this bus"
+
 
 CONNECT_SECS = 3.0
 STEP_MESSAGES = 500
 STEP_US = 1_000_000
-BREATH_SECS = 0.005
-"""Requests and heartbeats get their turn this often."""
+YIELD_SECS = 0.005
+"""The event loop is given to requests and heartbeats this often."""
 DRAIN_SECS = 30.0
 
 
@@ -37,15 +112,15 @@ class ReplayError(Exception):
 class Player:
     """Cancel `run` to interrupt it: subscribers are still told that it has ended."""
 
-    def __init__(self, settings: Settings, recording: Recording, cursor: Cursor, pacing: Pacing) -> None:
+    def __init__(self, settings: Settings, recording: Recording, cursor: Cursor, pacing: ReplayPace) -> None:
         self._run = secrets.token_hex(4)
         self._bus = Bus(settings.nats_options(f"replay-{self._run}"))
-        self.stage = Stage(settings, cursor.playback, self._bus.publish, SystemClock())
+        self.publisher = ReplayPublisher(settings, cursor.playback, self._bus.publish, SystemClock())
         self._cursor, self._pacing = cursor, pacing
         self._servers = redact(", ".join(settings.nats_url))
-        self._answers = Answers(recording, cursor.playback, self.stage)
-        self._lookout = Lookout(self._bus, self._run)
-        self._audience = Audience(self._run, pacing.consumers)
+        self._requests = ReplayRequests(recording, cursor.playback, self.publisher)
+        self._detector = ConflictDetector(self._bus, self._run)
+        self._consumers = Consumers(self._run, pacing.consumers)
         self._acked = asyncio.Event()
         self._step = self._connection = 0
         self._waiting_since: float | None = None
@@ -54,12 +129,12 @@ class Player:
     def waiting(self) -> int:
         """The consumers that have kept the replay waiting for over a second."""
         since = self._waiting_since
-        return self._audience.missing(self._step) if since and time.monotonic() - since > 1 else 0
+        return self._consumers.missing(self._step) if since and time.monotonic() - since > 1 else 0
 
     async def run(self, listen_secs: float = LISTEN_SECS) -> None:
         tasks = [asyncio.create_task(self._bus.run())]
         try:
-            await self._take_the_bus(listen_secs)
+            await self._connect(listen_secs)
             tasks.append(asyncio.create_task(self._repeat()))
             try:
                 await self._play(self._cursor.lines)
@@ -69,12 +144,12 @@ class Player:
                 raise
             await self._end("the recording has ended", tasks[1], complete=True)
         finally:
-            self._answers.close()
+            self._requests.close()
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
 
-    async def _take_the_bus(self, listen_secs: float) -> None:
+    async def _connect(self, listen_secs: float) -> None:
         try:
             await asyncio.wait_for(self._bus.connected(), CONNECT_SECS)
         except TimeoutError:
@@ -83,27 +158,27 @@ class Player:
         self._connection = self._bus.connection
         await asyncio.sleep(listen_secs)
         self._check()
-        self._answers.serve(self._bus)
+        self._requests.serve(self._bus)
         self._bus.subscribe(replay.ACK, self._on_ack)
 
     async def _play(self, lines: Iterator[Line]) -> None:
-        playback, stage = self._cursor.playback, self.stage
+        playback, publisher = self._cursor.playback, self.publisher
         await self._barrier(wait=True)
-        stage.open()
-        metronome = Metronome(self._pacing.speed, playback.at_us, breathed := time.monotonic())
+        publisher.open()
+        schedule = Schedule(self._pacing.speed, playback.at_us, yielded_at := time.monotonic())
         step_messages, step_us = 0, playback.at_us
         for line in lines:
-            if stage.messages - step_messages >= STEP_MESSAGES or line.at_us - step_us >= STEP_US:
+            if publisher.messages - step_messages >= STEP_MESSAGES or line.at_us - step_us >= STEP_US:
                 await self._next_step()
-                step_messages, step_us = stage.messages, line.at_us
+                step_messages, step_us = publisher.messages, line.at_us
                 if self._pacing.lossless:
-                    metronome.resume(time.monotonic())
-            due, now = metronome.due(line.at_us), time.monotonic()
-            if due > now or now - breathed > BREATH_SECS:
+                    schedule.resume(time.monotonic())
+            due, now = schedule.due(line.at_us), time.monotonic()
+            if due > now or now - yielded_at > YIELD_SECS:
                 await self._sleep_until(due)
-                breathed = time.monotonic()
-            stage.play(line)
-        stage.close("the recording has ended")
+                yielded_at = time.monotonic()
+            publisher.play(line)
+        publisher.close("the recording has ended")
         await self._next_step()
 
     async def _next_step(self) -> None:
@@ -114,9 +189,9 @@ class Player:
         self._check()
 
     async def _barrier(self, *, wait: bool) -> None:
-        self._waiting_since = time.monotonic() if wait and self._audience.missing(self._step) else None
+        self._waiting_since = time.monotonic() if wait and self._consumers.missing(self._step) else None
         self._publish_clock()
-        while self._waiting_since and self._audience.missing(self._step):
+        while self._waiting_since and self._consumers.missing(self._step):
             self._acked.clear()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(REPEAT_SECS):
@@ -134,22 +209,22 @@ class Player:
     async def _repeat(self) -> None:
         while True:
             await asyncio.sleep(REPEAT_SECS)
-            if not self._lookout.sighting:
-                self.stage.repeat()
+            if not self._detector.conflict:
+                self.publisher.repeat()
                 self._publish_clock()
 
     async def _end(self, reason: str, repeating: asyncio.Task[None], *, complete: bool) -> None:
         repeating.cancel()
-        if not complete and not self._lookout.sighting:
-            self.stage.close(reason)
-        at_us, messages = self._cursor.playback.at_us, self.stage.messages
+        if not complete and not self._detector.conflict:
+            self.publisher.close(reason)
+        at_us, messages = self._cursor.playback.at_us, self.publisher.messages
         end = ReplayEnd(replay=self._run, at_us=at_us, messages=messages, complete=complete, reason=reason)
         self._bus.publish(replay.END, msgspec.json.encode(end))
         await self._bus.flush(DRAIN_SECS if complete else 1)
 
     def _check(self) -> None:
-        if sighting := self._lookout.sighting:
-            raise ReplayError(f"{sighting}: set nats_url to a server of the replay's own, not {self._servers}")
+        if conflict := self._detector.conflict:
+            raise ReplayError(f"{conflict}: set nats_url to a server of the replay's own, not {self._servers}")
         if self._bus.connection != self._connection:
             raise ReplayError("the connection to NATS was lost, and messages with it")
         if self._bus.dropped["too_large"]:
@@ -161,5 +236,5 @@ class Player:
         self._bus.publish(replay.CLOCK, msgspec.json.encode(clock))
 
     def _on_ack(self, subject: str, payload: bytes, reply: str) -> None:
-        self._audience.hear(msgspec.json.decode(payload, type=Ack))
+        self._consumers.acknowledge(msgspec.json.decode(payload, type=Ack))
         self._acked.set()

@@ -5,12 +5,7 @@ from typing import Annotated
 
 import typer
 
-from polybus.cli.options import AsJson, ConfigFile
-
-
-def register(app: typer.Typer) -> None:
-    app.command("doctor")(run_doctor)
-    app.command("smoke")(run_smoke)
+from polybus.cli.terminal import AsJson, ConfigFile
 
 
 def run_doctor(
@@ -19,7 +14,6 @@ def run_doctor(
     secs: Annotated[float, typer.Option(min=0.2, max=600, help="How long to listen to the venue.")] = 5,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep the raw frames of both sockets.")] = None,
 ) -> None:
-    """Check the configuration, NATS, Redis, the venue and the clock, and say how to fix each."""
     import asyncio
 
     from polybus.cli.checks.doctor import examine
@@ -33,7 +27,6 @@ def run_smoke(
     as_json: AsJson = False,
     secs: Annotated[float, typer.Option(min=1, max=86400, help="How long to watch.")] = 300,
 ) -> None:
-    """Watch the running cluster, or start one, and check its messages, errors, latency and verification."""
     from polybus.cli.checks.results import report
     from polybus.cli.checks.smoke import run
 

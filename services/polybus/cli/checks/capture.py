@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from polybus.cli.options import CommandError
+from polybus.cli.terminal import CommandError
 from polybus.exchange.stream import BOOK, DELTA, OPENING, Codec, Event
 
 BOOKS = (BOOK, OPENING)

@@ -18,7 +18,7 @@ from polybus.cli.checks.content import ContentChecks
 from polybus.cli.checks.numbering import NumberingChecks
 from polybus.cli.checks.results import CheckResult, expect
 from polybus.cli.connection import load_running, open_client
-from polybus.cli.options import CommandError
+from polybus.cli.terminal import CommandError
 from polybus.cli.up.layout import find_program
 from polybus.client import RequestError, Unavailable
 from polybus.exchange.catalogue import CatalogueError

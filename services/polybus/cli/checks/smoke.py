@@ -11,8 +11,8 @@ from pathlib import Path
 
 from polybus.cli.checks.results import CheckResult, expect
 from polybus.cli.connection import load_running, open_client
-from polybus.cli.options import CommandError
 from polybus.cli.tables import check_counts, checks_in_force
+from polybus.cli.terminal import CommandError
 from polybus.cli.up.layout import Layout
 from polybus.cli.up.run import run_cluster
 from polybus.client import Client, Feed, Gap, MarketBook, RequestError, Unavailable
@@ -71,7 +71,7 @@ def run(config: Path | None, secs: float) -> list[CheckResult]:
 
     # A folder of its own keeps the check away from the ledger and the follows of `polybus up`.
     apart = {variable("data_dir"): str(load(config).settings.data_dir / "smoke")}
-    run_cluster(config, {**os.environ, **apart}, demo=False, workers=None, consumers=(), foreground=watch, say=_say)
+    run_cluster(config, {**os.environ, **apart}, demo=False, workers=None, consumers=(), foreground=watch, notify=_say)
     if not results:
         raise CommandError("the check was interrupted")
     return results

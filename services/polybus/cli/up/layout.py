@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from polybus.cli.connection import DEMO_FOLDER
-from polybus.cli.options import CommandError
+from polybus.cli.terminal import CommandError
 from polybus.runtime.config import Loaded, Settings
 from polybus.runtime.config.layers import FILE_VARIABLE, variable
 from polybus.runtime.service.cgroup import cpu_limit
@@ -107,31 +107,14 @@ def _services(tiers: list[list[str]], settings: Settings) -> list[list[Program]]
 def _nats(layout: Layout, settings: Settings) -> Program:
     port = _port(layout, "NATS", urlsplit(settings.nats_url[0]).port or 0)
     layout.choose("nats_url", f"nats://{LOOPBACK}:{port}")
-    argv = [
-        find_program("nats-server", "nats_url"),
-        "-a",
-        LOOPBACK,
-        "-p",
-        str(port),
-        "-c",
-        str(layout.folder / "nats.conf"),
-    ]
-    return Program("nats", argv, ready_line="Server is ready")
+    options = ["-a", LOOPBACK, "-p", str(port), "-c", str(layout.folder / "nats.conf")]
+    return Program("nats", [find_program("nats-server", "nats_url"), *options], ready_line="Server is ready")
 
 
 def _redis(layout: Layout, settings: Settings) -> Program:
     port = _port(layout, "Redis", urlsplit(settings.redis_url).port or 0)
     layout.choose("redis_url", f"redis://{LOOPBACK}:{port}")
-    argv = [
-        find_program("redis-server", "redis_url"),
-        "--bind",
-        LOOPBACK,
-        "--port",
-        str(port),
-        "--dir",
-        str(layout.folder),
-    ]
-    argv += ["--save", "", "--appendonly", "yes"]
+    argv = [*redis_command(layout.folder), "--bind", LOOPBACK, "--port", str(port)]
     return Program("redis", argv, ready_line="Ready to accept connections")
 
 
@@ -168,6 +151,10 @@ def _port(layout: Layout, what: str, preferred: int) -> int:
         layout.notes.append(f"{what} is on port {probe.getsockname()[1]}, because {preferred} is taken.")
     with probe:
         return int(probe.getsockname()[1])
+
+
+def redis_command(folder: Path | str) -> list[str]:
+    return [find_program("redis-server", "redis_url"), "--dir", str(folder), "--save", "", "--appendonly", "yes"]
 
 
 def find_program(program: str, key: str) -> str:

@@ -2,18 +2,35 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from polybus.cli.up import claims
+import typer
+
+from polybus.cli.terminal import ConfigFile
+from polybus.cli.up import isolation as isolation
 from polybus.cli.up.layout import Layout, lay_out
+from polybus.cli.up.screen import notify, show
 from polybus.cli.up.supervisor import Supervisor
 from polybus.runtime.config import Settings, load
 
 Work = Coroutine[Any, Any, object]
+
+
+def up(
+    config: ConfigFile = None,
+    demo: Annotated[bool, typer.Option("--demo", help="Use a simulated venue, and keep its data apart.")] = False,
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=64, help="Default: resources.worker_threads, else by the CPU budget.")
+    ] = None,
+    record: Annotated[bool, typer.Option(help="Run the recorder.")] = True,
+) -> None:
+    consumers = ["trader", "gateway", *(["recorder"] if record else [])]
+    run_cluster(config, os.environ, demo=demo, workers=workers, consumers=consumers, foreground=show, notify=notify)
 
 
 def run_cluster(
@@ -24,15 +41,15 @@ def run_cluster(
     workers: int | None,
     consumers: Sequence[str],
     foreground: Callable[[Settings, Layout], Work],
-    say: Callable[[str], None],
+    notify: Callable[[str], None],
 ) -> None:
     """`foreground` runs once everything is started, and the cluster stops if it returns."""
     loaded = load(config, environment)
     layout = lay_out(loaded, demo=demo, workers=workers, consumers=consumers)
     environment = {**environment, **layout.chosen}
     settings = load(config, environment).settings
-    with claims.folder(loaded, layout):
-        asyncio.run(_run(settings, layout, environment, partial(foreground, settings, layout), say))
+    with isolation.locked_data_dir(loaded, layout):
+        asyncio.run(_run(settings, layout, environment, partial(foreground, settings, layout), notify))
 
 
 async def _run(
@@ -40,7 +57,7 @@ async def _run(
     layout: Layout,
     environment: Mapping[str, str],
     foreground: Callable[[], Work],
-    say: Callable[[str], None],
+    notify: Callable[[str], None],
 ) -> None:
     signalled = asyncio.Event()
     hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # as under nohup
@@ -48,18 +65,18 @@ async def _run(
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
     async with contextlib.AsyncExitStack() as stack:
         if not layout.runs("nats"):
-            await claims.check_bus(settings, demo=layout.demo)
+            await isolation.check_bus(settings, demo=layout.demo)
         if not layout.runs("redis"):
-            await stack.enter_async_context(claims.redis_of_the_user(settings, demo=layout.demo))
-        say(f"Starting {sum(map(len, layout.tiers))} processes.")
-        supervisor = Supervisor(environment, layout.folder / "logs", say)
+            await stack.enter_async_context(isolation.external_redis(settings, demo=layout.demo))
+        notify(f"Starting {sum(map(len, layout.tiers))} processes.")
+        supervisor = Supervisor(environment, layout.folder / "logs", notify)
         stack.callback(supervisor.kill)
         try:
             await _first(_serve(supervisor, layout, foreground), signalled.wait())
         finally:
-            say("Stopping. Ctrl-C again kills everything at once.")
+            notify("Stopping. Ctrl-C again kills everything at once.")
             await _first(supervisor.stop(), _signalled_again(signalled))
-    say("Stopped.")
+    notify("Stopped.")
 
 
 async def _serve(supervisor: Supervisor, layout: Layout, foreground: Callable[[], Work]) -> None:

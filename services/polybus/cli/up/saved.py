@@ -12,8 +12,8 @@ from redis import RedisError
 from redis.asyncio import Redis
 
 from polybus.cli.connection import DEMO_FOLDER
-from polybus.cli.options import CommandError
-from polybus.cli.up.layout import REDIS_FILES, find_program
+from polybus.cli.terminal import CommandError
+from polybus.cli.up.layout import REDIS_FILES, redis_command
 from polybus.registry import connect_redis
 from polybus.runtime.config import Settings
 
@@ -28,10 +28,8 @@ async def saved_redis(settings: Settings, folder: Path) -> AsyncIterator[Redis]:
     """A server on a private socket and a copy of the files, so that an `up` that starts meanwhile is not disturbed."""
     with tempfile.TemporaryDirectory() as copy:
         await asyncio.to_thread(_copy, folder, Path(copy))
-        argv = [find_program("redis-server", "redis_url"), "--port", "0", "--unixsocket", "socket", "--dir", copy]
-        server = await asyncio.create_subprocess_exec(
-            *argv, "--save", "", "--appendonly", "yes", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
+        argv = [*redis_command(copy), "--port", "0", "--unixsocket", "socket"]
+        server = await asyncio.create_subprocess_exec(*argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:
             async with connect_redis(settings.model_copy(update={"redis_url": f"unix://{copy}/socket"})) as redis:
                 while not await _answers(redis):

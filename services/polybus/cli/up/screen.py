@@ -47,7 +47,7 @@ class _Console(Console):
 _console = _Console(width=None if sys.stdout.isatty() else 160)
 
 
-def say(text: str, style: str = "") -> None:
+def notify(text: str, style: str = "") -> None:
     with contextlib.suppress(OSError):  # the terminal may be gone
         _console.print(Text(plain(text), style), soft_wrap=True)
 
@@ -70,7 +70,7 @@ class Screen:
 
     async def run(self) -> None:
         logging.getLogger("polybus.client").setLevel(logging.ERROR)
-        self._introduce()
+        self._print_instructions()
         client = await self._connect()
         arbitrage = asyncio.create_task(self._watch_arbitrage(client))
         try:
@@ -79,17 +79,17 @@ class Screen:
             arbitrage.cancel()
             await client.close()
 
-    def _introduce(self) -> None:
+    def _print_instructions(self) -> None:
         settings, layout, command = self._settings, self._layout, _command()
         url, gateway = redact(settings.nats_url[0]), settings.gateway
         if layout.demo:
-            say("polybus on a SIMULATED venue: every market and price is made up.", "bold yellow")
+            notify("polybus on a SIMULATED venue: every market and price is made up.", "bold yellow")
         else:
-            say(f"polybus on {settings.exchange}, profile {settings.profile}.", "bold")
+            notify(f"polybus on {settings.exchange}, profile {settings.profile}.", "bold")
         for note in layout.notes:
-            say(note, "yellow")
+            notify(note, "yellow")
         if layout.runs("recorder"):
-            say(f"The {settings.recorder.retention}.", "dim")
+            notify(f"The {settings.recorder.retention}.", "dim")
         name = next(iter(settings.follow.series + settings.follow.markets), "SLUG")
         for line in (
             f"  Web page   http://{'127.0.0.1' if gateway.host == '0.0.0.0' else gateway.host}:{gateway.port}",
@@ -102,17 +102,17 @@ class Screen:
             "  Stop       Ctrl-C",
             "",
         ):
-            say(line)
+            notify(line)
 
     async def _connect(self) -> Client:
-        said = False
+        warned = False
         while True:
             try:
                 return await open_client(self._settings, timeout=0)
             except Unavailable as error:
-                if not said:
-                    say(f"Waiting for NATS: {error}", "yellow")
-                said = True
+                if not warned:
+                    notify(f"Waiting for NATS: {error}", "yellow")
+                warned = True
             await asyncio.sleep(REFRESH_SECS)
 
     async def _show_in_place(self, client: Client) -> None:
@@ -166,9 +166,9 @@ class Screen:
         self._started |= self._status.health.coverage.live > 0 and self._status.health.level < OFFLINE
         cause = next((reason for reason in self._status.health.reasons if reason.startswith("cannot reach")), None)
         if cause and not self._unreachable and not self._layout.demo:
-            say(f"The venue cannot be reached ({cause}).", "bold red")
-            say(f"polybus keeps retrying. `{_command()} doctor` looks for the cause.")
-            say(f"To try it without the venue, run `make demo` or `{_command()} up --demo`.")
+            notify(f"The venue cannot be reached ({cause}).", "bold red")
+            notify(f"polybus keeps retrying. `{_command()} doctor` looks for the cause.")
+            notify(f"To try it without the venue, run `make demo` or `{_command()} up --demo`.")
         self._unreachable = cause is not None
 
     async def _watch_arbitrage(self, client: Client) -> None:

@@ -10,15 +10,16 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from polybus.cli.options import CommandError
-from polybus.cli.terminal import plain
+from polybus.cli.terminal import CommandError, plain
 from polybus.cli.up.layout import Program
+from polybus.runtime.pacing import Backoff
 
 POLL_SECS = 0.02
 READY_SECS = 120.0  # Redis may have a large file to load
 STOP_SECS = 6.0
 STABLE_SECS = 20.0
 MAX_FAILED_STARTS = 3
+RESTART = Backoff(0.2, 10)
 MAX_LOG_BYTES = 20 * 2**20
 
 # Leads the children's process group, so that Ctrl-C reaches only us. Its input ends when we do, even by SIGKILL.
@@ -41,7 +42,7 @@ class Restarts:
         self._failed_starts += code > 0
         if self._failed_starts >= MAX_FAILED_STARTS and not self._has_worked:
             return None
-        return min(0.1 * 2.0 ** min(self._quick_exits, 10), 10)
+        return RESTART.wait(self._quick_exits)
 
 
 class Child:
@@ -85,8 +86,8 @@ class Child:
 
 
 class Supervisor:
-    def __init__(self, environment: Mapping[str, str], logs: Path, say: Callable[[str], None]) -> None:
-        self._environment, self._logs, self._say = environment, logs, say
+    def __init__(self, environment: Mapping[str, str], logs: Path, notify: Callable[[str], None]) -> None:
+        self._environment, self._logs, self._notify = environment, logs, notify
         self._tiers: list[list[Child]] = []
         self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHDOG],
@@ -111,7 +112,7 @@ class Supervisor:
         while True:
             for tier in self._tiers:
                 for child in tier:
-                    self._tend(child, time.monotonic())
+                    self._restart_if_dead(child, time.monotonic())
             await asyncio.sleep(0.2)
 
     async def stop(self) -> None:
@@ -124,7 +125,7 @@ class Supervisor:
                 while child.process.poll() is None and time.monotonic() < deadline:  # noqa: ASYNC110
                     await asyncio.sleep(POLL_SECS)
                 if child.process.poll() is None:
-                    self._say(f"{child.program.name} did not stop within {STOP_SECS:g} s and was killed.")
+                    self._notify(f"{child.program.name} did not stop within {STOP_SECS:g} s and was killed.")
                     child.process.kill()
 
     def kill(self) -> None:
@@ -138,13 +139,13 @@ class Supervisor:
             for child in tier:
                 child.process.wait()
 
-    def _tend(self, child: Child, now: float) -> None:
+    def _restart_if_dead(self, child: Child, now: float) -> None:
         child.rotate_log()
         if child.restart_at is None and (code := child.process.poll()) is not None:
             if (delay := child.restarts.delay(now - child.started, code)) is None:
                 raise child.failure()
             how = f"exited with {code}" if code >= 0 else f"was ended by signal {-code}"
-            self._say(f"{child.program.name} {how}; restarting it. Its log is {child.log}")
+            self._notify(f"{child.program.name} {how}; restarting it. Its log is {child.log}")
             child.restart_at = now + delay
         if child.restart_at is not None and now >= child.restart_at:
             child.start()

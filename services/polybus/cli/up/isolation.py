@@ -1,4 +1,4 @@
-"""What `up` takes for itself while it runs, so that two clusters, or real and simulated data, never mix."""
+"""Locks and checks that keep two clusters, or real and simulated data, from sharing a directory, NATS or Redis."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from redis import RedisError
 from redis.asyncio import Redis
 
 from polybus.cli.connection import RUNNING_FILE, latest_link, open_client
-from polybus.cli.options import CommandError
+from polybus.cli.terminal import CommandError
 from polybus.cli.up.layout import NATS_CONFIG, REDIS_FILES, Layout
 from polybus.client import Unavailable
 from polybus.registry import connect_redis
@@ -28,7 +28,7 @@ LISTEN_SECS = 1.5
 
 
 @contextlib.contextmanager
-def folder(loaded: Loaded, layout: Layout) -> Iterator[None]:
+def locked_data_dir(loaded: Loaded, layout: Layout) -> Iterator[None]:
     """Lock `data_dir`, prepare it, and leave our addresses there for other commands."""
     path = loaded.settings.data_dir.absolute() / RUNNING_FILE
     with contextlib.ExitStack() as stack:
@@ -95,11 +95,11 @@ async def check_bus(settings: Settings, *, demo: bool) -> None:
 
 
 @contextlib.asynccontextmanager
-async def redis_of_the_user(settings: Settings, *, demo: bool) -> AsyncIterator[None]:
-    """The demo borrows a Redis only if it holds nothing of a real cluster, and takes its keys away again."""
+async def external_redis(settings: Settings, *, demo: bool) -> AsyncIterator[None]:
+    """The demo uses the user's Redis only if it holds no real cluster's keys, and deletes its own afterwards."""
     async with connect_redis(settings) as redis:
         try:
-            await (_borrow(redis) if demo else _refuse_demo_data(redis))
+            await (_reserve_for_demo(redis) if demo else _refuse_demo_data(redis))
         except RedisError as error:
             if demo:  # a real cluster waits for it
                 raise CommandError(f"cannot use Redis at {redact(settings.redis_url)}: {error}") from None
@@ -112,12 +112,12 @@ async def redis_of_the_user(settings: Settings, *, demo: bool) -> AsyncIterator[
                     await redis.delete(DEMO_KEY)
 
 
-async def _borrow(redis: Redis) -> None:
+async def _reserve_for_demo(redis: Redis) -> None:
     if await redis.exists(DEMO_KEY):
         await _clear(redis)
     elif await anext(redis.scan_iter(KEYS, 1000), None):
         raise CommandError(
-            "redis_url holds a cluster's data, which the demo would spoil. Unset redis_url for the demo."
+            "redis_url holds a cluster's data, which the demo would overwrite. Unset redis_url for the demo."
         )
     await redis.set(DEMO_KEY, 1)
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from polybus.replay.stage import Stage
+from polybus.replay.publisher import ReplayPublisher
 from polybus.wire.health import SURVIVAL, Coverage, Health
 from polybus.wire.market import Basket, Outcome
 from tests.recording.studio import ManualClock, Studio, encode
@@ -29,13 +29,13 @@ def record_an_opportunity(folder, level=0, healthy_secs=0):
 def perform(studio, wall_secs_a_line=0):
     published, clock = [], ManualClock()
     playback, lines = studio.read().seek(source="replay")
-    stage = Stage(make_settings(), playback, lambda *message: published.append(message), clock)
-    stage.open()
+    publisher = ReplayPublisher(make_settings(), playback, lambda *message: published.append(message), clock)
+    publisher.open()
     for line in lines:
-        stage.play(line)
+        publisher.play(line)
         clock.advance(wall_secs_a_line)
-        stage.repeat()
-    stage.close("the end")
+        publisher.repeat()
+    publisher.close("the end")
     return published
 
 

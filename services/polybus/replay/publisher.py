@@ -1,4 +1,4 @@
-"""Publishes what a playback says, with the strategies' and the paper trader's answers. There is no I/O here."""
+"""Publishes a playback's messages, with the strategies' and the paper trader's. There is no I/O here."""
 
 from collections.abc import Callable
 
@@ -22,7 +22,7 @@ HEALTH_LASTS_US = 3_000_000
 _encode = msgspec.json.Encoder().encode
 
 
-class Stage:
+class ReplayPublisher:
     """What it publishes depends on the recording alone, except for `repeat`, which only the wall clock drives."""
 
     def __init__(
@@ -33,7 +33,7 @@ class Stage:
         self._playback, self._publish, self._clock = playback, publish, clock
         self._repeat_secs = max(settings.heartbeat_secs / 2 - REPEAT_SECS, 0)
         self._views: dict[str, RecordedMarket] = {}
-        self._spoken: dict[str, float] = {}
+        self._sent_at: dict[str, float] = {}
         self._health: tuple[Health, int] | None = None
 
     @property
@@ -44,7 +44,7 @@ class Stage:
         return None
 
     def open(self) -> None:
-        self._show(self._playback.opening())
+        self._publish_all(self._playback.opening())
 
     def play(self, line: Line) -> None:
         if line.venue:
@@ -53,34 +53,34 @@ class Stage:
         messages = self._playback.apply(line)
         if self._health:  # as in the cluster, nothing is executed while health is silent
             self.backtest.level = self._health[0].level if self.health else OFFLINE
-        self._show(messages)
+        self._publish_all(messages)
         if line.gone or line.header:
             for market in [market for market in self._views if market not in self._playback.markets]:
                 self.backtest.removed(self._views.pop(market), line.at_us)
 
     def close(self, reason: str) -> None:
         self.backtest.advance(self._playback.at_us)
-        self._show(self._playback.unrepaired())
-        self._show(self._playback.withdraw(reason))
+        self._publish_all(self._playback.unrepaired())
+        self._publish_all(self._playback.withdraw(reason))
 
     def repeat(self) -> None:
         """Call it every `REPEAT_SECS`: subscribers measure silence by their own clocks, whatever the speed."""
-        now, spoken, self._spoken = self._clock.now(), self._spoken, {}
+        now, sent_at, self._sent_at = self._clock.now(), self._sent_at, {}
 
-        def keep_up(subject: str, message: Callable[[], object], secs: float) -> None:
-            self._spoken[subject] = spoken.get(subject, now)
-            if now - self._spoken[subject] >= secs:
-                self._spoken[subject] = now
+        def repeat_if_due(subject: str, message: Callable[[], object], secs: float) -> None:
+            self._sent_at[subject] = sent_at.get(subject, now)
+            if now - self._sent_at[subject] >= secs:
+                self._sent_at[subject] = now
                 self._publish(subject, _encode(message()))
 
         for name, market in self._playback.markets.items():
             if market.epoch:
-                keep_up(subjects.book(market.record.group, name), market.as_status, self._repeat_secs)
-                keep_up(subjects.top(market.record.group, name), market.as_top, self._repeat_secs)
+                repeat_if_due(subjects.book(market.record.group, name), market.as_status, self._repeat_secs)
+                repeat_if_due(subjects.top(market.record.group, name), market.as_top, self._repeat_secs)
         if self.health:
-            keep_up(subjects.HEALTH, lambda: self.health, HEALTH_SECS)
+            repeat_if_due(subjects.HEALTH, lambda: self.health, HEALTH_SECS)
 
-    def _show(self, messages: list[Message]) -> None:
+    def _publish_all(self, messages: list[Message]) -> None:
         markets, at_us = self._playback.markets, self._playback.at_us
         changed = {}
         for message in messages:
@@ -114,7 +114,7 @@ class Stage:
 
     def _emit(self, subject: str, message: object) -> None:
         self.messages += 1
-        self._spoken[subject] = self._clock.now()
+        self._sent_at[subject] = self._clock.now()
         self._publish(subject, _encode(message))
 
 

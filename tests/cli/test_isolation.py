@@ -3,8 +3,8 @@
 import pytest
 from redis import Redis
 
-from polybus.cli.options import CommandError
-from polybus.cli.up.claims import redis_of_the_user
+from polybus.cli.terminal import CommandError
+from polybus.cli.up.isolation import external_redis
 from polybus.cli.up.layout import lay_out
 from polybus.runtime.config import load
 from tests.support.settings import environment, make_settings
@@ -14,15 +14,15 @@ async def test_the_demo_borrows_only_a_redis_without_real_data_and_cleans_up(red
     settings = make_settings({"redis_url": redis_url})
     with Redis.from_url(redis_url) as redis:
         redis.set("another-program", 1)
-        async with redis_of_the_user(settings, demo=True):
+        async with external_redis(settings, demo=True):
             redis.set("polybus:ledger", "simulated")
             with pytest.raises(CommandError, match="holds a demo's data"):
-                await redis_of_the_user(settings, demo=False).__aenter__()
+                await external_redis(settings, demo=False).__aenter__()
         assert redis.keys() == [b"another-program"]
-        async with redis_of_the_user(settings, demo=False):
+        async with external_redis(settings, demo=False):
             redis.set("polybus:ledger", "real")
         with pytest.raises(CommandError, match="which the demo would spoil"):
-            await redis_of_the_user(settings, demo=True).__aenter__()
+            await external_redis(settings, demo=True).__aenter__()
         assert redis.get("polybus:ledger") == b"real"
 
 
