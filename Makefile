@@ -39,8 +39,9 @@ soak: $(VENV)/.dev servers ## Run for 20 minutes under churn and faults
 smoke-live: $(VENV)/.run servers ## Check five minutes of the feed from Polymarket
 	@exec $(BIN)/polybus smoke $(ARGS)
 
-docs: $(VENV)/.dev ## Generate the settings reference and the AsyncAPI document again
+docs: $(VENV)/.dev ## Generate the references of settings, commands and messages again
 	$(BIN)/python -m scripts.settings_reference
+	$(BIN)/python -m scripts.commands_reference
 	$(BIN)/python -m scripts.asyncapi
 
 constraints: ## Pin the dependencies again; needs uv

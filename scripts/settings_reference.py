@@ -38,7 +38,7 @@ def _allowed(field: FieldInfo) -> str:
     if get_origin(field.annotation) is Literal:
         return ", ".join(f"`{choice}`" for choice in get_args(field.annotation))
     limits = ((sign, getattr(rule, name, None)) for name, sign in BOUNDS.items() for rule in field.metadata)
-    return ", ".join(f"{sign} {limit}" for sign, limit in limits if limit is not None)
+    return ", ".join(f"{sign}{limit}" for sign, limit in limits if limit is not None)
 
 
 def _tables(section: type[Section], path: str, production: dict[str, Any], local: dict[str, Any]) -> Iterator[str]:
@@ -49,10 +49,11 @@ def _tables(section: type[Section], path: str, production: dict[str, Any], local
                 raise ValueError(f"{path}.{name} has no description")
             default = _shown(production[name])
             default += f" (`local`: {_shown(local[name])})" if local[name] != production[name] else ""
-            rows.append(f"| `{name}` | {default} | {_allowed(field)} | {field.description} |\n")
+            allowed = f" ({limits})" if (limits := _allowed(field)) else ""
+            rows.append(f"| `{name}` | {default} | {field.description}{allowed} |\n")
     if rows:
         title = f"`[{path}]`" if path else "Top level"
-        yield f"\n### {title}\n\n| Key | Default | Allowed | Meaning |\n|---|---|---|---|\n{''.join(rows)}"
+        yield f"\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|\n{''.join(rows)}"
     for name, field in section.model_fields.items():
         if _is_table(field):
             yield from _tables(field.annotation, f"{path}.{name}".lstrip("."), production[name], local[name])

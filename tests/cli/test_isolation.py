@@ -10,7 +10,7 @@ from polybus.runtime.config import load
 from tests.support.settings import environment, make_settings
 
 
-async def test_the_demo_borrows_only_a_redis_without_real_data_and_cleans_up(redis_url):
+async def test_the_demo_uses_only_a_redis_without_real_data_and_cleans_up(redis_url):
     settings = make_settings({"redis_url": redis_url})
     with Redis.from_url(redis_url) as redis:
         redis.set("another-program", 1)
@@ -21,7 +21,7 @@ async def test_the_demo_borrows_only_a_redis_without_real_data_and_cleans_up(red
         assert redis.keys() == [b"another-program"]
         async with external_redis(settings, demo=False):
             redis.set("polybus:ledger", "real")
-        with pytest.raises(CommandError, match="which the demo would spoil"):
+        with pytest.raises(CommandError, match="which the demo would overwrite"):
             await external_redis(settings, demo=True).__aenter__()
         assert redis.get("polybus:ledger") == b"real"
 

@@ -3,7 +3,7 @@ services:
   grafana:
     profiles: [never]
 
-  # A handler, mounted as docs/reference/handlers.md says.
+  # A handler, mounted from outside the configuration's folder.
   worker:
     volumes: ["./examples:/handlers:ro"]
     environment:

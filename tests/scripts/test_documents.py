@@ -7,14 +7,14 @@ import pytest
 
 from polybus.runtime.config import load
 from polybus.wire import subjects
-from scripts import asyncapi, settings_reference
+from scripts import asyncapi, commands_reference, settings_reference
 from tests.scripts.schemas import DOCUMENT, channel_of, fitting
 from tests.support.cluster import ROOT
 
 MESSAGES = DOCUMENT["components"]["messages"].keys() - {"Empty"}
 
 
-@pytest.mark.parametrize("script", [asyncapi, settings_reference])
+@pytest.mark.parametrize("script", [asyncapi, commands_reference, settings_reference])
 def test_generated_documents_are_current(script):
     is_current = script.TARGET.read_text(encoding="utf-8") == script.render()
     assert is_current, "run `make docs`"
@@ -61,3 +61,36 @@ def test_the_example_configuration_loads_with_its_comments_taken_out_too(tmp_pat
         (path := tmp_path / f"{number}.toml").write_text(variant)
         loaded = load(path, {})
         assert loaded.settings.follow.series == ("btc-updown-5m",) and loaded.is_set("nats_url") == bool(number)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", re.sub(r"(?s)```.*?```", "", page.read_text(encoding="utf-8")), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_and_anchor_resolves():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+    links = [
+        (page, page.parent, link)
+        for page in pages
+        for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text(encoding="utf-8"))
+    ]
+    for pattern in ("*.yml", "*.toml", "deploy/**/*.yml", "deploy/**/*.json", "[lsb]*/**/*.py", "examples/*.py"):
+        for file in ROOT.glob(pattern):
+            links += [(file, ROOT, link) for link in re.findall(r"\bdocs/[\w/-]+\.\w+(?:#[\w-]+)?", file.read_text())]
+    broken, linked = [], set()
+    for source, base, link in links:
+        path, _, anchor = link.partition("#")
+        linked.add(target := (base / path).resolve() if path else source)
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{source.relative_to(ROOT)}: {link}")
+    assert not broken
+    assert {page.resolve() for page in ROOT.glob("docs/**/*.md")} <= linked
+
+
+def test_the_map_of_the_code_names_every_package_and_only_what_exists():
+    text = (ROOT / "docs/internals/architecture.md").read_text().partition("| To find |")[2].partition("\n\n")[0]
+    paths, roots = re.findall(r"`([\w/.]+)`", text), [ROOT / "libs/polybus", ROOT / "services/polybus"]
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
+    packages = {file.parent.name for root in roots for file in root.glob("*/__init__.py")}
+    assert {path.partition("/")[0] for path in paths} == packages
