@@ -14,9 +14,8 @@ def _line(parameter: Any) -> str:
         name = parameter.name.upper()
     else:
         name = "/".join([*parameter.opts, *parameter.secondary_opts])
-    choices = f" One of {', '.join(parameter.type.choices)}." if hasattr(parameter.type, "choices") else ""
     has_default = parameter.default not in (None, "") and not isinstance(parameter.default, bool)
-    return f"- `{name}`{f' ({parameter.default})' if has_default else ''}: {parameter.help}{choices}\n"
+    return f"- `{name}`{f' ({parameter.default})' if has_default else ''}: {parameter.help}\n"
 
 
 def render() -> str:

@@ -64,7 +64,7 @@ class Up:
         children = self.children()
         self.process.send_signal(signal.SIGINT)
         assert await asyncio.to_thread(self.process.wait, 60) == 0
-        assert not [child for child in children if child.is_running()]
+        assert children and not [child for child in children if child.is_running()]
         assert "killed" not in self.log.read_text() and "Traceback" not in self.log.read_text()
 
     async def command(self, *args):

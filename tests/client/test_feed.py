@@ -6,7 +6,7 @@ from polybus.client import RequestError, connect
 from polybus.wire import replay, subjects
 from tests.client.publisher import Source, publishing, windows
 from tests.client.test_client import next_where
-from tests.recording.studio import encode
+from tests.recording.harness import encode
 from tests.support.waiting import until
 
 

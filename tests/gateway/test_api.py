@@ -9,7 +9,7 @@ from polybus.wire import subjects
 from polybus.wire.catalogue import EventReply, SeriesReply
 from polybus.wire.errors import NOT_SUBSCRIBED, Failure
 from tests.client.publisher import Source
-from tests.gateway.rig import gateway
+from tests.gateway.harness import gateway
 from tests.support.settings import make_settings
 from tests.support.waiting import until
 
@@ -26,31 +26,31 @@ async def exchange(port, request):
 async def test_markets_and_books_by_any_name():
     one, two = Source(1), Source(2)
     one.update(bids=[("0.000001", "123456789012345678.000001")])
-    async with gateway(one, two) as rig:
-        status, page = await rig.get("/api/v1/markets?query=market&state=subscribed&followed=true&limit=5")
+    async with gateway(one, two) as harness:
+        status, page = await harness.get("/api/v1/markets?query=market&state=subscribed&followed=true&limit=5")
         assert (status, page["type"], page["total"]) == (200, "markets", 2)
         asked = {"query": "market", "state": "subscribed", "followed": True, "limit": 5}
-        assert rig.publisher.asked(subjects.GET_MARKETS) == [asked]
-        assert (await rig.get("/api/v1/markets/market-2"))[1]["question"] == "Market 2?"
+        assert harness.publisher.asked(subjects.GET_MARKETS) == [asked]
+        assert (await harness.get("/api/v1/markets/market-2"))[1]["question"] == "Market 2?"
 
-        _, book = await rig.get("/api/v1/books/market-1")
+        _, book = await harness.get("/api/v1/books/market-1")
         assert book["books"][0]["bids"] == [["0.4", "10"], ["0.000001", "123456789012345678.000001"]]
         assert (book["status"], book["source"], book["seq"]) == ("live", "sim", 2)
-        _, book = await rig.get(f"/api/v1/books/{one.record.market}?depth=1")
+        _, book = await harness.get(f"/api/v1/books/{one.record.market}?depth=1")
         assert book["books"][0]["bids"] == [["0.4", "10"]]
 
         link = "https://venue.test/event/e?tid=1"
-        rig.replies[subjects.GET_MARKET, link] = EventReply("e", "e", [two.record])
-        rig.replies[subjects.GET_MARKET, "btc"] = SeriesReply("btc", "btc", two.record, one.record)
+        harness.replies[subjects.GET_MARKET, link] = EventReply("e", "e", [two.record])
+        harness.replies[subjects.GET_MARKET, "btc"] = SeriesReply("btc", "btc", two.record, one.record)
         for name in (quote(link, safe=""), "btc"):
-            assert (await rig.get(f"/api/v1/books/{name}"))[1]["market"] == two.record.market
+            assert (await harness.get(f"/api/v1/books/{name}"))[1]["market"] == two.record.market
 
 
 async def test_each_mistake_gets_its_status_and_its_cause():
     one, two = Source(1), Source(2)
-    async with gateway(one, two) as rig:
-        rig.replies[subjects.GET_MARKET, "race"] = EventReply("race", "race", [one.record, two.record])
-        rig.replies[f"{subjects.GET_BOOK}.{two.record.market}"] = Failure("follow it first", NOT_SUBSCRIBED)
+    async with gateway(one, two) as harness:
+        harness.replies[subjects.GET_MARKET, "race"] = EventReply("race", "race", [one.record, two.record])
+        harness.replies[f"{subjects.GET_BOOK}.{two.record.market}"] = Failure("follow it first", NOT_SUBSCRIBED)
         for path, status, cause in [
             ("markets?limit=0", 400, "limit"),
             ("markets?limit=many", 400, "limit"),
@@ -64,51 +64,51 @@ async def test_each_mistake_gets_its_status_and_its_cause():
             ("books/market-2", 409, "follow it first"),
             ("nothing", 404, "no such route"),
         ]:
-            found, body = await rig.get(f"/api/v1/{path}")
+            found, body = await harness.get(f"/api/v1/{path}")
             assert (found, body["type"]) == (status, "error") and cause in body["error"], path
 
-        rig.nats.kill()
-        await until(lambda: rig.service.not_ready() == "waiting for NATS")
-        status, body = await rig.get("/api/v1/books/market-1")
+        harness.nats.kill()
+        await until(lambda: harness.service.not_ready() == "waiting for NATS")
+        status, body = await harness.get("/api/v1/books/market-1")
         assert (status, body["code"]) == (503, "not_ready")
-        rig.nats.start()
+        harness.nats.start()
 
         async def recovered():
-            return (await rig.get("/api/v1/books/market-1"))[0] == 200
+            return (await harness.get("/api/v1/books/market-1"))[0] == 200
 
         await until(recovered)
 
 
 async def test_the_guards_stand_before_every_route(caplog):
-    async with gateway(Source()) as rig:
+    async with gateway(Source()) as harness:
         for path in ("/", "/page/main.js", "/api/v1/status", "/stream"):
-            assert (await rig.get(path, headers={"Host": "other.test"}))[0] == 421
-            assert (await rig.get(path, headers={"Origin": "http://other.test"}))[0] == 403
-        assert (rig.metric('refused_total{reason="host"}'), rig.publisher.requests) == (4, [])
-        async with rig.http.delete(f"{rig.url}/api/v1/status") as response:
+            assert (await harness.get(path, headers={"Host": "other.test"}))[0] == 421
+            assert (await harness.get(path, headers={"Origin": "http://other.test"}))[0] == 403
+        assert (harness.metric('refused_total{reason="host"}'), harness.publisher.requests) == (4, [])
+        async with harness.http.delete(f"{harness.url}/api/v1/status") as response:
             assert response.status == 405
         announced = b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999999999999\r\n\r\n"
-        assert (await exchange(rig.port, announced)).startswith(b"HTTP/1.1 413")
+        assert (await exchange(harness.port, announced)).startswith(b"HTTP/1.1 413")
         for line in (b"GET /%s HTTP/1.1", b"GET / HTTP/1.1\r\nCookie: %s"):
-            assert b" 400 " in await exchange(rig.port, line % (b"x" * 9000) + b"\r\nHost: localhost\r\n\r\n")
+            assert b" 400 " in await exchange(harness.port, line % (b"x" * 9000) + b"\r\nHost: localhost\r\n\r\n")
         outside = b"GET /page/../service.py HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
-        assert (await exchange(rig.port, outside)).startswith(b"HTTP/1.1 404")
+        assert (await exchange(harness.port, outside)).startswith(b"HTTP/1.1 404")
         assert not [record for record in caplog.records if record.exc_info]
 
-        async with rig.http.get(rig.url) as page:
+        async with harness.http.get(harness.url) as page:
             policy = page.headers["Content-Security-Policy"]
             assert "default-src 'none'" in policy and "unsafe" not in policy
-        async with rig.http.get(rig.url, headers={"If-None-Match": page.headers["ETag"]}) as again:
+        async with harness.http.get(harness.url, headers={"If-None-Match": page.headers["ETag"]}) as again:
             assert again.status == 304
 
 
 async def test_connections_are_bounded_and_idle_ones_make_room():
-    async with gateway(Source(), values={"gateway.max_connections": 2, "gateway.slow_client_secs": 2}) as rig:
-        idle = [asyncio.create_task(exchange(rig.port, start)) for start in (b"", b"GET / HTTP/1.1\r\nHo")]
-        await until(lambda: rig.metric("connections") == 2)
-        assert b"gateway.max_connections" in await exchange(rig.port, b"")
+    async with gateway(Source(), values={"gateway.max_connections": 2, "gateway.slow_client_secs": 2}) as harness:
+        idle = [asyncio.create_task(exchange(harness.port, start)) for start in (b"", b"GET / HTTP/1.1\r\nHo")]
+        await until(lambda: harness.metric("connections") == 2)
+        assert b"gateway.max_connections" in await exchange(harness.port, b"")
         assert await asyncio.gather(*idle) == [b"", b""]
-        assert (await rig.get("/api/v1/books/market-1"))[0] == 200
+        assert (await harness.get("/api/v1/books/market-1"))[0] == 200
 
 
 async def test_a_port_that_is_taken_is_named(caplog):

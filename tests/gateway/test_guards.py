@@ -1,6 +1,6 @@
 import pytest
 
-from polybus.gateway.guards import refusal
+from polybus.gateway.server import refusal
 from polybus.gateway.service import shareable_url
 from polybus.runtime.config import ConfigError
 from tests.support.settings import make_settings

@@ -1,6 +1,6 @@
 from msgspec.structs import replace
 
-from polybus.gateway.opportunities import MAX_CLOSED, MAX_OPEN, MAX_SHOWN, Opportunities
+from polybus.gateway.views import MAX_CLOSED, MAX_OPEN, MAX_SHOWN, Opportunities
 from tests.support.arbitrage import event, opportunity
 
 FOUND = opportunity(event("yes", "0.3", "0.3", "0.3"))

@@ -17,7 +17,7 @@ from polybus.wire.health import Checks, Coverage, Health
 from polybus.wire.market import Lifecycle, Outcome
 from tests.client.publisher import Source, windows
 from tests.gateway.browser import PHONE, cells, visiting
-from tests.gateway.rig import gateway
+from tests.gateway.harness import gateway
 from tests.support.arbitrage import event, opportunity
 from tests.support.waiting import until
 
@@ -44,7 +44,7 @@ async def test_the_table_is_searched_sorted_and_walked_by_keyboard_and_the_addre
     sources = [Source(at, question=f"Will it {word}?") for at, word in enumerate(("rain", "snow", "rain hard"), 1)]
     sources[1].update(bids=[("0.55", "1")])
     sources[2].update(bids=[("0.4", "0")])
-    async with gateway(*sources) as rig, visiting(browser, rig.url) as page:
+    async with gateway(*sources) as harness, visiting(browser, harness.url) as page:
         names = page.locator("#rows .c-market")
         await expect(names).to_have_text(["Will it rain?", "Will it snow?", "Will it rain hard?"])
         await expect(page.locator(".source")).to_have_text("Simulated")
@@ -58,14 +58,14 @@ async def test_the_table_is_searched_sorted_and_walked_by_keyboard_and_the_addre
         await expect(names).to_have_text(["Will it rain?", "Will it rain hard?"])
         for key in ("Enter", "ArrowDown", "o"):
             await page.keyboard.press(key)
-        assert page.url == f"{rig.url}/#/markets/market-3?q=RAIN+will&sort=bid&outcome=1"
+        assert page.url == f"{harness.url}/#/markets/market-3?q=RAIN+will&sort=bid&outcome=1"
         await page.reload()
         await expect(page.locator("h1")).to_have_text("Will it rain hard?")
         await expect(page.locator(".outcomes [aria-pressed=true]")).to_have_text("No")
         await expect(page.locator("#rows [aria-selected=true] .c-market")).to_have_text("Will it rain hard?")
         await page.keyboard.press("Escape")
         await expect(page.locator("#market")).to_be_hidden()
-        await until(lambda: rig.metric("viewed_markets") == 0)
+        await until(lambda: harness.metric("viewed_markets") == 0)
 
 
 async def test_a_market_shows_exact_numbers_and_its_trades_with_their_gaps(browser):
@@ -73,7 +73,7 @@ async def test_a_market_shows_exact_numbers_and_its_trades_with_their_gaps(brows
     source.update(
         bids=[("0.4", "0.1"), ("0.3", "0.2"), ("0.000001", "9007199254740993.000001")], asks=[("0.57", "0.004")]
     )
-    async with gateway(source) as rig, visiting(browser, f"{rig.url}/#/markets/market-1") as page:
+    async with gateway(source) as harness, visiting(browser, f"{harness.url}/#/markets/market-1") as page:
         await expect_live(page)
         assert await cells(page.locator(".ladder tr.bid")) == [
             ["0.400000", "0.10", "0.10"],
@@ -89,11 +89,11 @@ async def test_a_market_shows_exact_numbers_and_its_trades_with_their_gaps(brows
         await expect(page.locator(".depth path.area, .prices path.line")).to_have_count(4)
         await expect(page.locator(".times")).to_contain_text("never")
 
-        await rig.publisher.send(source, source.trade(1500))
+        await harness.publisher.send(source, source.trade(1500))
         await expect(page.locator("#rows .c-last")).to_have_text("0.070")
         record = source.record
         gap = Lifecycle(type="gap", source="sim", market=record.market, sent_us=0, record=record, reason="cut")
-        await rig.publish(subjects.lifecycle(record.group, record.market), gap)
+        await harness.publish(subjects.lifecycle(record.group, record.market), gap)
         await expect(page.locator(".trades tbody tr")).to_have_count(2)
         assert await cells(page.locator(".trades tbody tr")) == [
             ["Trades may be missing here: cut"],
@@ -101,16 +101,17 @@ async def test_a_market_shows_exact_numbers_and_its_trades_with_their_gaps(brows
         ]
         await expect(page.locator(".prices circle")).to_have_count(1)
 
-        # Only a reply says so: the book is busy, or its heartbeats are older.
-        rig.replies[f"{subjects.GET_BOOK}.{record.market}"] = replace(source.snapshot(), verified_ms=502)
+        heartbeat = source.status
+        source.status = lambda: replace(heartbeat(), verified_ms=502)
+        await harness.publisher.send(source, source.status())
         await expect(page.locator(".times dd").last).to_have_text("00:00:00.5020.5s before")
 
 
 async def test_a_book_that_is_not_live_never_looks_live(browser):
     source = Source()
     async with (
-        gateway(source, values={"heartbeat_secs": 1}) as rig,
-        visiting(browser, f"{rig.url}/#/markets/market-1") as page,
+        gateway(source, values={"heartbeat_secs": 1}) as harness,
+        visiting(browser, f"{harness.url}/#/markets/market-1") as page,
     ):
         for status in ("suspect", "stale", "novel"):
             await expect_live(page)
@@ -119,17 +120,17 @@ async def test_a_book_that_is_not_live_never_looks_live(browser):
             source.state = "live"
 
         await expect_live(page)
-        rig.publisher.beating = False
+        harness.publisher.beating = False
         await expect_not_live(page)
-        rig.publisher.beating = True
+        harness.publisher.beating = True
         await expect_live(page)
         assert await page.locator(".prices .outage").get_attribute("d")
 
-        rig.nats.kill()
+        harness.nats.kill()
         await expect(page.locator("#alarm")).to_contain_text("lost its connection to NATS")
         await expect_not_live(page)
         source.update(bids=[("0.45", "3")])
-        rig.nats.start()
+        harness.nats.start()
         await expect_live(page)
         await expect(page.locator(".ladder tr.bid .at")).to_have_text(["0.45", "0.40"])
         await expect(page.locator(".trades .gap")).to_contain_text("disconnected")
@@ -162,8 +163,8 @@ class Relay:
 
 async def test_the_page_says_so_when_its_own_connection_stalls_or_breaks(browser):
     source = Source()
-    async with gateway(source) as rig:
-        relay = Relay(rig.port)
+    async with gateway(source) as harness:
+        relay = Relay(harness.port)
         server = await asyncio.start_server(relay.serve, "127.0.0.1", 0)
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/#/markets/market-1"
         async with server, visiting(browser, url) as page:
@@ -173,7 +174,7 @@ async def test_the_page_says_so_when_its_own_connection_stalls_or_breaks(browser
                 fault()
                 await expect(page.locator("#alarm")).to_contain_text("no connection to the gateway")
                 await expect_not_live(page)
-                await rig.publisher.send(source, source.update(bids=[(price, "1")]))
+                await harness.publisher.send(source, source.update(bids=[(price, "1")]))
                 relay.flowing.set()
                 await expect(page.locator(".ladder tr.bid .at").first).to_have_text(price)
             await expect_live(page)
@@ -183,7 +184,7 @@ async def test_hostile_text_stays_text(browser):
     outcomes = (Outcome(HOSTILE, "101"), Outcome("No", "102"))
     source = Source(question=HOSTILE, slug=HOSTILE, event=HOSTILE, outcomes=outcomes)
     market = source.record.market
-    async with gateway(source) as rig, visiting(browser, rig.url) as page:
+    async with gateway(source) as harness, visiting(browser, harness.url) as page:
         await expect(page.locator("#rows .c-market")).to_have_text(AS_SHOWN)
         await page.locator("#rows .c-market a").click()
         await expect_live(page)
@@ -198,20 +199,20 @@ async def test_hostile_text_stays_text(browser):
             await expect(page.locator(".copy")).to_have_text("Copied")
             copied[kind] = await page.evaluate("navigator.clipboard.readText()")
         texts = [node.value for node in ast.walk(ast.parse(copied["Python"])) if isinstance(node, ast.Constant)]
-        assert sorted(texts) == [market, rig.nats.url]
-        assert shlex.split(copied["Terminal"]) == [f"POLYBUS_NATS_URL={rig.nats.url}", "polybus", "watch", market]
+        assert sorted(texts) == [market, harness.nats.url]
+        assert shlex.split(copied["Terminal"]) == [f"POLYBUS_NATS_URL={harness.nats.url}", "polybus", "watch", market]
         assert shlex.split(copied["NATS"])[-1] == subjects.book("*", market)
-        assert shlex.split(copied["HTTP"]) == ["curl", f"{rig.url}/api/v1/books/{market}?depth=10"]
+        assert shlex.split(copied["HTTP"]) == ["curl", f"{harness.url}/api/v1/books/{market}?depth=10"]
 
         found = opportunity(event("yes", "0.3", "0.3", "0.3", slug=HOSTILE))
-        await rig.publish(subjects.arb("race"), replace(found, expires_us=found.sent_us + 10**9))
+        await harness.publish(subjects.arb("race"), replace(found, expires_us=found.sent_us + 10**9))
         await page.keyboard.press("2")
         await expect(page.locator(".opportunity tbody a")).to_have_text([AS_SHOWN] * 3)
         await page.keyboard.press("3")
 
         async def reason_shown():
             health = Health(source="sim", sent_us=0, level=2, reasons=[HOSTILE], coverage=Coverage())
-            await rig.publish(subjects.HEALTH, health)
+            await harness.publish(subjects.HEALTH, health)
             return await page.locator(".reasons li").all_text_contents() == [AS_SHOWN]
 
         await until(reason_shown)
@@ -222,11 +223,11 @@ async def test_hostile_text_stays_text(browser):
 async def test_the_cluster_view_says_which_checks_are_in_force(browser):
     counts = {"holes": 7, "twin_repairs": 6, "audits": {"level": 40, "failed": 3}, "mismatches": {"book": 2}}
     checks = Checks(sequence="stood_down", audit="working", **counts)
-    async with gateway(Source(1)) as rig, visiting(browser, f"{rig.url}/#/cluster") as page:
+    async with gateway(Source(1)) as harness, visiting(browser, f"{harness.url}/#/cluster") as page:
 
         async def shown():
             health = Health(source="sim", sent_us=0, level=0, coverage=Coverage(), checks=checks)
-            await rig.publish(subjects.HEALTH, health)
+            await harness.publish(subjects.HEALTH, health)
             figures = await page.locator(".checks dd").all_text_contents()
             return figures == ["stood down", "7", "6", "2", "0", "working", "40", "0", "0", "3"]
 
@@ -236,14 +237,14 @@ async def test_the_cluster_view_says_which_checks_are_in_force(browser):
 async def test_links_to_what_the_table_does_not_have(browser):
     carried, listed = Source(1), Source(2, state="listed", reason="too little volume")
     async with (
-        gateway(carried) as rig,
-        visiting(browser, f"{rig.url}/#/markets/%zz?sort=constructor&outcome=9") as page,
+        gateway(carried) as harness,
+        visiting(browser, f"{harness.url}/#/markets/%zz?sort=constructor&outcome=9") as page,
     ):
         await expect(page.locator("#market")).to_contain_text("no market is called %zz")
-        rig.replies[subjects.GET_MARKET, "race"] = EventReply("race", "race", [carried.record, listed.record])
+        harness.replies[subjects.GET_MARKET, "race"] = EventReply("race", "race", [carried.record, listed.record])
         for name in (listed.record.slug, listed.record.market):
-            rig.replies[subjects.GET_MARKET, name] = {"type": "market"} | msgspec.to_builtins(listed.record)
-        rig.replies[f"{subjects.GET_BOOK}.{listed.record.market}"] = Failure("follow it first", NOT_SUBSCRIBED)
+            harness.replies[subjects.GET_MARKET, name] = {"type": "market"} | msgspec.to_builtins(listed.record)
+        harness.replies[f"{subjects.GET_BOOK}.{listed.record.market}"] = Failure("follow it first", NOT_SUBSCRIBED)
         await page.keyboard.type("/race\n")
         await page.locator(".choices").get_by_text("Market 2?").click()
         await expect(page.locator(".warning")).to_contain_text("not subscribed (too little volume)")
@@ -253,17 +254,17 @@ async def test_links_to_what_the_table_does_not_have(browser):
 
 async def test_two_thousand_markets_take_only_a_screenful_of_rows(browser):
     sources = [Source(number) for number in range(1, 2001)]
-    async with gateway(values={"heartbeat_secs": 600}) as rig:
-        rig.catalogued += sources  # not the publisher's, which would repeat each of them ten times a second
-        rig.replies |= {f"{subjects.GET_TOP}.{source.record.market}": source.top() for source in sources}
-        async with visiting(browser, rig.url) as page:
+    async with gateway(values={"heartbeat_secs": 600}) as harness:
+        harness.catalogued += sources  # not the publisher's, which would repeat each of them ten times a second
+        harness.replies |= {f"{subjects.GET_TOP}.{source.record.market}": source.top() for source in sources}
+        async with visiting(browser, harness.url) as page:
             await expect(page.locator("#filters b")).to_have_text(["2,000", "2,000", "0"])
             await page.keyboard.press("End")
             await expect(page.locator("#rows [aria-selected=true]")).to_contain_text("Market 2000?")
             await expect(page.locator("#rows [aria-selected=true]")).to_be_in_viewport(ratio=0.9)
             assert await page.locator("#rows .row").count() < 50
             sources[1234].state = "stale"
-            await rig.publisher.send(sources[1234], sources[1234].top())
+            await harness.publisher.send(sources[1234], sources[1234].top())
             await page.get_by_role("button", name="Not live 1").click()
             await expect(page.locator("#rows .c-market")).to_have_text(["Market 1235?"])
 
@@ -271,7 +272,7 @@ async def test_two_thousand_markets_take_only_a_screenful_of_rows(browser):
 async def test_it_fits_a_phone_in_both_themes(browser):
     source = Source(question="Long " * 40 + "x" * 200)
     source.update(asks=[(f"0.7{step:03}1", "1") for step in range(300)])
-    async with gateway(source) as rig, visiting(browser, rig.url, PHONE) as page:
+    async with gateway(source) as harness, visiting(browser, harness.url, PHONE) as page:
         await expect(page.locator("#rows .c-ask")).to_be_in_viewport(ratio=1)
         await expect(page.locator(".source")).to_be_in_viewport(ratio=1)
         await page.locator("#rows .c-bid").click()
@@ -297,13 +298,13 @@ async def test_it_fits_a_phone_in_both_themes(browser):
 
 
 async def test_a_series_shows_its_open_window_with_the_time_left_and_never_another(browser):
-    async with gateway(*(sources := windows())) as rig, visiting(browser, f"{rig.url}/#/markets/btc") as page:
+    async with gateway(*(sources := windows())) as harness, visiting(browser, f"{harness.url}/#/markets/btc") as page:
         await expect(page.locator("#market h1")).to_have_text("Market 2?")
         await expect(page.locator("#market .times")).to_contain_text("Time left")
         await expect(page.locator(".snippet pre")).to_contain_text('follow("btc")')
-        rig.replies[subjects.GET_MARKET, "btc"] = SeriesReply("btc", "btc", None, sources[2].record)
+        harness.replies[subjects.GET_MARKET, "btc"] = SeriesReply("btc", "btc", None, sources[2].record)
         ended = replace(sources[1].record, end_ms=sources[1].record.start_ms + 1)
         news = Lifecycle(type="tick_size", source="sim", market=ended.market, sent_us=0, record=ended)
         sources[1].record = ended
-        await rig.publish(subjects.lifecycle("btc", ended.market), news)
+        await harness.publish(subjects.lifecycle("btc", ended.market), news)
         await expect(page.locator("#market")).to_contain_text("it has no open window")

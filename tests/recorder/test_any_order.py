@@ -6,16 +6,15 @@ import pytest
 
 from polybus.book import Book
 from polybus.recorder.archive import Archive
-from polybus.recorder.page import Page
 from polybus.recorder.rotation import Rotation
-from polybus.recorder.scribe import Scribe
+from polybus.recorder.writer import LineBuffer, Writer
 from polybus.recording import Recording, VenueEvent
 from polybus.recording.export import export
 from polybus.recording.file import FileReader
 from polybus.runtime.messages import feed
 from polybus.wire.books import Snapshot, Trade, Update
 from polybus.wire.market import Lifecycle
-from tests.recording.studio import START_US, ScriptedWorker, encode
+from tests.recording.harness import START_US, ScriptedWorker, encode
 from tests.support.markets import make_market
 from tests.support.settings import make_settings
 
@@ -49,9 +48,9 @@ class Run:
             worker.epoch = self.lowest_epoch
 
     async def start(self):
-        self.archive, page = Archive(self.settings.recorder), Page(self.clock)
-        self.scribe = Scribe(page, self.clock, 5)
-        self.rotation = Rotation(self.settings, self.archive, page, self.scribe, self.clock)
+        self.archive, buffer = Archive(self.settings.recorder), LineBuffer(self.clock)
+        self.writer = Writer(buffer, self.clock, 5)
+        self.rotation = Rotation(self.settings, self.archive, buffer, self.writer, self.clock)
         await self.rotation.flush()
 
     async def stop(self, *, killed):
@@ -60,8 +59,8 @@ class Run:
         self.archive.release()
 
     def deliver(self, worker, message):
-        handlers = {Trade: self.scribe.on_trade, Lifecycle: self.scribe.on_lifecycle}
-        handlers.get(type(message), self.scribe.on_book)(worker.subject(message), encode(message))
+        handlers = {Trade: self.writer.on_trade, Lifecycle: self.writer.on_lifecycle}
+        handlers.get(type(message), self.writer.on_book)(worker.subject(message), encode(message))
         self.trades += [message.id] if isinstance(message, Trade) else []
 
     def publish(self):
@@ -86,15 +85,15 @@ class Run:
             record = self.rng.choice([worker.record, worker.record, make_market(9, tick_size="0")])
             books = feed.Books(record.market, 0, 1, record, [b"{}"], [], False, False, None)
             records.append(self.rng.choice([books, feed.Change(record.market, 0, 1, True, 1, None, b'\xff\n"')]))
-        self.scribe.on_feed(
+        self.writer.on_feed(
             "polybus.feed.0", feed.encode(feed.Batch("ingestor", self.rng.randrange(3), 1, 0, 0, records))
         )
         self.events += len(records)
 
     def answer(self):
         for worker in self.workers:
-            self.scribe.take_record(worker.record)
-            if worker.seq and (track := self.scribe.tracks.get(worker.record.market)):
+            self.writer.take_record(worker.record)
+            if worker.seq and (track := self.writer.tracks.get(worker.record.market)):
                 track.reply(worker.current(), self.clock.now())
 
     def restart_cluster(self):
@@ -111,9 +110,9 @@ class Run:
             self.publish: 60,
             self.send_batch: 8,
             self.answer: 6,
-            self.scribe.tick: 8,
+            self.writer.tick: 8,
             lambda: self.delayed and self.deliver(*self.delayed.pop(rng.randrange(len(self.delayed)))): 6,
-            lambda: self.scribe.lose_all("bus", "away"): 1,
+            lambda: self.writer.lose_all("bus", "away"): 1,
             self.restart_cluster: 1,
         }
         rng.choices(list(actions), list(actions.values()))[0]()

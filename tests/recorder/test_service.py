@@ -16,7 +16,7 @@ from polybus.wire import subjects
 from polybus.wire.books import Snapshot, Update
 from polybus.wire.catalogue import MarketReply
 from polybus.wire.market import Market
-from tests.recording.studio import ScriptedWorker, encode
+from tests.recording.harness import ScriptedWorker, encode
 from tests.support.cluster import running
 from tests.support.markets import make_market
 from tests.support.servers import nats_server

@@ -9,14 +9,13 @@ import sys
 from contextlib import suppress
 
 import pytest
-import typer
 from typer.testing import CliRunner
 
-from polybus.cli import recordings
+from polybus.cli.main import app
 from polybus.cli.terminal import CommandError
 from polybus.replay import player
 from polybus.wire import replay
-from tests.recording.studio import Studio
+from tests.recording.harness import RecorderHarness
 from tests.support.markets import make_market
 from tests.support.settings import environment
 
@@ -24,16 +23,15 @@ from tests.support.settings import environment
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     (tmp_path / "recordings").mkdir()
-    studio = Studio(tmp_path / "recordings")
+    harness = RecorderHarness(tmp_path / "recordings")
     for number in (1, 2):
-        studio.hear(studio.add(make_market(number)).trade(), after=1)
-    studio.stop()
+        harness.hear(harness.add(make_market(number)).trade(), after=1)
+    harness.stop()
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
 
 def polybus(*args):
-    recordings.register(app := typer.Typer())
     return CliRunner().invoke(app, args, env=environment(), catch_exceptions=False)
 
 
@@ -56,7 +54,7 @@ def test_the_demos_recordings_are_found_unless_there_are_real_ones(folder):
     done = polybus("export", "--json")
     assert json.loads(done.stdout)["trades"]["rows"] == 2 and "SIMULATED" in done.stderr
     (folder / "recordings").mkdir()
-    Studio(folder / "recordings").stop()
+    RecorderHarness(folder / "recordings").stop()
     assert json.loads(polybus("export", "--json", "--force").stdout)["trades"]["rows"] == 0
 
 

@@ -10,7 +10,7 @@ from polybus.recording import RecordingError
 from polybus.recording import export as export_module
 from polybus.recording.export import export, inert
 from polybus.wire.market import Outcome
-from tests.recording.studio import ManualClock, ScriptedWorker, Studio
+from tests.recording.harness import ManualClock, RecorderHarness, ScriptedWorker
 from tests.support.markets import make_market
 
 HOSTILE = '=HYPERLINK("x")\x1b]0;title\x07\r\n<script>,\x9b2J\u202e'
@@ -18,15 +18,15 @@ LARGEST = "999999999999999999.999999"
 
 
 @pytest.fixture
-def studio(tmp_path):
-    studio = Studio(tmp_path)
+def harness(tmp_path):
+    harness = RecorderHarness(tmp_path)
     outcomes = Outcome("@Yes", "101"), Outcome("-1+1", "102")
-    worker = studio.add(make_market(question=HOSTILE, slug="+slug", outcomes=outcomes))
-    studio.hear(worker.update([("0.000001", LARGEST)], [("0.6", "0")]), worker.trade("0.07", "2.01"))
-    studio.hear(worker.news("gap", from_ms=1, to_ms=2, reason="=1+1"), worker.status("stale"))
-    studio.hear(worker.news("resolved", {"state": "resolved", "winner": "101"}))
-    studio.stop()
-    return studio
+    worker = harness.add(make_market(question=HOSTILE, slug="+slug", outcomes=outcomes))
+    harness.hear(worker.update([("0.000001", LARGEST)], [("0.6", "0")]), worker.trade("0.07", "2.01"))
+    harness.hear(worker.news("gap", from_ms=1, to_ms=2, reason="=1+1"), worker.status("stale"))
+    harness.hear(worker.news("resolved", {"state": "resolved", "winner": "101"}))
+    harness.stop()
+    return harness
 
 
 def read_csv(path):
@@ -38,8 +38,8 @@ def pick(rows, *columns):
     return [tuple(row[column] for column in columns) for row in rows]
 
 
-def test_parquet_has_exact_decimals_and_unchanged_text(studio, tmp_path):
-    counts = export(studio.read().messages(), tmp_path / "out")
+def test_parquet_has_exact_decimals_and_unchanged_text(harness, tmp_path):
+    counts = export(harness.read().messages(), tmp_path / "out")
     tables = {path.stem: pyarrow.parquet.read_table(path).to_pylist() for path in counts}
     assert [len(rows) for rows in tables.values()] == list(counts.values())
     assert pick(tables["levels"], "seq", "outcome", "kind", "side", "price", "size") == [
@@ -61,8 +61,8 @@ def test_parquet_has_exact_decimals_and_unchanged_text(studio, tmp_path):
     assert pick(tables["gaps"], "origin", "from_ms", "to_ms") == [("feed", 1, 2)]
 
 
-def test_csv_has_exact_numbers_and_no_formula_or_escape(studio, tmp_path):
-    paths = export(studio.read().messages(), tmp_path / "out", "csv")
+def test_csv_has_exact_numbers_and_no_formula_or_escape(harness, tmp_path):
+    paths = export(harness.read().messages(), tmp_path / "out", "csv")
     tables = {path.stem: read_csv(path) for path in paths}
     assert pick(tables["levels"][-4:-2], "price", "size") == [("0.000001", LARGEST), ("0.6", "0")]
     assert tables["markets"][0]["question"] == r"""'=HYPERLINK("x")\x1b]0;title\x07\r\n<script>,\x9b2J\u202e"""
@@ -78,13 +78,13 @@ def test_only_text_that_could_act_is_changed(text, cell):
     assert inert(text) == (cell or text)
 
 
-def test_nothing_is_overwritten_or_left_half_written(studio, tmp_path):
+def test_nothing_is_overwritten_or_left_half_written(harness, tmp_path):
     out = tmp_path / "out"
-    [path] = export(studio.read().messages(), out, "csv", ["trades"])
+    [path] = export(harness.read().messages(), out, "csv", ["trades"])
     before = path.read_bytes()
 
     def failing():
-        yield from studio.read().messages(end="+0.01s")
+        yield from harness.read().messages(end="+0.01s")
         raise RecordingError("damaged")
 
     with pytest.raises(RecordingError, match="exists"):
@@ -117,16 +117,16 @@ def test_memory_does_not_grow_with_the_recording(tmp_path, monkeypatch, kind):
 
 
 def test_levels_give_every_change_of_status_for_every_token(tmp_path):
-    studio = Studio(tmp_path)
-    worker = studio.add(make_market())
-    studio.hear(worker.status("stale"), worker.status(), worker.status("live"))
+    harness = RecorderHarness(tmp_path)
+    worker = harness.add(make_market())
+    harness.hear(worker.status("stale"), worker.status(), worker.status("live"))
     worker.state = "suspect"
-    studio.hear(worker.update([("0.5", "1")]))
-    studio.scribe.lose_all("bus", "away")
+    harness.hear(worker.update([("0.5", "1")]))
+    harness.writer.lose_all("bus", "away")
     worker.state = "live"
-    studio.hear(worker.snapshot(), worker.status("closed"))
-    studio.stop()
-    [path] = export(studio.read().messages(), tmp_path / "out", "csv", ["levels"])
+    harness.hear(worker.snapshot(), worker.status("closed"))
+    harness.stop()
+    [path] = export(harness.read().messages(), tmp_path / "out", "csv", ["levels"])
     for token in worker.record.tokens:
         statuses = [status for status, _ in groupby(row["status"] for row in read_csv(path) if row["token"] == token)]
         assert statuses == ["live", "stale", "live", "suspect", "stale", "live", "closed"]

@@ -8,7 +8,7 @@ from polybus.recording import Gap, Recording, RecordingError, file
 from polybus.recording.file import FileReader, FileWriter
 from polybus.recording.format import MAX_LINE_BYTES, Line
 from polybus.wire.books import Status, Update
-from tests.recording.studio import START_US, ManualClock, ScriptedWorker, Studio, encode, write_lines
+from tests.recording.harness import START_US, ManualClock, RecorderHarness, ScriptedWorker, encode, write_lines
 from tests.support.markets import make_market
 
 
@@ -131,13 +131,13 @@ def test_an_edited_file_cannot_show_a_wrong_book_as_live(tmp_path):
 
 
 def test_mangled_lines_raise_nothing_but_recording_errors(tmp_path):
-    studio, rng = Studio(tmp_path), random.Random(2)
-    worker = studio.add(make_market())
-    studio.hear(worker.update([("0.5", "1")]), worker.trade(), worker.fail_over(), worker.snapshot())
-    studio.scribe.lose_all("bus", "away")
-    studio.answer()
-    lines, read_whole = studio.page.take().splitlines(), 0
-    studio.kill()
+    harness, rng = RecorderHarness(tmp_path), random.Random(2)
+    worker = harness.add(make_market())
+    harness.hear(worker.update([("0.5", "1")]), worker.trade(), worker.fail_over(), worker.snapshot())
+    harness.writer.lose_all("bus", "away")
+    harness.answer()
+    lines, read_whole = harness.buffer.take().splitlines(), 0
+    harness.kill()
     for _ in range(500):
         mangled = [bytearray(line) for line in lines if rng.random() > 0.1] or [bytearray(b"x")]
         victim = rng.choice(mangled)

@@ -10,7 +10,7 @@ from polybus.replay.player import STEP_MESSAGES, Player, ReplayError, ReplayPace
 from polybus.wire import replay, subjects
 from polybus.wire.books import Snapshot, Top
 from polybus.wire.orders import GET_LEDGER, LedgerReport
-from tests.recording.studio import START_US, Studio
+from tests.recording.harness import START_US, RecorderHarness
 from tests.support.markets import make_market
 from tests.support.servers import nats_server
 from tests.support.settings import make_settings
@@ -22,24 +22,24 @@ UPDATES = 1500
 
 
 @pytest.fixture(scope="module")
-def studio(tmp_path_factory):
+def harness(tmp_path_factory):
     """Market 1 changes throughout, with one recorder's gap. Market 2 enters late."""
-    studio = Studio(tmp_path_factory.mktemp("recording"))
-    worker = studio.add(make_market(1))
+    harness = RecorderHarness(tmp_path_factory.mktemp("recording"))
+    worker = harness.add(make_market(1))
     for number in range(UPDATES):
         update = worker.update([("0.4", str(number + 100))])
         if number != 1000:
-            studio.hear(update)
-        studio.answer()
+            harness.hear(update)
+        harness.answer()
         if number % 100 == 0:
-            studio.hear(worker.trade())
-    studio.add(make_market(2))
-    studio.stop()
-    return studio
+            harness.hear(worker.trade())
+    harness.add(make_market(2))
+    harness.stop()
+    return harness
 
 
-def start(url, studio, pacing, at=None, listen_secs=0.05):
-    recording = studio.read()
+def start(url, harness, pacing, at=None, listen_secs=0.05):
+    recording = harness.read()
     settings = make_settings({"nats_url": url, "heartbeat_secs": 1})
     player = Player(settings, recording, recording.seek(at, source=replay.SOURCE), pacing)
     return player, asyncio.create_task(player.run(listen_secs))
@@ -67,8 +67,8 @@ async def interrupt(task):
         await task
 
 
-async def test_a_slow_bot_of_the_client_library_misses_nothing(nats_url, studio):
-    _, task = start(nats_url, studio, LOSSLESS)
+async def test_a_slow_bot_of_the_client_library_misses_nothing(nats_url, harness):
+    _, task = start(nats_url, harness, LOSSLESS)
     async with connect(nats_url) as client:
         feed = await client.follow("https://polymarket.com/event/event-1/market-1?tid=1", "market-2")
         books, trades = feed.books(every=True, limit=2 * STEP_MESSAGES), feed.trades()
@@ -87,7 +87,7 @@ async def test_a_slow_bot_of_the_client_library_misses_nothing(nats_url, studio)
         states, trades = await asyncio.gather(read_slowly(), read(trades))
         assert client.replay_end.complete
     await task
-    first, second = studio.workers.values()
+    first, second = harness.workers.values()
     live = [book for book in states if book.live and book.slug == "market-1"]
     assert [book.seq for book in live] == [seq for seq in range(1, UPDATES + 2) if seq != 1002]
     assert all(book.replica.snapshot().books == first.states[1, book.seq].books for book in live)
@@ -96,9 +96,9 @@ async def test_a_slow_bot_of_the_client_library_misses_nothing(nats_url, studio)
     assert [isinstance(trade, Gap) for trade in trades] == [False] * 11 + [True] + [False] * 4
 
 
-async def test_lossless_waits_for_every_consumer_at_every_step(nc, nats_url, studio):
+async def test_lossless_waits_for_every_consumer_at_every_step(nc, nats_url, harness):
     heard = await overhear(nc)
-    _, task = start(nats_url, studio, ReplayPace(None, lossless=True, consumers=2))
+    _, task = start(nats_url, harness, ReplayPace(None, lossless=True, consumers=2))
 
     async def ack(step, *consumers):
         def repeats():
@@ -123,18 +123,18 @@ async def test_lossless_waits_for_every_consumer_at_every_step(nc, nats_url, stu
     assert (end["complete"], of_type(heard, "top")[-1]["status"]) == (False, "stale")
 
 
-async def test_it_keeps_the_recorded_times_and_is_no_faster_than_asked(nc, nats_url, studio):
+async def test_it_keeps_the_recorded_times_and_is_no_faster_than_asked(nc, nats_url, harness):
     heard = await overhear(nc)
     began = time.monotonic()
-    player, task = start(nats_url, studio, ReplayPace(speed=10), at="+10s")
+    player, task = start(nats_url, harness, ReplayPace(speed=10), at="+10s")
     await task
     assert time.monotonic() - began > 0.5
     [end] = await until(lambda: of_type(heard, "end"))
-    assert (end["complete"], end["at_us"], end["messages"]) == (True, studio.clock.us, player.publisher.messages)
+    assert (end["complete"], end["at_us"], end["messages"]) == (True, harness.clock.us, player.publisher.messages)
     assert heard[-1][1] == end
     assert {body["source"] for _, body in heard} == {"replay"}
     assert {body["record"]["source"] for _, body in heard if "record" in body} == {"replay"}
-    states = next(iter(studio.workers.values())).states
+    states = next(iter(harness.workers.values())).states
     assert all(update["sent_us"] == states[1, update["seq"]].sent_us for update in of_type(heard, "update"))
     assert of_type(heard, "snapshot")[0]["seq"] + 1 == of_type(heard, "update")[0]["seq"] > 900
     clocks = [clock["at_us"] for clock in of_type(heard, "clock")]
@@ -142,10 +142,10 @@ async def test_it_keeps_the_recorded_times_and_is_no_faster_than_asked(nc, nats_
     assert clocks[0] == START_US + 10**7
 
 
-async def test_it_answers_requests_and_keeps_books_live_while_standing_still(nc, nats_url, studio):
+async def test_it_answers_requests_and_keeps_books_live_while_standing_still(nc, nats_url, harness):
     heard = await overhear(nc)
-    _, task = start(nats_url, studio, CRAWL, at="+1.005s")
-    first, second = (worker.record.market for worker in studio.workers.values())
+    _, task = start(nats_url, harness, CRAWL, at="+1.005s")
+    first, second = (worker.record.market for worker in harness.workers.values())
     async with connect(nats_url) as client:
         book = await client.request(f"{subjects.GET_BOOK}.{first}", None, Snapshot)
         top = await client.request(f"{subjects.GET_TOP}.{first}", None, Top)
@@ -176,9 +176,9 @@ async def test_it_answers_requests_and_keeps_books_live_while_standing_still(nc,
         (replay.CLOCK, {"replay": "other", "step": 0, "at_us": 0, "speed": 1}, "another replay"),
     ],
 )
-async def test_it_publishes_nothing_where_a_feed_runs(nc, nats_url, studio, subject, body, problem):
+async def test_it_publishes_nothing_where_a_feed_runs(nc, nats_url, harness, subject, body, problem):
     watching = await nc.subscribe(">")
-    _, task = start(nats_url, studio, ReplayPace(None), listen_secs=0.5)
+    _, task = start(nats_url, harness, ReplayPace(None), listen_secs=0.5)
     sent = 0
     while not task.done():
         await nc.publish(subject, json.dumps(body).encode())
@@ -191,9 +191,9 @@ async def test_it_publishes_nothing_where_a_feed_runs(nc, nats_url, studio, subj
     assert watching.pending_msgs == sent
 
 
-async def test_it_stops_when_a_cluster_starts_but_not_for_a_gateway(nc, nats_url, studio):
+async def test_it_stops_when_a_cluster_starts_but_not_for_a_gateway(nc, nats_url, harness):
     heard = await overhear(nc)
-    _, task = start(nats_url, studio, CRAWL)
+    _, task = start(nats_url, harness, CRAWL)
     await until(lambda: heard)
     await nc.publish("polybus.report.gateway", b"{}")
     before = len(heard)
@@ -203,23 +203,23 @@ async def test_it_stops_when_a_cluster_starts_but_not_for_a_gateway(nc, nats_url
         await task
 
 
-async def test_losing_nats_is_a_failure(studio):
+async def test_losing_nats_is_a_failure(harness):
     with nats_server() as server:
-        player, task = start(server.url, studio, CRAWL)
+        player, task = start(server.url, harness, CRAWL)
         await until(lambda: player.publisher.messages)
     with pytest.raises(ReplayError, match="connection to NATS was lost"):
         await task
 
 
 async def test_damage_ends_the_replay_as_incomplete(nc, nats_url, tmp_path):
-    studio = Studio(tmp_path)
-    studio.add(make_market())
-    studio.rotate()
-    studio.stop()
-    studio.paths[1].write_bytes(studio.paths[1].read_bytes() + b"not zstd")
+    harness = RecorderHarness(tmp_path)
+    harness.add(make_market())
+    harness.rotate()
+    harness.stop()
+    harness.paths[1].write_bytes(harness.paths[1].read_bytes() + b"not zstd")
     heard = await overhear(nc)
     with pytest.raises(RecordingError):
-        await start(nats_url, studio, ReplayPace(None))[1]
+        await start(nats_url, harness, ReplayPace(None))[1]
     [end] = await until(lambda: of_type(heard, "end"))
     assert not end["complete"]
     assert "damaged" in end["reason"]

@@ -5,30 +5,30 @@ import pytest
 from polybus.replay.publisher import ReplayPublisher
 from polybus.wire.health import SURVIVAL, Coverage, Health
 from polybus.wire.market import Basket, Outcome
-from tests.recording.studio import ManualClock, Studio, encode
+from tests.recording.harness import ManualClock, RecorderHarness, encode
 from tests.support.markets import make_market
 from tests.support.settings import make_settings
 
 
 def record_an_opportunity(folder, level=0, healthy_secs=0):
     """NO on both members costs 1.20, and for two seconds 0.90. It pays at least 1."""
-    studio = Studio(folder)
+    harness = RecorderHarness(folder)
     fields = {"group": "election", "event": "election", "neg_risk": True, "basket": Basket("basket", 2)}
-    first, second = (studio.add(make_market(number, **fields), bids=(), asks=()) for number in (1, 2))
-    studio.hear(*(worker.update(asks=[("0.6", "100")], outcome=1) for worker in (first, second)))
-    studio.scribe.on_health("", encode(Health(source="sim", sent_us=0, level=level, coverage=Coverage())))
-    studio.clock.advance(healthy_secs)
-    studio.hear(first.update(asks=[("0.3", "100")], outcome=1), after=2)
-    studio.hear(first.update(asks=[("0.3", "0")], outcome=1))
+    first, second = (harness.add(make_market(number, **fields), bids=(), asks=()) for number in (1, 2))
+    harness.hear(*(worker.update(asks=[("0.6", "100")], outcome=1) for worker in (first, second)))
+    harness.writer.on_health("", encode(Health(source="sim", sent_us=0, level=level, coverage=Coverage())))
+    harness.clock.advance(healthy_secs)
+    harness.hear(first.update(asks=[("0.3", "100")], outcome=1), after=2)
+    harness.hear(first.update(asks=[("0.3", "0")], outcome=1))
     for worker, winner in (first, "101"), (second, "202"):
-        studio.hear(worker.news("resolved", {"state": "resolved", "winner": winner}))
-    studio.stop()
-    return studio
+        harness.hear(worker.news("resolved", {"state": "resolved", "winner": winner}))
+    harness.stop()
+    return harness
 
 
-def perform(studio, wall_secs_a_line=0):
+def replay(harness, wall_secs_a_line=0):
     published, clock = [], ManualClock()
-    playback, lines = studio.read().seek(source="replay")
+    playback, lines = harness.read().seek(source="replay")
     publisher = ReplayPublisher(make_settings(), playback, lambda *message: published.append(message), clock)
     publisher.open()
     for line in lines:
@@ -44,8 +44,8 @@ def trading(published):
 
 
 def test_strategies_and_paper_trading_do_not_depend_on_the_speed(tmp_path):
-    studio = record_an_opportunity(tmp_path)
-    fast, slow = perform(studio), perform(studio, wall_secs_a_line=60)
+    harness = record_an_opportunity(tmp_path)
+    fast, slow = replay(harness), replay(harness, wall_secs_a_line=60)
     assert len(slow) > len(fast)
     assert trading(fast) == trading(slow)
     by_type = {body["type"]: body for body in map(json.loads, trading(fast))}
@@ -56,17 +56,17 @@ def test_strategies_and_paper_trading_do_not_depend_on_the_speed(tmp_path):
 
 @pytest.mark.parametrize("health", [{"level": SURVIVAL}, {"healthy_secs": 4}])
 def test_nothing_is_executed_where_health_was_bad_or_silent(tmp_path, health):
-    types = {json.loads(payload)["type"] for payload in trading(perform(record_an_opportunity(tmp_path, **health)))}
+    types = {json.loads(payload)["type"] for payload in trading(replay(record_an_opportunity(tmp_path, **health)))}
     assert "rejected" in types
     assert "executed" not in types
 
 
 def test_a_record_that_does_not_fit_its_books_is_replayed_but_not_priced(tmp_path):
-    studio = Studio(tmp_path)
-    worker = studio.add(make_market(group="election"))
-    studio.hear(worker.news("tick_size", {"outcomes": (Outcome("Yes", "101"), Outcome("No", "999"))}))
-    studio.hear(worker.update(asks=[("0.1", "100")]), after=1)
-    studio.stop()
-    published = perform(studio)
+    harness = RecorderHarness(tmp_path)
+    worker = harness.add(make_market(group="election"))
+    harness.hear(worker.news("tick_size", {"outcomes": (Outcome("Yes", "101"), Outcome("No", "999"))}))
+    harness.hear(worker.update(asks=[("0.1", "100")]), after=1)
+    harness.stop()
+    published = replay(harness)
     assert not trading(published)
     assert "update" in {json.loads(payload)["type"] for _, payload in published}

@@ -20,8 +20,7 @@ from polybus.recording.format import (
     format_time,
     to_micros,
 )
-from polybus.recording.market import names_of
-from polybus.recording.playback import Message, Playback
+from polybus.recording.playback import Message, Playback, names_of
 from polybus.wire.books import CLOSED, STALE, Snapshot
 from polybus.wire.ids import canonical_id
 from polybus.wire.market import Market

@@ -6,10 +6,9 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from enum import StrEnum
 from pathlib import Path
 from textwrap import wrap
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from msgspec.structs import astuple
@@ -48,27 +47,22 @@ MAX_LIST_BYTES = 4 * 2**20
 Name = Annotated[str, typer.Argument(help="A slug, condition id, token, polymarket.com URL, event or series.")]
 AsEvent = Annotated[bool, typer.Option("--event", help="Take NAME as an event, even if a market has that slug.")]
 AsSeries = Annotated[bool, typer.Option("--series", help="Take NAME as a series.")]
+StateFilter = Literal["listed", "pending", "subscribed", "closed", "resolved"]
 Owner = Annotated[str, typer.Option(help="Each owner's follow is kept apart from the others'.")]
-
-
-class MarketState(StrEnum):
-    SUBSCRIBED = "subscribed"
-    PENDING = "pending"
-    LISTED = "listed"
-    CLOSED = "closed"
-    RESOLVED = "resolved"
 
 
 def markets(
     query: Annotated[list[str] | None, typer.Argument(help="Words to look for, or an id or URL.")] = None,
-    state: Annotated[MarketState | None, typer.Option(help="Only markets in this state.")] = None,
+    state: Annotated[
+        StateFilter | None, typer.Option(help="Only listed, pending, subscribed, closed or resolved ones.")
+    ] = None,
     followed: Annotated[bool, typer.Option("--followed", help="Only followed markets.")] = False,
     limit: Annotated[int, typer.Option(min=1, help="The most to show.")] = 30,
     factors: Annotated[bool, typer.Option("--factors", help="Show ranks, scores and their factors instead.")] = False,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    request = SearchRequest(query=" ".join(query or ()), state=state.value if state else None, followed=followed)
+    request = SearchRequest(query=" ".join(query or ()), state=state, followed=followed)
     _check_text(request.query)
 
     async def ask(client: Client) -> tuple[MarketPage, dict[str, Quote]]:
@@ -205,7 +199,7 @@ async def _live_quotes(client: Client, rows: list[MarketRow]) -> dict[str, Quote
             if top.status == LIVE and top.books:
                 quotes[market] = top.books[0]
 
-    subscribed = [row.record.market for row in rows if row.record.state == MarketState.SUBSCRIBED]
+    subscribed = [row.record.market for row in rows if row.record.state == "subscribed"]
     for start in range(0, len(subscribed), 100):  # the workers answer only so many a second
         await asyncio.sleep(0.2 if start else 0)
         await asyncio.gather(*map(ask, subscribed[start : start + 100]))

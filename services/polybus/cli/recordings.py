@@ -6,9 +6,8 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 import uvloop
@@ -39,11 +38,6 @@ Only = Annotated[
     list[str] | None, typer.Option("--only", metavar="NAME", help="A market's slug or id, or a group. Repeatable.")
 ]
 SkipDamaged = Annotated[bool, typer.Option("--skip-damaged", help="Show a damaged file as a gap, and go on.")]
-
-
-class Format(StrEnum):
-    parquet = "parquet"
-    csv = "csv"
 
 
 def replay(
@@ -87,7 +81,7 @@ def replay(
 def export(
     paths: Paths = None,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="Where the tables go.")] = Path("export"),
-    kind: Annotated[Format, typer.Option("--format", help="The kind of file.")] = Format.parquet,
+    kind: Annotated[Literal["parquet", "csv"], typer.Option("--format", help="parquet or csv.")] = "parquet",
     tables: Annotated[
         list[str] | None,
         typer.Option(

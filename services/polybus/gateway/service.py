@@ -7,12 +7,10 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from polybus.client.client import DEFAULT_URL
-from polybus.gateway import assets
 from polybus.gateway.api import Api
-from polybus.gateway.server import Server
-from polybus.gateway.stream import Stream
-from polybus.gateway.telemetry import Counts
-from polybus.gateway.watch import Watch
+from polybus.gateway.server import Counts, Server, page_routes
+from polybus.gateway.stream import PageSockets
+from polybus.gateway.subscriber import Subscriber
 from polybus.runtime.bus.connection import Bus
 from polybus.runtime.log import Log
 from polybus.runtime.service.runner import Service
@@ -24,11 +22,11 @@ async def run(service: Service) -> None:
     settings, counts = service.settings, Counts()
     bus = Bus(settings.nats_options(f"{service.member}-reader"), max_delay_secs=settings.heartbeat_secs)
     snippet_url = shareable_url(settings.nats_url[0])
-    stream = Stream(settings.gateway, lambda: Watch(bus, settings.heartbeat_secs, snippet_url), counts)
+    stream = PageSockets(settings.gateway, lambda: Subscriber(bus, settings.heartbeat_secs, snippet_url), counts)
     server = Server(settings.gateway, counts)
     _export(service, server, stream, counts)
     service.not_ready = lambda: "starting"
-    async with server.serving([*assets.routes(), *Api(bus).routes(), web.get("/stream", stream.handle)]) as port:
+    async with server.serving([*page_routes(), *Api(bus).routes(), web.get("/stream", stream.handle)]) as port:
         log.info("serving", url=f"http://{settings.gateway.host}:{port}")
         service.not_ready = lambda: None if bus.current else "waiting for NATS"
         service.every(1, server.connections.sweep)
@@ -48,9 +46,9 @@ def shareable_url(url: str) -> str | None:
     return None
 
 
-def _export(service: Service, server: Server, stream: Stream, counts: Counts) -> None:
+def _export(service: Service, server: Server, stream: PageSockets, counts: Counts) -> None:
     def viewed() -> int:
-        return len(stream.watch.depths.replicas) if stream.watch else 0
+        return len(stream.subscriber.depths.replicas) if stream.subscriber else 0
 
     metrics = service.metrics
     metrics.gauge("gateway_browsers", "Open pages", lambda: len(stream.browsers))
@@ -62,7 +60,7 @@ def _export(service: Service, server: Server, stream: Stream, counts: Counts) ->
     metrics.counter("gateway_slow_browsers", "Pages cut off for falling behind", lambda: counts.slow_browsers)
     service.stats = lambda: {
         "browsers": len(stream.browsers),
-        "watching": stream.watch is not None,
+        "watching": stream.subscriber is not None,
         "viewed_markets": viewed(),
         "counts": counts,
     }

@@ -8,9 +8,9 @@ from collections.abc import Callable
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from polybus.gateway.frames import Cursor, Want
-from polybus.gateway.telemetry import Counts
-from polybus.gateway.watch import Watch
+from polybus.gateway.server import Counts
+from polybus.gateway.subscriber import Subscriber
+from polybus.gateway.views import FrameEncoder, FrameRequest
 from polybus.runtime.config.gateway import GatewaySettings
 from polybus.runtime.log import Log
 from polybus.runtime.pacing import TokenBucket
@@ -19,36 +19,36 @@ LINGER_SECS = 20.0
 """So that reloading the only page keeps the price history."""
 MESSAGES_PER_SEC = 100
 
-_decode = msgspec.json.Decoder(Want).decode
+_decode = msgspec.json.Decoder(FrameRequest).decode
 
 log = Log(__name__)
 
 
 class Browser:
     def __init__(self, socket: web.WebSocketResponse) -> None:
-        self.socket, self.cursor = socket, Cursor()
-        self.want: Want | None = None
+        self.socket, self.encoder = socket, FrameEncoder()
+        self.want: FrameRequest | None = None
         self.waiting = False
         """It has asked, and has not been answered."""
         self.frame: asyncio.Queue[bytes] = asyncio.Queue(1)
 
 
-class Stream:
+class PageSockets:
     """The feed is subscribed to only while a page is open."""
 
-    def __init__(self, settings: GatewaySettings, new_watch: Callable[[], Watch], counts: Counts) -> None:
+    def __init__(self, settings: GatewaySettings, new_subscriber: Callable[[], Subscriber], counts: Counts) -> None:
         self.browsers: set[Browser] = set()
-        self.watch: Watch | None = None
-        self._settings, self._new_watch, self._counts = settings, new_watch, counts
+        self.subscriber: Subscriber | None = None
+        self._settings, self._new_subscriber, self._counts = settings, new_subscriber, counts
         self._wanted = asyncio.Event()
 
     async def run(self) -> None:
         while await self._wanted.wait():
-            self.watch = watch = self._new_watch()
+            self.subscriber = subscriber = self._new_subscriber()
             async with asyncio.TaskGroup() as tasks:
-                watching = tasks.create_task(watch.run())
-                await self._serve_frames(watch)
-                self.watch = None
+                watching = tasks.create_task(subscriber.run())
+                await self._serve_frames(subscriber)
+                self.subscriber = None
                 self._wanted.clear()
                 watching.cancel()
 
@@ -74,18 +74,20 @@ class Stream:
             self.browsers.discard(browser)
         return socket
 
-    async def _serve_frames(self, watch: Watch) -> None:
+    async def _serve_frames(self, subscriber: Subscriber) -> None:
         """Returns when no page has been open for a while. It never waits for one."""
         last_seen = time.monotonic()
         while self.browsers or time.monotonic() - last_seen < LINGER_SECS:
             wants = {browser: browser.want for browser in self.browsers if browser.want}
             for want in wants.values():
-                watch.prepare(want)
-            watch.refresh(wants.values())
+                subscriber.prepare(want)
+            subscriber.refresh(wants.values())
             for browser, want in wants.items():
                 if browser.waiting and browser.frame.empty():
                     browser.waiting = False
-                    browser.frame.put_nowait(browser.cursor.frame(want.stamp, watch.board, watch.sections(want)))
+                    browser.frame.put_nowait(
+                        browser.encoder.frame(want.stamp, subscriber.table, subscriber.sections(want))
+                    )
             if self.browsers:
                 last_seen = time.monotonic()
             await asyncio.sleep(self._settings.refresh_secs)
@@ -108,8 +110,8 @@ class Stream:
                 self._counts.refused["message"] += 1
                 await socket.close(code=WSCloseCode.POLICY_VIOLATION, message=ascii(str(error))[:120].encode())
                 return
-            if self.watch:
-                self.watch.prepare(browser.want)
+            if self.subscriber:
+                self.subscriber.prepare(browser.want)
 
     async def _send(self, browser: Browser, request: web.Request) -> None:
         with contextlib.suppress(ConnectionError):

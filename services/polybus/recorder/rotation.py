@@ -1,12 +1,11 @@
-"""Moves the page to the disk, off the event loop, and begins a new file when one is due or has failed."""
+"""Moves the buffer to the disk, off the event loop, and begins a new file when one is due or has failed."""
 
 import asyncio
 import secrets
 
 from polybus.recorder.archive import Archive
-from polybus.recorder.page import Page
 from polybus.recorder.retention import Retention
-from polybus.recorder.scribe import Scribe
+from polybus.recorder.writer import LineBuffer, Writer
 from polybus.recording.file import file_name
 from polybus.recording.format import FORMAT, VERSION, Header, Line
 from polybus.runtime.config import Settings
@@ -21,33 +20,39 @@ log = Log(__name__)
 class Rotation:
     """Call `flush` a few times a second, and never twice at once. It does not raise for a failing disk."""
 
-    def __init__(self, settings: Settings, archive: Archive, page: Page, scribe: Scribe, clock: Clock) -> None:
-        self.trouble: str | None = None
+    def __init__(self, settings: Settings, archive: Archive, buffer: LineBuffer, writer: Writer, clock: Clock) -> None:
+        self.failure: str | None = None
         """Why nothing is being recorded, if so."""
         self.errors = 0
         self.retention = Retention(settings.recorder, archive)
         self.pruning: asyncio.Task[None] | None = None
         """The latest application of the retention. Writing does not wait for it."""
-        self._settings, self._archive, self._page, self._scribe, self._clock = settings, archive, page, scribe, clock
+        self._settings, self._archive, self._buffer, self._writer, self._clock = (
+            settings,
+            archive,
+            buffer,
+            writer,
+            clock,
+        )
         self._run, self._part = secrets.token_hex(4), 0
         self._begun = self._retry_at = 0.0
         self._opening_bytes = 0
         self._prune_due = False
 
     async def flush(self, *, last: bool = False) -> None:
-        page, archive = self._page, self._archive
+        buffer, archive = self._buffer, self._archive
         try:
             if archive.current is None:
                 if not last and self._clock.now() >= self._retry_at:
                     await self._begin(self._open_file())
-            elif page.torn:
-                await asyncio.to_thread(archive.write, page.take())
+            elif buffer.overflowed:
+                await asyncio.to_thread(archive.write, buffer.take())
                 archive.abandon()
-                self._fail("overflow", page.torn)
+                self._fail("overflow", buffer.overflowed)
             elif last or self._is_due():
                 await self._close(rotate=not last)
-            elif page:
-                await asyncio.to_thread(archive.write, page.take())
+            elif buffer:
+                await asyncio.to_thread(archive.write, buffer.take())
         except OSError as error:
             self.errors += 1
             self._fail("disk", f"the recorder could not write: {error.strerror}")
@@ -63,8 +68,8 @@ class Rotation:
         return self._clock.now() - self._begun >= limits.rotate_secs or file.size - self._opening_bytes >= most_bytes
 
     async def _close(self, *, rotate: bool) -> None:
-        self._page.write(Line(self._page.now_us(), end="rotated" if rotate else "stopped"))
-        rest = self._page.take()
+        self._buffer.write(Line(self._buffer.now_us(), end="rotated" if rotate else "stopped"))
+        rest = self._buffer.take()
         # No message may come between the end of one file and the snapshots of the next.
         opening = self._open_file() if rotate else None
         await asyncio.to_thread(self._archive.write, rest, last=True)
@@ -79,24 +84,24 @@ class Rotation:
             part=self._part,
             heartbeat_secs=self._settings.heartbeat_secs,
             groups=self._settings.recorder.groups,
-            interrupted=self.trouble,
+            interrupted=self.failure,
             archive=self._archive.name,
             venue_events=self._settings.recorder.venue_events,
         )
-        self._page.clear()
-        return file_name(self._scribe.open_file(header), header), self._page.take()
+        self._buffer.clear()
+        return file_name(self._writer.open_file(header), header), self._buffer.take()
 
     async def _begin(self, opening: tuple[str, bytes]) -> None:
         self._prune_due = True
         await asyncio.to_thread(self._archive.begin, *opening)
         assert self._archive.current
-        log.info("recording again" if self.trouble else "began a file", file=opening[0])
+        log.info("recording again" if self.failure else "began a file", file=opening[0])
         self._part += 1
-        self._begun, self._opening_bytes, self.trouble = self._clock.now(), self._archive.current.size, None
+        self._begun, self._opening_bytes, self.failure = self._clock.now(), self._archive.current.size, None
 
     def _fail(self, cause: str, reason: str) -> None:
-        if self.trouble is None:
-            self._scribe.losses[cause] += 1
+        if self.failure is None:
+            self._writer.losses[cause] += 1
             log.error("recording is interrupted", cause=reason)
-        self.trouble = self._page.torn = reason
+        self.failure = self._buffer.overflowed = reason
         self._retry_at = self._clock.now() + RETRY_SECS

@@ -1,4 +1,4 @@
-"""Connects the scribe to the bus and to the disk."""
+"""Connects the writer to the bus and to the disk."""
 
 import asyncio
 import contextlib
@@ -9,9 +9,8 @@ import msgspec
 from polybus.client.follower import RetryQueue, join
 from polybus.client.requests import FAILURES, ask_once
 from polybus.recorder.archive import Archive
-from polybus.recorder.page import Page
 from polybus.recorder.rotation import Rotation
-from polybus.recorder.scribe import Scribe
+from polybus.recorder.writer import LineBuffer, Writer
 from polybus.runtime.log import Log
 from polybus.runtime.messages import feed
 from polybus.runtime.messages.reports import Report
@@ -35,9 +34,9 @@ class Recorder:
     def __init__(self, service: Service, archive: Archive) -> None:
         settings, self._bus, self._clock = service.settings, service.bus, service.clock
         self._service, self._archive = service, archive
-        self._page = Page(self._clock)
-        self._scribe = Scribe(self._page, self._clock, settings.heartbeat_secs, settings.recorder.groups)
-        self._rotation = Rotation(settings, archive, self._page, self._scribe, self._clock)
+        self._buffer = LineBuffer(self._clock)
+        self._writer = Writer(self._buffer, self._clock, settings.heartbeat_secs, settings.recorder.groups)
+        self._rotation = Rotation(settings, archive, self._buffer, self._writer, self._clock)
         self._requests = RetryQueue(self._ask, at_once=4, pause_secs=ASK_PAUSE_SECS)
         self._lost_at, self._losses = float("-inf"), 0
 
@@ -58,79 +57,79 @@ class Recorder:
         await self._rotation.flush(last=True)
 
     def _subscribe(self) -> None:
-        settings, bus, scribe = self._service.settings.recorder, self._bus, self._scribe
+        settings, bus, writer = self._service.settings.recorder, self._bus, self._writer
         for group in settings.groups or ["*"]:
-            bus.subscribe(subjects.book(group), scribe.on_book)
-            bus.subscribe(subjects.trade(group), scribe.on_trade)
-            bus.subscribe(subjects.lifecycle(group), scribe.on_lifecycle)
+            bus.subscribe(subjects.book(group), writer.on_book)
+            bus.subscribe(subjects.trade(group), writer.on_trade)
+            bus.subscribe(subjects.lifecycle(group), writer.on_lifecycle)
         bus.subscribe(
             subjects.HEALTH,
-            scribe.on_health,
-            lambda _: scribe.lose_all("bus", "the recorder lost its connection to NATS"),
+            writer.on_health,
+            lambda _: writer.lose_all("bus", "the recorder lost its connection to NATS"),
         )
         if settings.venue_events:
             interest = feed.encode(feed.Interest(self._service.member, feed.EVERY_PARTITION, wants_raw=True))
-            bus.subscribe(f"{feed.SUBJECT}.{self._service.member}", scribe.on_feed)
+            bus.subscribe(f"{feed.SUBJECT}.{self._service.member}", writer.on_feed)
             self._service.every(feed.IDLE_SECS, lambda: bus.publish(feed.INTEREST, interest))
 
     def _watch(self) -> None:
-        self._scribe.tick()
-        for track in self._scribe.joining():
+        self._writer.tick()
+        for track in self._writer.joining():
             self._requests.want(track.record.market, self._clock.now())
 
     async def _ask(self, market: str) -> bool:
         """The record goes first, to name the book."""
-        if (track := self._scribe.tracks.get(market)) and track.wants_record:
+        if (track := self._writer.tracks.get(market)) and track.wants_record:
             with contextlib.suppress(*FAILURES, ValueError):
                 reply = await ask_once(self._bus, subjects.GET_MARKET, MarketRequest(market=market), MarketReply, 0.4)
-                self._scribe.take_record(Market(**msgspec.structs.asdict(reply)))
+                self._writer.take_record(Market(**msgspec.structs.asdict(reply)))
         if track and track.needs_snapshot:
             with contextlib.suppress(*FAILURES, ValueError):
                 await join(self._bus, market, track)
         return not track or not (track.wants_record or track.needs_snapshot)
 
-    def _trouble(self) -> str | None:
-        return self._rotation.trouble and f"nothing is being recorded: {self._rotation.trouble}"
+    def _failure(self) -> str | None:
+        return self._rotation.failure and f"nothing is being recorded: {self._rotation.failure}"
 
     def _report(self, report: Report) -> None:
-        # Silence is the feed's trouble, which others report.
-        losses = self._scribe.losses.total() - self._scribe.losses["silence"]
+        # Silence is the feed's failure, which others report.
+        losses = self._writer.losses.total() - self._writer.losses["silence"]
         if losses != self._losses:
             self._lost_at, self._losses = self._clock.now(), losses
-        if trouble := self._trouble():
-            report.alerts = [trouble]
+        if failure := self._failure():
+            report.alerts = [failure]
         elif self._clock.now() - self._lost_at < ALERT_SECS:
             report.alerts = ["the recorder missed messages in the last minute; the recording shows a gap"]
-        if warning := self._rotation.retention.warning(self._page.book_share):
+        if warning := self._rotation.retention.warning(self._buffer.book_share):
             report.alerts = [*report.alerts, warning]
 
     def _markets(self) -> dict[str, int]:
-        counts = Counter(track.in_step for track in self._scribe.tracks.values())
+        counts = Counter(track.is_joined for track in self._writer.tracks.values())
         return {"recording": counts[True], "joining": counts[False]}
 
     def _export(self) -> None:
         service, metrics, archive, rotation = self._service, self._service.metrics, self._archive, self._rotation
         retention = rotation.retention
-        service.extend_report, service.not_ready = self._report, self._trouble
+        service.extend_report, service.not_ready = self._report, self._failure
         service.stats = lambda: {
             "file": archive.current and archive.current.path.name,
             "markets": self._markets(),
-            "losses": self._scribe.losses,
+            "losses": self._writer.losses,
         }
-        metrics.gauge("recorder_writing", "Whether the disk takes what is recorded", lambda: not rotation.trouble)
-        metrics.gauge("recorder_markets", "Markets heard of", self._markets, "state")
-        metrics.gauge("recorder_buffer_bytes", "Text waiting to be written", lambda: len(self._page))
+        metrics.gauge("recorder_writing", "Whether the disk takes what is recorded", lambda: not rotation.failure)
+        metrics.gauge("recorder_markets", "Markets being recorded or joined", self._markets, "state")
+        metrics.gauge("recorder_buffer_bytes", "Text waiting to be written", lambda: len(self._buffer))
         metrics.gauge(
             "recorder_stored_bytes", "Size of the recordings that retention covers", lambda: retention.stored_bytes
         )
         metrics.gauge("recorder_disk_free_bytes", "Free space where the recordings are", lambda: archive.free_bytes)
-        metrics.counter("recorder_lines", "Lines recorded", lambda: self._page.lines)
+        metrics.counter("recorder_lines", "Lines recorded", lambda: self._buffer.lines)
         metrics.counter("recorder_written_bytes", "Compressed bytes written", lambda: archive.written_bytes)
         metrics.counter("recorder_files", "Files begun", lambda: archive.files)
         metrics.counter("recorder_deleted_files", "Files deleted by retention", lambda: retention.deleted)
         metrics.counter("recorder_write_errors", "Failed attempts to write", lambda: rotation.errors)
         metrics.counter(
-            "recorder_losses", "Times that the recorder missed something", lambda: self._scribe.losses, "cause"
+            "recorder_losses", "Times that the recorder missed something", lambda: self._writer.losses, "cause"
         )
 
 

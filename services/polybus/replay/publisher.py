@@ -5,8 +5,7 @@ from collections.abc import Callable
 import msgspec
 
 from polybus.recording.format import Line
-from polybus.recording.market import RecordedMarket
-from polybus.recording.playback import Gap, Message, Playback
+from polybus.recording.playback import Gap, Message, Playback, RecordedMarket
 from polybus.runtime.config import Settings
 from polybus.runtime.ports import Clock
 from polybus.trading import Backtest

@@ -8,8 +8,7 @@ from urllib.parse import parse_qs
 from msgspec.structs import asdict, replace
 
 from polybus.recording import Recording, RecordingError
-from polybus.recording.market import RecordedMarket
-from polybus.recording.playback import Playback
+from polybus.recording.playback import Playback, RecordedMarket
 from polybus.replay.publisher import ReplayPublisher
 from polybus.runtime.bus.connection import Bus
 from polybus.runtime.bus.requests import parse_request, serve

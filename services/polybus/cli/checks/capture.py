@@ -14,7 +14,7 @@ BOOKS = (BOOK, OPENING)
 LISTEN_LONGER = "try a larger --secs"
 
 
-class Subscription(NamedTuple):
+class TokenSubscription(NamedTuple):
     """One market's books and deltas on one socket. The `early` ones came before the last of its opening books."""
 
     openings: dict[str, Event]
@@ -52,7 +52,7 @@ class Capture:
         """Each token's first book that is marked as an opening one, or else its first book."""
         return {event.token: event for event in reversed(self.of(OPENING, since=since) + self.of(*BOOKS, since=since))}
 
-    def subscriptions(self) -> Iterator[Subscription]:
+    def subscriptions(self) -> Iterator[TokenSubscription]:
         """One for each market that got a book."""
         openings = self.openings()
         by_market = defaultdict[str, list[Event]](list)
@@ -61,7 +61,9 @@ class Capture:
         for events in by_market.values():
             if places := [at for at, event in enumerate(events) if openings.get(event.token) is event]:
                 early = [event for at, event in enumerate(events[: places[-1]]) if at not in places]
-                yield Subscription({events[at].token: events[at] for at in places}, early, events[places[-1] + 1 :])
+                yield TokenSubscription(
+                    {events[at].token: events[at] for at in places}, early, events[places[-1] + 1 :]
+                )
 
 
 def check_writable(path: Path) -> None:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from polybus.book import NO_ASK, BadNumber, Book, exact_side
-from polybus.cli.checks.capture import LISTEN_LONGER, Capture, Subscription
+from polybus.cli.checks.capture import LISTEN_LONGER, Capture, TokenSubscription
 from polybus.cli.checks.results import CheckResult, expect
 from polybus.exchange.stream import BROKEN, DELTA, OPENING, TRADE, BadEvent, Change, Codec, Event, VenueBook
 
@@ -93,7 +93,7 @@ class ContentChecks:
         meaning, count = meanings.most_common(1)[0]
         return CheckResult("REST timestamp", "ok", f"{_REST_TIMES[meaning]}, in {count} of {meanings.total()} books")
 
-    def _rebuild(self, token: str, held: Subscription) -> None:
+    def _rebuild(self, token: str, held: TokenSubscription) -> None:
         opening = held.openings[token]
         book, ms = _book(self._codec.book(opening.raw)), opening.ms
         self._compare_with_rest(token, book, ms)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from polybus.cli.checks.capture import BOOKS, LISTEN_LONGER, Capture, Subscription
+from polybus.cli.checks.capture import BOOKS, LISTEN_LONGER, Capture, TokenSubscription
 from polybus.cli.checks.results import CheckResult, expect
 from polybus.exchange import sequence
 from polybus.exchange.stream import DELTA, Event
@@ -188,7 +188,7 @@ def _is_dense(steps: list[_Step]) -> bool:
     return bool(_mostly([step.rise in (0, 1) for step in steps if not (step.of_book or step.same_event)]))
 
 
-def _follow(held: Subscription) -> Iterator[tuple[Event, sequence.Verdict]]:
+def _follow(held: TokenSubscription) -> Iterator[tuple[Event, sequence.Verdict]]:
     seen: set[int] = set()
     numbering = sequence.Numbering(held.openings.values(), lambda event: event.identity in seen)
     for early, events in ((True, held.early), (False, held.later)):

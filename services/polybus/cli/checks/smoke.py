@@ -61,23 +61,25 @@ class Seen:
 def run(config: Path | None, secs: float) -> list[CheckResult]:
     running = load_running(config)
     if asyncio.run(_is_running(running)):
-        _say(f"Watching the running cluster for {secs:g} s.")
+        _notify(f"Watching the running cluster for {secs:g} s.")
         return asyncio.run(observe(running.settings, secs))
     results: list[CheckResult] = []
 
     async def watch(settings: Settings, layout: Layout) -> None:
-        _say(f"Started a cluster, with logs in {layout.folder / 'logs'}. Watching it for {secs:g} s.")
+        _notify(f"Started a cluster, with logs in {layout.folder / 'logs'}. Watching it for {secs:g} s.")
         results.extend(await observe(settings, secs))
 
     # A folder of its own keeps the check away from the ledger and the follows of `polybus up`.
     apart = {variable("data_dir"): str(load(config).settings.data_dir / "smoke")}
-    run_cluster(config, {**os.environ, **apart}, demo=False, workers=None, consumers=(), foreground=watch, notify=_say)
+    run_cluster(
+        config, {**os.environ, **apart}, demo=False, workers=None, consumers=(), foreground=watch, notify=_notify
+    )
     if not results:
         raise CommandError("the check was interrupted")
     return results
 
 
-def _say(text: str) -> None:
+def _notify(text: str) -> None:
     print(text, file=sys.stderr)
 
 

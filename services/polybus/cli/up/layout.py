@@ -120,10 +120,7 @@ def _redis(layout: Layout, settings: Settings) -> Program:
 
 def _choose_demo(layout: Layout, loaded: Loaded) -> None:
     settings = loaded.settings
-    defaults = dict(DEMO_DEFAULTS)
-    if settings.exchange_config.dedup.enabled:
-        defaults["connection_pool.connections_per_shard"] = 2
-    for key, value in defaults.items():
+    for key, value in DEMO_DEFAULTS.items():
         if not loaded.is_set(key):
             layout.choose(key, value)
     port = _port(layout, "The simulator", settings.sim.port)
@@ -135,7 +132,7 @@ def _choose_demo(layout: Layout, loaded: Loaded) -> None:
     # The user's own follows, groups and directories belong to the real venue.
     layout.choose("follow.markets", [])
     layout.choose("follow.events", [])
-    layout.choose("follow.series", settings.sim.series if loaded.is_set("sim.series") else defaults["sim.series"])
+    layout.choose("follow.series", settings.sim.series if loaded.is_set("sim.series") else DEMO_DEFAULTS["sim.series"])
     layout.choose("recorder.groups", [])
     layout.choose("recorder.directory", layout.folder / "recordings")
     layout.choose("data_dir", layout.folder / "state")

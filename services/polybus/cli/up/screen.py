@@ -18,7 +18,8 @@ from polybus.cli.connection import open_client
 from polybus.cli.tables import health_line, source_label, status_cell, table
 from polybus.cli.terminal import plain
 from polybus.cli.up.layout import Layout
-from polybus.client import Client, Gap, RequestError, Unavailable
+from polybus.client import Client, Gap, Unavailable
+from polybus.client.requests import FAILURES
 from polybus.client.views import is_open
 from polybus.runtime.config import Settings
 from polybus.runtime.log import redact
@@ -33,8 +34,6 @@ ROWS = 6
 REFRESH_SECS = 0.5
 CHOOSE_SECS = 3.0
 PIPED_SECS = 60.0
-
-_NO_ANSWER = (Unavailable, RequestError, PermissionError)
 
 
 class _Console(Console):
@@ -147,7 +146,7 @@ class Screen:
 
     async def _choose(self, client: Client) -> None:
         """Followed markets first, without the windows that have not opened."""
-        with contextlib.suppress(*_NO_ANSWER):
+        with contextlib.suppress(*FAILURES):
             records: dict[str, Market] = {}
             for followed in (True, False):
                 request = SearchRequest(state="subscribed", followed=followed, limit=4 * ROWS)
@@ -159,7 +158,7 @@ class Screen:
     async def _ask_status(self, client: Client) -> None:
         try:
             self._status = await client.status()
-        except _NO_ANSWER:
+        except FAILURES:
             if self._status:
                 self._status, self._waiting = None, "Health unknown: the governor does not answer."
             return
@@ -197,7 +196,7 @@ class Screen:
 
 
 async def _top(client: Client, record: Market) -> Top | None:
-    with contextlib.suppress(*_NO_ANSWER):
+    with contextlib.suppress(*FAILURES):
         return await client.request(f"{subjects.GET_TOP}.{record.market}", None, Top)
     return None
 

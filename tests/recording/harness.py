@@ -1,11 +1,10 @@
-"""Makes recordings without a broker: a scripted worker, the real scribe, and a clock that the test moves."""
+"""Makes recordings without a broker: a scripted worker, the real writer, and a clock that the test moves."""
 
 import msgspec
 import zstandard
 
 from polybus.book import Book
-from polybus.recorder.page import Page
-from polybus.recorder.scribe import Scribe
+from polybus.recorder.writer import LineBuffer, Writer
 from polybus.recording import Recording
 from polybus.recording.file import FileWriter, file_name
 from polybus.recording.format import FORMAT, VERSION, Header, Line
@@ -83,7 +82,7 @@ class ScriptedWorker:
         return "sim", self.record.market, self.epoch, self.seq, self.state, self.event_ms, self.clock.us, self.clock.us
 
 
-class Studio:
+class RecorderHarness:
     def __init__(self, folder, groups=()):
         self.folder, self.clock, self.groups = folder, ManualClock(), groups
         self.workers, self.warnings, self.paths = {}, [], []
@@ -92,8 +91,8 @@ class Studio:
 
     def start(self):
         self._runs, self._part = self._runs + 1, 0
-        self.page = Page(self.clock)
-        self.scribe = Scribe(self.page, self.clock, 5, self.groups)
+        self.buffer = LineBuffer(self.clock)
+        self.writer = Writer(self.buffer, self.clock, 5, self.groups)
         self._open()
 
     def add(self, record, **book):
@@ -103,33 +102,33 @@ class Studio:
         return worker
 
     def hear(self, *messages, after=0.01):
-        scribe = self.scribe
+        writer = self.writer
         for message in messages:
-            handler = {Trade: scribe.on_trade, Lifecycle: scribe.on_lifecycle}.get(type(message), scribe.on_book)
+            handler = {Trade: writer.on_trade, Lifecycle: writer.on_lifecycle}.get(type(message), writer.on_book)
             handler(self.workers[message.market].subject(message), encode(message))
             self.clock.advance(after)
 
     def answer(self):
         """Answer the requests that are due."""
-        for track in self.scribe.joining():
+        for track in self.writer.joining():
             worker = self.workers[track.record.market]
-            self.scribe.take_record(worker.record)
+            self.writer.take_record(worker.record)
             if worker.seq:
                 self.reply(worker.current())
 
     def reply(self, snapshot):
-        self.scribe.tracks[snapshot.market].reply(snapshot, self.clock.now())
+        self.writer.tracks[snapshot.market].reply(snapshot, self.clock.now())
 
     def rotate(self):
         self.stop()
         self._open()
 
     def stop(self):
-        self.page.write(Line(self.page.now_us(), end="stopped"))
-        self._file.write(self.page.take(), last=True)
+        self.buffer.write(Line(self.buffer.now_us(), end="stopped"))
+        self._file.write(self.buffer.take(), last=True)
 
     def kill(self):
-        self._file.write(self.page.take())
+        self._file.write(self.buffer.take())
         self._file.abandon()
 
     def read(self, *paths, **options):
@@ -141,7 +140,7 @@ class Studio:
     def _open(self):
         header = Header(format=FORMAT, version=VERSION, run=f"run{self._runs}", part=self._part, heartbeat_secs=5)
         self._part += 1
-        self.paths.append(self.folder / file_name(self.scribe.open_file(header), header))
+        self.paths.append(self.folder / file_name(self.writer.open_file(header), header))
         self._file = FileWriter(self.paths[-1])
 
 

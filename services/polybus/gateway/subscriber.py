@@ -1,4 +1,4 @@
-"""Everything that the pages show, gathered once for all of them."""
+"""Subscribes to everything that the pages show, once for all of them."""
 
 import asyncio
 import contextlib
@@ -9,23 +9,52 @@ from typing import TypeVar
 import msgspec
 from msgspec.json import encode
 
-from polybus.client import RequestError, Unavailable, requests
+from polybus.client import requests
 from polybus.client.follower import BookFollower, RetryQueue
-from polybus.gateway import depth
-from polybus.gateway.board import Board
-from polybus.gateway.frames import Panel, Want
-from polybus.gateway.opportunities import Opportunities
-from polybus.gateway.tops import Tops
+from polybus.client.tracker import Tracker
+from polybus.gateway.views import FrameRequest, MarketTable, Opportunities, Panel, depth_view
 from polybus.runtime.bus.connection import Bus, Subscription
 from polybus.wire import replay, subjects
 from polybus.wire.arb import Opportunity
 from polybus.wire.books import Trade
-from polybus.wire.catalogue import MarketReply, MarketRequest
+from polybus.wire.catalogue import MarketReply, MarketRequest, SearchRequest
 from polybus.wire.errors import NOT_READY, Failure
 from polybus.wire.health import ClusterStatus, Health
 from polybus.wire.market import Lifecycle, Market
 from polybus.wire.orders import GET_LEDGER, LedgerReport, LedgerRequest
 from polybus.wire.replay import ReplayClock, ReplayEnd
+
+CATALOGUE_SECS = 30.0
+
+
+class Tops:
+    """The top of every book that the cluster carries."""
+
+    def __init__(self, bus: Bus, heartbeat_secs: float) -> None:
+        self.tracker = Tracker(bus, heartbeat_secs, tops=True, pinned=lambda market: False)
+        self.volumes: dict[str, float] = {}
+        self._bus = bus
+
+    async def run(self) -> None:
+        with contextlib.ExitStack() as stack:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.tracker.run())
+                # The list comes first, or each market's first top would cost a request for its record.
+                await self._read_catalogue()
+                subscription = self._bus.subscribe(subjects.top(), self.tracker.on_message, self.tracker.on_loss)
+                stack.callback(self._bus.unsubscribe, subscription)
+                while True:
+                    await asyncio.sleep(CATALOGUE_SECS if self.volumes else ASK_SECS)
+                    await self._read_catalogue()
+
+    async def _read_catalogue(self) -> None:
+        volumes = {}
+        with contextlib.suppress(*requests.FAILURES):
+            async for row in requests.search(self._bus, SearchRequest(state="subscribed"), ASK_SECS):
+                self.tracker.expect(row.record)
+                volumes[row.record.market] = row.volume_24h
+            self.volumes = volumes
+
 
 SILENCE_SECS = 3.0
 """Health comes once a second."""
@@ -40,12 +69,12 @@ _PANELS: dict[Panel, tuple[str, object, type]] = {
 }
 
 
-class Watch:
+class Subscriber:
     """It is built from the client library's parts, because a whole `Client` would take a bot's place in pacing a
     lossless replay, and would stop when the replay does. It subscribes to nothing outside `run`."""
 
     def __init__(self, bus: Bus, heartbeat_secs: float, nats_url: str | None) -> None:
-        self.board = Board()
+        self.table = MarketTable()
         self.depths = BookFollower(bus, heartbeat_secs, lambda market, replica: None)
         self._records: dict[str, Market] = {}  # of markets on view that the cluster does not carry
         self._look_ups = RetryQueue(self._look_up)
@@ -76,25 +105,25 @@ class Watch:
             for listener in self._listeners:
                 self._bus.unsubscribe(listener)
 
-    def prepare(self, want: Want) -> None:
+    def prepare(self, want: FrameRequest) -> None:
         """Start on what a page has asked for, so that it is there by the next refresh."""
         if want.panel:
             self._wanted[want.panel].set()
         if want.market:
             self.depths.follow({*self.depths.replicas, want.market})
 
-    def refresh(self, wants: Collection[Want]) -> None:
-        """Take stock, and stop following whatever no page shows."""
+    def refresh(self, wants: Collection[FrameRequest]) -> None:
+        """Read the present state, and stop following whatever no page shows."""
         now, now_ms = time.monotonic(), self._now_ms
         self._close_depths(keep={want.market for want in wants})
         for panel in _PANELS.keys() - {want.panel for want in wants}:
             self._wanted[panel].clear()
             self._answers.pop(panel, None)
-        self.board.update(self._tops.tracker.books, self._tops.volumes, now_ms)
+        self.table.update(self._tops.tracker.books, self._tops.volumes, now_ms)
         self._opportunities.expire(now)
         connected = self._bus.current
         health = self._health if connected and now - self._health_at <= SILENCE_SECS else None
-        sources = self.board.sources | {each.source for each in (health, self._replay) if each}
+        sources = self.table.sources | {each.source for each in (health, self._replay) if each}
         parts = {
             "now_ms": now_ms,
             "bus": {"connected": connected, "url": self._nats_url, "sources": sorted(sources)},
@@ -104,7 +133,7 @@ class Watch:
         }
         self._shared, self._of_market = {name: encode(part) for name, part in parts.items()}, {}
 
-    def sections(self, want: Want) -> dict[str, bytes]:
+    def sections(self, want: FrameRequest) -> dict[str, bytes]:
         panels: dict[str, bytes] = dict.fromkeys(_PANELS, b"null")
         if want.panel in self._answers:
             panels[want.panel] = self._answers[want.panel]
@@ -117,12 +146,12 @@ class Watch:
         return self._replay.at_us // 1000 if self._replay else time.time_ns() // 1_000_000
 
     def _market_sections(self, market: str) -> dict[str, bytes]:
-        row = self.board.rows.get(market)
+        row = self.table.rows.get(market)
         if (record := (row and row.record) or self._records.get(market)) is None:
             self._look_ups.want(market, time.monotonic())
         since_ms, points, trades = (row.since_ms, list(row.points), list(row.trades)) if row else (None, [], [])
         return {
-            "depth": encode(depth.shown(market, record, self.depths, self._bus.current)),
+            "depth": encode(depth_view(market, record, self.depths, self._bus.current)),
             "prices": encode({"market": market, "since_ms": since_ms, "points": points}),
             "trades": encode({"market": market, "since_ms": since_ms, "trades": trades}),
         }
@@ -163,9 +192,9 @@ class Watch:
                 keeping.cancel()
 
     def _start_afresh(self) -> None:
-        """Another feed has taken the bus. It may repeat the same epochs and times, so nothing old can stay."""
+        """Another feed now publishes on the bus. It may repeat the same epochs and times, so nothing old can stay."""
         self._tops, self._opportunities = Tops(self._bus, self._heartbeat_secs), Opportunities()
-        self.board.rows.clear()
+        self.table.rows.clear()
         self._close_depths(keep=())
         self._new_feed.set()
 
@@ -174,7 +203,7 @@ class Watch:
         while await self._wanted[panel].wait():
             try:
                 answer = await requests.ask_once(self._bus, subject, body, shape, ASK_SECS)
-            except (Unavailable, RequestError, PermissionError) as error:
+            except requests.FAILURES as error:
                 answer = Failure(str(error), NOT_READY)
             self._answers[panel] = encode(answer)
             await asyncio.sleep(POLL_SECS)
@@ -197,15 +226,15 @@ class Watch:
         self._opportunities.expire(float("inf"))
 
     def _on_trade(self, trade: Trade) -> None:
-        if row := self.board.rows.get(trade.market):
+        if row := self.table.rows.get(trade.market):
             row.add_trade(trade, self._now_ms)
 
     def _lose_trades(self, reason: str) -> None:
-        for row in self.board.rows.values():
+        for row in self.table.rows.values():
             row.add_gap(reason)
 
     def _on_lifecycle(self, news: Lifecycle) -> None:
         if news.type != "gap":
             self._tops.tracker.describe(news.record)
-        elif row := self.board.rows.get(news.market):
+        elif row := self.table.rows.get(news.market):
             row.add_gap(news.reason or "gap")

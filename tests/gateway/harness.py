@@ -22,7 +22,7 @@ PAGE = 500
 
 
 @dataclass
-class Rig:
+class GatewayHarness:
     url: str
     port: int
     nats: Server
@@ -75,7 +75,7 @@ async def gateway(*sources, values=None):
 
             publisher._reply = reply
             await until(lambda: service.stats() and service.not_ready() is None)
-            yield Rig(f"http://127.0.0.1:{port}", port, nats, service, publisher, http, catalogued, replies)
+            yield GatewayHarness(f"http://127.0.0.1:{port}", port, nats, service, publisher, http, catalogued, replies)
 
 
 async def frame_where(socket, condition, **want):

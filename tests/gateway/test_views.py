@@ -2,8 +2,7 @@ import json
 import time
 
 from polybus.client import MarketBook, Replica
-from polybus.gateway.board import MAX_POINTS, MAX_TRADES, Board, Hole
-from polybus.gateway.frames import Cursor
+from polybus.gateway.views import MAX_POINTS, MAX_TRADES, FrameEncoder, GapEntry, MarketTable
 from tests.client.publisher import Source
 
 
@@ -21,78 +20,78 @@ class Held:
         self.hear(self.source.update(bids=[(price, size)]))
 
 
-def update(board, now_ms, *held):
-    board.update({each.market: each.book for each in held}, {}, now_ms)
+def update(table, now_ms, *held):
+    table.update({each.market: each.book for each in held}, {}, now_ms)
 
 
-def frame(cursor, board, **sections):
-    return json.loads(cursor.frame(7, board, sections))
+def frame(cursor, table, **sections):
+    return json.loads(cursor.frame(7, table, sections))
 
 
 def test_a_page_gets_everything_once_and_then_only_the_latest_of_what_changed():
-    board, cursor, one, two = Board(), Cursor(), Held(1), Held(2)
-    update(board, 0, one, two)
-    first = frame(cursor, board, health=b"1")
+    table, cursor, one, two = MarketTable(), FrameEncoder(), Held(1), Held(2)
+    update(table, 0, one, two)
+    first = frame(cursor, table, health=b"1")
     assert [listing["slug"] for listing in first["listings"]] == ["market-1", "market-2"]
     assert first["quotes"][0] == [1, "live", ["0.4", "10"], ["0.6", "20"], None]
-    update(board, 1, one, two)
-    assert frame(cursor, board, health=b"1") == {"stamp": 7, "listings": [], "quotes": [], "gone": [], "sections": {}}
+    update(table, 1, one, two)
+    assert frame(cursor, table, health=b"1") == {"stamp": 7, "listings": [], "quotes": [], "gone": [], "sections": {}}
     for price in ("0.41", "0.42", "0.43"):
         one.bid(price)
-        update(board, 2, one)
-    late = frame(cursor, board, health=b"2")
+        update(table, 2, one)
+    late = frame(cursor, table, health=b"2")
     assert late["quotes"] == [[1, "live", ["0.43", "1"], ["0.6", "20"], None]]
     assert (late["listings"], late["gone"], late["sections"]) == ([], [2], {"health": 2})
 
 
 def test_a_row_goes_stale_without_any_message_and_its_history_breaks_at_once():
-    board, held = Board(), Held()
-    update(board, 0, held)
+    table, held = MarketTable(), Held()
+    update(table, 0, held)
     held.connected = False
-    update(board, 10, held)
-    row = board.rows[held.market]
+    update(table, 10, held)
+    row = table.rows[held.market]
     assert row.quote.status == "stale"
     held.connected = True
-    update(board, 2000, held)
+    update(table, 2000, held)
     live = ("0.4", "0.6", "0.4", "0.6")
     assert list(row.points) == [(0, live), (10, ()), (2000, live)]
 
 
 def test_a_price_that_changes_between_samples_is_recorded_at_the_next():
-    board, held = Board(), Held()
-    update(board, 0, held)
+    table, held = MarketTable(), Held()
+    update(table, 0, held)
     held.bid("0.45")
     for now_ms in (200, 1000, 5000):
-        update(board, now_ms, held)
-    assert [(at, prices[0]) for at, prices in board.rows[held.market].points] == [(0, "0.4"), (1000, "0.45")]
+        update(table, now_ms, held)
+    assert [(at, prices[0]) for at, prices in table.rows[held.market].points] == [(0, "0.4"), (1000, "0.45")]
 
 
 def test_history_is_bounded():
-    board, held = Board(), Held()
+    table, held = MarketTable(), Held()
     for step in range(MAX_POINTS + 50):
         held.bid("0.5", str(step % 2))
-        update(board, 1000 * step, held)
-        board.rows[held.market].add_trade(held.source.trade(step), 1000 * step)
-    row = board.rows[held.market]
+        update(table, 1000 * step, held)
+        table.rows[held.market].add_trade(held.source.trade(step), 1000 * step)
+    row = table.rows[held.market]
     assert (len(row.points), len(row.trades)) == (MAX_POINTS, MAX_TRADES)
 
 
 def test_a_run_of_gaps_does_not_push_the_trades_out():
-    board, held = Board(), Held()
-    update(board, 0, held)
-    row = board.rows[held.market]
+    table, held = MarketTable(), Held()
+    update(table, 0, held)
+    row = table.rows[held.market]
     row.add_trade(held.source.trade(1), 0)
     for _ in range(100):
         row.add_gap("disconnected")
-    update(board, 1, held)
-    assert (len(row.trades), row.trades[-1], row.quote.last) == (2, Hole("disconnected"), "0.07")
+    update(table, 1, held)
+    assert (len(row.trades), row.trades[-1], row.quote.last) == (2, GapEntry("disconnected"), "0.07")
 
 
 def test_a_market_is_shown_by_its_id_until_its_record_comes():
-    board, cursor, held = Board(), Cursor(), Held()
+    table, cursor, held = MarketTable(), FrameEncoder(), Held()
     held.book.record = None
-    update(board, 0, held)
-    assert frame(cursor, board)["listings"][0]["slug"] == held.market
+    update(table, 0, held)
+    assert frame(cursor, table)["listings"][0]["slug"] == held.market
     held.book.record = held.source.record
-    update(board, 1, held)
-    assert frame(cursor, board)["listings"][0]["question"] == "Market 1?"
+    update(table, 1, held)
+    assert frame(cursor, table)["listings"][0]["question"] == "Market 1?"
