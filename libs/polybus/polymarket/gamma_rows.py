@@ -71,6 +71,7 @@ class _Row(Struct, rename="camel"):
     order_min_size: Any = None
     fees_enabled: Any = None
     fee_schedule: Any = None
+    seconds_delay: Any = None
     volume_24h: Any = msgspec.field(default=None, name="volume24hr")
     liquidity_num: Any = None
     liquidity: Any = None
@@ -86,6 +87,8 @@ class _Row(Struct, rename="camel"):
 # A number with a fraction stays the text that Gamma wrote, so nothing passes through a float on its way to the wire.
 _decode_row = msgspec.json.Decoder(_Row, float_hook=str).decode
 _decode_event = msgspec.json.Decoder(_Event).decode
+WINDOW_DELAY_MS = 150
+MAX_DELAY_SECS = 60
 _FREE = Fee("0", "1")
 _NO_PARENT = _Parent()
 
@@ -158,6 +161,7 @@ def _listing(row: _Row, parent: _Parent) -> Listing:
         neg_risk=row.neg_risk is True,
         basket=basket,
         fee=_fee(row),
+        taker_delay_ms=_taker_delay_ms(row, is_window=window is not None),
         series=_shared(window.series) if window else None,
         start_ms=window.start_ms if window else _ms(row.event_start_time or row.game_start_time or row.start_date),
         end_ms=_ms(row.end_date) or (window.end_ms if window else None),
@@ -208,6 +212,12 @@ def _window(row: _Row, slug: str, parent: _Parent) -> Window | None:
     if "-updown-" in series and (start := _ms(row.event_start_time)) and (end := _ms(row.end_date)):
         return Window(group_name(series), start, end)
     return None
+
+
+def _taker_delay_ms(row: _Row, *, is_window: bool) -> int:
+    """Gamma gives the delay of sports markets, and not that of crypto windows."""
+    stated = round(1000 * min(_amount(row.seconds_delay) or 0, MAX_DELAY_SECS))
+    return stated or (WINDOW_DELAY_MS if is_window else 0)
 
 
 def _fee(row: _Row) -> Fee | None:

@@ -72,6 +72,7 @@ class Ladder:
             fee_schedule=self.fee,
             tick_size=view.tick_size,
             min_order_size=record.min_order_size,
+            taker_delay_ms=record.taker_delay_ms,
             epoch=view.epoch,
             seq=view.seq,
             **purchase.leg_fields(self._tick),

@@ -31,6 +31,7 @@ class Leg(Struct, frozen=True, kw_only=True):
     fee_schedule: Fee
     tick_size: str
     min_order_size: str
+    taker_delay_ms: int = 0
     epoch: int
     seq: int
 

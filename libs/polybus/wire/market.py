@@ -45,6 +45,8 @@ class Market(Struct, frozen=True, kw_only=True, gc=False):
     basket: Basket | None = None
     fee: Fee | None = None
     """Null means unknown, never free."""
+    taker_delay_ms: int = 0
+    """The venue holds an order that would match for this long, and it cannot be cancelled meanwhile."""
     series: str | None = None
     start_ms: int | None = None
     end_ms: int | None = None
