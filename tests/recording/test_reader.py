@@ -187,3 +187,16 @@ def test_a_replay_is_never_given_an_epoch_that_goes_back(tmp_path):
     given = [message for line in lines for message in playback.apply(line) if isinstance(message, Snapshot | Update)]
     assert [(message.epoch, message.seq) for message in given] == [(1, 1), (2, 1), (3, 1), (3, 2)]
     assert [message.epoch for message in harness.messages(Snapshot)] == [1, 2, 1]
+
+
+def test_a_playback_without_tops_gives_everything_else(tmp_path):
+    harness = RecorderHarness(tmp_path)
+    worker = harness.add(make_market())
+    harness.hear(worker.update([("0.5", "1")]), worker.trade(), worker.update([("0.55", "1")]))
+    harness.stop()
+    given = {}
+    for tops in True, False:
+        playback, lines = harness.read().seek("+0.025s")
+        playback.tops = tops
+        given[tops] = playback.opening() + [message for line in lines for message in playback.apply(line)]
+    assert given[False] == [message for message in given[True] if not isinstance(message, Top)] != given[True]

@@ -91,6 +91,8 @@ class Playback:
         self.at_us = 0
         self.markets: dict[str, RecordedMarket] = {}
         """The chosen markets that are published at this point."""
+        self.tops = True
+        """Whether to give a `Top` after each change of one."""
         self._only, self._source = frozenset(map(canonical_id, only)), source
         self._all: dict[str, RecordedMarket] = {}
         self._open_gaps: dict[str | None, Gap] = {}
@@ -130,7 +132,7 @@ class Playback:
 
     def opening(self) -> list[Message]:
         """The messages that a new subscriber needs at this point."""
-        return [message for market in self.markets.values() for message in _current_state(market)]
+        return [message for market in self.markets.values() for message in self._current_state(market)]
 
     def unrepaired(self) -> list[Message]:
         """The gaps that are still open."""
@@ -166,7 +168,7 @@ class Playback:
         elif self.is_chosen(record):
             self.markets[record.market] = market
             market.new_top()
-            self._out += _current_state(market)
+            self._out += self._current_state(market)
 
     def _lifecycle(self, message: Lifecycle) -> None:
         if message.type in ENDINGS:
@@ -248,8 +250,14 @@ class Playback:
     def _emit(self, market: RecordedMarket, message: Message) -> None:
         if market.record.market in self.markets:
             self._out.append(message)
-            if top := market.new_top():
+            if self.tops and (top := market.new_top()):
                 self._out.append(top)
+
+    def _current_state(self, market: RecordedMarket) -> list[Message]:
+        if not market.epoch:
+            return [market.record]
+        state: list[Message] = [market.record, market.as_snapshot() if market.books else market.as_status()]
+        return [*state, market.as_top()] if self.tops else state
 
 
 def _relabel(line: Line, source: str) -> None:
@@ -258,9 +266,3 @@ def _relabel(line: Line, source: str) -> None:
     if holder := line if line.record else line.lifecycle:
         assert holder.record
         holder.record = replace(holder.record, source=source)
-
-
-def _current_state(market: RecordedMarket) -> list[Message]:
-    if not market.epoch:
-        return [market.record]
-    return [market.record, market.as_snapshot() if market.books else market.as_status(), market.as_top()]
