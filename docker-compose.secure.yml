@@ -17,6 +17,8 @@ services:
     environment:
       SERVICE_PASSWORD: "'${NATS_SERVICE_PASSWORD:?run deploy/nats/make-secrets.sh}'"
       CONSUMER_PASSWORD: "'${NATS_CONSUMER_PASSWORD:?run deploy/nats/make-secrets.sh}'"
+      TRADER_PASSWORD: "'${NATS_TRADER_PASSWORD:?run deploy/nats/make-secrets.sh}'"
+      WORKER_PASSWORD: "'${NATS_WORKER_PASSWORD:?run deploy/nats/make-secrets.sh}'"
       CERT_FILE: "'/certs/server.pem'"
       KEY_FILE: "'/certs/server-key.pem'"
     volumes: ["${CONFIG_DIR:-.}/certs:/certs:ro"]

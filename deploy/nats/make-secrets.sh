@@ -60,4 +60,7 @@ touch .env
 chmod go= .env
 add_password NATS_SERVICE_PASSWORD
 add_password NATS_CONSUMER_PASSWORD
+add_password NATS_TRADER_PASSWORD
+add_password NATS_WORKER_PASSWORD
 add_password REDIS_PASSWORD
+add_password REDIS_WORKER_PASSWORD

@@ -1,6 +1,7 @@
 """The NATS configurations in deploy/nats, and a Redis password."""
 
 import contextlib
+import json
 import os
 import shutil
 import ssl
@@ -10,15 +11,17 @@ import aiohttp
 import nats
 import pytest
 
+from polybus.cli.up import logins
 from polybus.client import Unavailable, connect
-from polybus.wire import subjects
+from polybus.wire import accounts, live, subjects
 from polybus.wire.orders import GET_LEDGER, LedgerReport, Switch
 from tests.deploy.files import DEPLOY, make_secrets
 from tests.support.cluster import FEED, Cluster
-from tests.support.servers import Server, free_port, program, redis_server
+from tests.support.servers import Server, free_port, nats_server, program, redis_server
 from tests.support.waiting import until
 
 ORIGIN = "http://localhost:8000"
+TRADING = [accounts.OPEN_ACCOUNT, accounts.PLACE, accounts.CANCEL]
 FORBIDDEN = [
     subjects.book("group", "0x1"),
     subjects.top("group", "0x1"),
@@ -29,6 +32,8 @@ FORBIDDEN = [
     subjects.RECYCLE,
     subjects.HALT,
     subjects.RESUME,
+    live.SETTLE,
+    accounts.account_subject("maker"),
     "polybus.feed.0",
     "_INBOX.forged",
 ]
@@ -62,17 +67,18 @@ async def raw(url, **options):
         await connection.close()
 
 
-async def assert_is_a_consumer(connection, errors):
-    for subject in FORBIDDEN:
+async def assert_is_a_consumer(connection, errors, *, may_trade=False):
+    forbidden = FORBIDDEN if may_trade else TRADING + FORBIDDEN
+    for subject in TRADING + FORBIDDEN:
         await connection.publish(subject, b"{}")
-    for subject in "polybus.>", ">", subjects.HALT, f"{subjects.GET_BOOK}.*":
+    for subject in "polybus.>", ">", subjects.HALT, accounts.PLACE, f"{subjects.GET_BOOK}.*":
         await connection.subscribe(subject)
     await connection.subscribe("pm.v1.>")
     await connection.flush()
-    await until(lambda: len(errors) >= len(FORBIDDEN) + 4)
+    await until(lambda: len(errors) >= len(forbidden) + 5)
     assert [error.split('"')[1] for error in errors] == [
-        *map(str.lower, FORBIDDEN),
-        *("polybus.>", ">", subjects.HALT, f"{subjects.GET_BOOK}.*"),
+        *map(str.lower, forbidden),
+        *("polybus.>", ">", subjects.HALT, accounts.PLACE, f"{subjects.GET_BOOK}.*"),
     ]
     assert all("permissions violation" in error for error in errors)
 
@@ -100,6 +106,9 @@ async def test_the_open_configuration_lets_one_page_in_as_a_consumer(tmp_path):
         assert "-ERR" not in await websocket_reply(f"ws://{websocket}", ORIGIN)
         assert await websocket_reply(f"ws://{websocket}", "https://example.org") == 403
         assert "Authorization Violation" in await websocket_reply(f"ws://{websocket}", ORIGIN, '{"user":"local"}')
+        assert "Authorization Violation" in await websocket_reply(f"ws://{websocket}", ORIGIN, '{"user":"trader"}')
+        async with raw(server.url, user="trader", password="") as (bot, errors):
+            await assert_is_a_consumer(bot, errors, may_trade=True)
 
 
 @pytest.fixture(scope="module")
@@ -110,10 +119,12 @@ def secured(tmp_path_factory):
     variables = {
         "SERVICE_PASSWORD": secrets["NATS_SERVICE_PASSWORD"],
         "CONSUMER_PASSWORD": secrets["NATS_CONSUMER_PASSWORD"],
+        "TRADER_PASSWORD": secrets["NATS_TRADER_PASSWORD"],
+        "WORKER_PASSWORD": secrets["NATS_WORKER_PASSWORD"],
         "CERT_FILE": certs / "server.pem",
         "KEY_FILE": certs / "server-key.pem",
     }
-    cluster = Cluster(folder, {"sim.markets": 3, "sim.rate": 30, "sim.series": []})
+    cluster = Cluster(folder, {"sim.markets": 3, "sim.rate": 30, "sim.series": [], "log.level": "debug"})
     cluster.nats, cluster.websocket = configured_nats(folder, "secure.conf", variables)
     cluster.redis = redis_server("--requirepass", secrets["REDIS_PASSWORD"])
     cluster.values |= {
@@ -128,7 +139,8 @@ def secured(tmp_path_factory):
     cluster.secrets = secrets
     cluster.consumer = {"user": "consumer", "password": secrets["NATS_CONSUMER_PASSWORD"], "tls": tls}
     with cluster:
-        cluster.start(*FEED, "trader")
+        cluster.start(*(name for name in FEED if name != "worker"), "trader")
+        cluster.start("worker", values={"nats.user": "worker", "nats.password": secrets["NATS_WORKER_PASSWORD"]})
         yield cluster
 
 
@@ -148,6 +160,39 @@ async def test_a_consumer_publishes_no_prices(secured, transport):
     url = secured.values["nats_url"] if transport == "tls" else f"wss://{secured.websocket}"
     async with raw(url, **secured.consumer) as (connection, errors):
         await assert_is_a_consumer(connection, errors)
+
+
+async def assert_is_a_worker(connection, errors):
+    forbidden = [*TRADING, subjects.RESUME, live.SETTLE, subjects.order("group"), "polybus.report.ingestor"]
+    for subject in "my.handler", *forbidden:
+        await connection.publish(subject, b"{}")
+    await connection.subscribe(accounts.PLACE)
+    await until(lambda: len(errors) > len(forbidden))
+    assert [error.split('"')[1] for error in errors] == [*forbidden, accounts.PLACE]
+
+
+async def test_only_the_trader_login_places_orders_and_not_from_a_page(secured):
+    url, secrets = secured.values["nats_url"], secured.secrets
+    bot = secured.consumer | {"user": "trader", "password": secrets["NATS_TRADER_PASSWORD"]}
+    async with raw(url, **bot) as (connection, errors):
+        await assert_is_a_consumer(connection, errors, may_trade=True)
+    login = json.dumps({"user": "trader", "pass": bot["password"]})
+    assert "Authorization Violation" in await websocket_reply(
+        f"wss://{secured.websocket}", ORIGIN, login, ssl=bot["tls"]
+    )
+    async with raw(url, **bot | {"user": "worker", "password": secrets["NATS_WORKER_PASSWORD"]}) as worker:
+        await assert_is_a_worker(*worker)
+
+
+async def test_up_gives_each_role_the_same_rights(tmp_path):
+    passwords = logins.passwords(tmp_path)
+    (tmp_path / "nats.conf").write_text(logins.nats_config(passwords))
+    with nats_server("-c", tmp_path / "nats.conf") as server:
+        for role in "consumer", "trader":
+            async with raw(server.url, user=role, password=passwords[role]) as (connection, errors):
+                await assert_is_a_consumer(connection, errors, may_trade=role == "trader")
+        async with raw(server.url, user="worker", password=passwords["worker"]) as worker:
+            await assert_is_a_worker(*worker)
 
 
 async def test_a_consumer_cannot_have_a_service_publish_for_it(secured):
@@ -190,7 +235,7 @@ def test_making_secrets_again_keeps_what_is_there(tmp_path):
     first = make_secrets(tmp_path, "DNS:desk.lan")
     certificate = (tmp_path / "certs/server.pem").read_text()
     assert first["REDIS_PASSWORD"] == "mine"
-    assert len(set(first.values())) == 3
+    assert len(set(first.values())) == 6
     assert make_secrets(tmp_path) == first
     assert (tmp_path / "certs/server.pem").read_text() == certificate
     assert "DNS:desk.lan" in subprocess.check_output(["openssl", "x509", "-text"], input=certificate, text=True)

@@ -11,11 +11,13 @@ from polybus.exchange.protocol import Limits
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
+    from contextlib import AbstractAsyncContextManager
 
     from aiohttp import ClientSession
 
     from polybus.exchange.catalogue import Catalogue, Scorer
     from polybus.exchange.stream import Codec
+    from polybus.exchange.trading import Finding, TradingSession
     from polybus.runtime.config import Settings
 
 
@@ -56,3 +58,13 @@ class Polymarket:
         from polybus.polymarket.rest import fetch_books
 
         return await fetch_books(http, settings.exchange_config.connections.api_url, tokens)
+
+    def trading_session(self, settings: Settings) -> AbstractAsyncContextManager[TradingSession]:
+        from polybus.polymarket.trading.session import open_session
+
+        return open_session(settings)
+
+    async def check_trading(self, settings: Settings) -> list[Finding]:
+        from polybus.polymarket.trading.session import check
+
+        return await check(settings)

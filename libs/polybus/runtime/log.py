@@ -10,10 +10,18 @@ from datetime import UTC, datetime
 QUIET_SECS = 30.0
 """A warning that has not recurred for this long is logged as if it were new."""
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+_secrets: dict[str, re.Pattern[str]] = {}
+
+
+def add_secret(secret: str) -> None:
+    """From now on, `redact` hides it, in upper or lower case."""
+    _secrets[secret] = re.compile(re.escape(secret), re.IGNORECASE)
 
 
 def redact(text: str) -> str:
-    """Hide the user and password of any URL in `text`."""
+    """Hide the user and password of any URL in `text`, and the secrets that were added."""
+    for pattern in list(_secrets.values()):
+        text = pattern.sub("***", text)
     return _CREDENTIALS.sub("***@", text)
 
 

@@ -36,6 +36,7 @@ _METHODS = (
     "open_market",
     "resolve",
     "plant",
+    "transfer",
 )
 _ACTIONS = {**{name: _arguments(getattr(Venue, name)) for name in _METHODS}, "inject": Fault, "heal": _Heal}
 
@@ -90,6 +91,23 @@ def _sockets(venue: Venue, _: list[str]) -> list[dict[str, Any]]:
     ]
 
 
+def _wallets(venue: Venue, _: list[str]) -> dict[str, Any]:
+    orders = venue.orders
+    return {
+        wallet.address: {
+            "cash": wallet.cash,
+            "shares": {token: size for token, size in wallet.shares.items() if size},
+            "orders": [
+                order.json() | {"posts": orders.posts[order.id], "received_ms": order.received_ms}
+                for order in orders.orders.values()
+                if order.wallet is wallet
+            ],
+            "trades": [trade.json for trade in wallet.trades],
+        }
+        for wallet in orders.wallets.values()
+    }
+
+
 def _stats(venue: Venue, _: list[str]) -> dict[str, Any]:
     return {**summary(venue), "dials": list(venue.dials), "closes": list(venue.closes), "faults": list(venue.faults)}
 
@@ -118,5 +136,6 @@ _VIEWS: dict[str, Callable[[Venue, list[str]], object]] = {
     "trades": lambda venue, ids: [trade for trade in venue.trades if not ids or trade.market in ids],
     "planted": lambda venue, _: list(venue.planted),
     "sockets": _sockets,
+    "wallets": _wallets,
     "stats": _stats,
 }

@@ -48,6 +48,17 @@ Kind = Literal[
     "odd_rows",
     "series_only_in_events",
     "thin_events",
+    # So do these, which concern trading.
+    "order_error",
+    "cancel_error",
+    "read_error",
+    "heartbeat_error",
+    "restriction",
+    "user_event",
+    "fail_settlement",
+    "geoblock",
+    "no_approval",
+    "no_wallet",
 ]
 
 JUNK = {
@@ -61,7 +72,12 @@ JUNK = {
 BAD_PRICES = {"nan": "NaN", "negative": "-1", "above_one": "1.5", "seven_decimals": "0.1234567"}
 BAD_NUMBERS = {"missing": "", "empty": ',"epoch":"","seq":""', "malformed": ',"epoch":{"id":7},"seq":"next"'}
 LOST_BY_DEFAULT = ("price_change", "book")
+REQUEST_ERRORS = ("lose_reply", "lose_request", "garble", "bad_gateway", "slow", "late")
 VARIANTS = {
+    **dict.fromkeys(("order_error", "cancel_error", "read_error", "heartbeat_error"), REQUEST_ERRORS),
+    "restriction": ("restarting", "post_only", "cancel_only", "disabled", "rate_limited"),
+    "user_event": ("lose", "repeat", "delay", "cut"),
+    "fail_settlement": ("for_good", "then_confirm"),
     "junk": tuple(JUNK),
     "bad_numbers": tuple(BAD_NUMBERS),
     "corrupt": ("unparsable", "far_future", *BAD_PRICES),

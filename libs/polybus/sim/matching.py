@@ -2,6 +2,8 @@
 
 import random
 from collections import deque
+from collections.abc import Callable
+from decimal import Decimal
 
 from polybus.runtime.config.sim import SimSettings
 from polybus.sim import frames
@@ -45,6 +47,9 @@ class MatchingEngine:
         self.trades: deque[TrueTrade] = deque(maxlen=TRADES_KEPT)
         self.events = 0
         """Book events and trades so far, whether or not a socket was listening."""
+        self.on_change: Callable[[TrueBook], None] = lambda book: None
+        self.on_trade: Callable[[TrueBook, int, int, Decimal], None] = lambda book, side, price, size: None
+        self.on_remove: Callable[[SimMarket], None] = lambda market: None
         self._timeline = timeline
         self._catalogue = catalogue
         self._settings = settings
@@ -60,6 +65,7 @@ class MatchingEngine:
 
     def remove(self, market: SimMarket) -> None:
         self.books.pop(market.id, None)
+        self.on_remove(market)
         self.numbering.forget_market(market)
         if self.history:
             self.history.end(market.id)
@@ -86,6 +92,7 @@ class MatchingEngine:
         self._stamp(book, self._timeline.timestamp)
         self._send_burst(book, [change for change in changes if not self._gets_no_delta(book, change)] or changes[:1])
         self._publish_top(book)
+        self.on_change(book)
 
     def commit_unannounced(self, book: TrueBook, ms: int) -> None:
         """Stamp the book's unsent changes with `ms`, and send nothing."""
@@ -96,6 +103,7 @@ class MatchingEngine:
 
     def commit_trade(self, book: TrueBook, side: int, price: int, size: str, fills: int = 1) -> None:
         """Commit the changes of a trade against `side`, and a moment later announce `fills` trades of `size`."""
+        self.on_trade(book, side, price, Decimal(size) * fills)
         market, outcome = book.market, self._random.getrandbits(1)
         price = mirror(price, outcome)
         book.last_trade = f"{price / ONE:.3f}"

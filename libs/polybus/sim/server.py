@@ -1,7 +1,8 @@
-"""The venue on one port: the market channel, REST, Gamma and the control routes."""
+"""The venue on one port: the market and user channels, REST, Gamma and the control routes."""
 
 import asyncio
 import contextlib
+import importlib
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from polybus.sim import control, http
 from polybus.sim.channel import Refusal
 from polybus.sim.connection import ABNORMAL, Connection
 from polybus.sim.http import Reply
+from polybus.sim.orders import Json
+from polybus.sim.trading_api import Request
 from polybus.sim.venue import Venue
 
 MAX_SLEEP_MS = 5
@@ -80,6 +83,8 @@ class _Server:
     def __init__(self, venue: Venue) -> None:
         self.venue = venue
         self._sockets: dict[Connection, tuple[web.Request, asyncio.Event]] = {}
+        self._users: list[web.Request] = []
+        self._can_verify = False
 
     def application(self) -> web.Application:
         guard = refuse_foreign((self.venue.settings.host,), "sim.host", "/sim/")
@@ -89,6 +94,9 @@ class _Server:
                 web.get("/ws/market", self._socket),
                 web.get("/clob/book", self._book),
                 web.post("/clob/books", self._books),
+                web.get("/ws/user", self._user_socket),
+                web.route("*", "/clob/{path:(?!books?$).+}", self._trading),
+                web.get("/{path:api/geoblock|relayer/.+|data-api/.+}", self._trading),
                 web.get(r"/gamma/{path:[\s\S]*}", self._gamma),
                 web.get("/sim/{name}", self._look),
                 web.post("/sim/{name}", self._act),
@@ -109,6 +117,8 @@ class _Server:
 
     def drop_sockets(self) -> None:
         for request, _ in self._sockets.values():
+            _abort(request)
+        for request in self._users:
             _abort(request)
 
     def _catch_up(self) -> None:
@@ -139,6 +149,49 @@ class _Server:
             self._sockets.pop(connection, None)
             connection.close(socket.close_code or ABNORMAL)
         return socket
+
+    async def _user_socket(self, request: web.Request) -> web.StreamResponse:
+        socket = web.WebSocketResponse(compress=False, max_msg_size=MAX_REQUEST_BYTES, timeout=2)
+        await socket.prepare(request)
+        events = asyncio.Queue[Json | None]()
+        listeners = self.venue.orders.listeners
+
+        async def write() -> None:
+            with contextlib.suppress(ConnectionError):
+                while event := await events.get():
+                    await socket.send_json(event)
+            _abort(request)
+
+        self._users.append(request)
+        writer = asyncio.create_task(write())
+        try:
+            async for message in socket:
+                if message.data == "PING":
+                    await socket.send_str("PONG")
+                elif events.put_nowait not in listeners:
+                    if (key := self.venue.trading.login(message.data)) is None:
+                        break
+                    listeners[events.put_nowait] = key
+        finally:
+            writer.cancel()
+            listeners.pop(events.put_nowait, None)
+            self._users.remove(request)
+        return socket
+
+    async def _trading(self, request: web.Request) -> web.Response:
+        body, received_ms = await request.read(), _wall_ms()
+        if "POLY_ADDRESS" in request.headers and not self._can_verify:
+            try:  # it takes seconds, during which the feed goes on
+                await asyncio.to_thread(importlib.import_module, "polybus.sim.signatures")
+            except ImportError:
+                return _respond(request, http.error(501, "trading on the simulator needs the `live` extra"))
+            self._can_verify = True
+        replies = asyncio.Queue[Reply]()
+        self._catch_up()
+        path = "/" + request.match_info["path"]
+        asked = Request(request.method, path, request.query, request.headers, body, received_ms)
+        self.venue.trading.handle(asked, replies.put_nowait)
+        return _respond(request, await replies.get())
 
     async def _book(self, request: web.Request) -> web.Response:
         return _respond(request, _blocked(request) or self.venue.clob.book(request.query.get("token_id", "")))

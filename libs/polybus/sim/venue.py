@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -19,7 +20,9 @@ from polybus.sim.http import RequestCounter
 from polybus.sim.injector import Injector
 from polybus.sim.lifecycle import MarketLifecycle
 from polybus.sim.matching import MatchingEngine
+from polybus.sim.orders import OrderEngine
 from polybus.sim.timeline import Timeline
+from polybus.sim.trading_api import TradingApi
 from polybus.sim.traffic import MarketMaker, Traffic
 
 MAX_FILLS = 1000
@@ -44,6 +47,8 @@ class Venue:
         requests = RequestCounter(timeline, engine.channel.provocations)
         self.gamma = SimGamma(timeline, catalogue, engine, self.faults, requests)
         self.clob = SimClob(catalogue, engine, self.faults, requests)
+        self.orders = OrderEngine(settings, timeline, engine, self.faults)
+        self.trading = TradingApi(timeline, catalogue, engine, self.orders, self.faults)
         self._injector = Injector(
             timeline, self.faults, catalogue, engine, self._traffic, self._lifecycle, self.gamma, self.clob
         )
@@ -206,6 +211,18 @@ class Venue:
             raise ValueError(f"no open neg-risk event is called {event!r}")
         chosen = self.neg_risk_events[event] if event else None
         return self._pricer.plant(kind, chosen, self.settings.plant_secs if secs is None else secs, edge, shares)
+
+    # Wallets
+
+    def transfer(self, wallet: str, amount: str, token: str | None = None) -> None:
+        """Add cash or a token's shares to a wallet, or with a negative amount take them out."""
+        if (held := self.orders.wallets.get(wallet.lower())) is None:
+            raise ValueError(f"no key has the wallet {wallet!r}")
+        change = Decimal(parse_size(amount.removeprefix("-"))) * (-1 if amount.startswith("-") else 1)
+        if token:
+            held.shares[token] += change
+        else:
+            held.cash += change
 
     # Faults
 

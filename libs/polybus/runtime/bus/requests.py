@@ -36,7 +36,7 @@ def parse_request(payload: bytes, shape: type[T]) -> T:
 
 def may_reply_to(reply: str) -> bool:
     """We publish with more rights than a consumer has, so it must not steer a reply onto a subject of ours."""
-    ours = ("top", "book", "trade", "market", "arb", "order", "health", "get", "ctl", "replay")
+    ours = ("top", "book", "trade", "market", "arb", "order", "health", "get", "ctl", "replay", "trading", "account")
     return (
         bool(reply)
         and reply.isprintable()

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from polybus.runtime.config.section import HttpUrl, Section, check_url
+from polybus.runtime.log import redact
 
 
 class ConnectionSettings(Section):
@@ -15,6 +16,11 @@ class ConnectionSettings(Section):
     preemptive_reconnect_secs: float = Field(30, ge=0, description="A socket is replaced this long before its TTL")
     max_connections: int = Field(40, ge=2, description="Sockets in the whole cluster, replacements included")
     subscriptions_per_connection: int = Field(500, ge=2, description="Tokens on one socket; the plan aims at 80%")
+
+    @property
+    def venue(self) -> str:
+        """Equal only for members that talk to the same venue."""
+        return redact(" ".join((self.ws_url, self.api_url, self.gamma_url)))
 
     @model_validator(mode="after")
     def _replaced_after_opening(self) -> Self:

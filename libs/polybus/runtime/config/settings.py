@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, FilePath, SecretStr, model_validator
 from polybus.runtime.config.adapters import load_adapter
 from polybus.runtime.config.feed import ConnectionSettings, DedupSettings, PoolSettings, WorkerSettings
 from polybus.runtime.config.gateway import GatewaySettings
+from polybus.runtime.config.live import LiveSettings
 from polybus.runtime.config.recorder import RecorderSettings
 from polybus.runtime.config.section import Hosts, Names, Section, check_url
 from polybus.runtime.config.selection import (
@@ -95,6 +96,7 @@ class Settings(Section):
     strategies: StrategySettings = StrategySettings()
     handlers: HandlerSettings = HandlerSettings()
     trader: TraderSettings = TraderSettings()
+    live: LiveSettings = LiveSettings()
     recorder: RecorderSettings = RecorderSettings()
     gateway: GatewaySettings = GatewaySettings()
     sim: SimSettings = SimSettings()

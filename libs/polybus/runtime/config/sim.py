@@ -1,6 +1,7 @@
 """The `[sim]` section: what the simulated venue lists and how busy it is."""
 
 import re
+from decimal import Decimal
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -47,6 +48,8 @@ class SimSettings(Section):
     rest_timestamp: Literal["change", "reply"] = Field(
         default="change", description="Whether a REST book has the time of its last change or of the reply"
     )
+    wallet_cash: Decimal = Field(default=Decimal(10_000), ge=0, description="What each new key's wallet holds, in $")
+    settlement_ms: float = Field(default=200, ge=0, description="From a user's match until it is confirmed")
     history: bool = Field(default=False, description="Keep every true state of every market")
 
     @property

@@ -87,6 +87,8 @@ class Report(Struct, kw_only=True):
     """Cores that the member's cgroup allows."""
     memory_limit_bytes: int | None = None
     host: str = ""
+    venue: str = ""
+    """The venue's hosts, as this member is configured."""
     not_ready: str | None = None
     alerts: list[str] = []
     """Troubles that belong in `pm.v1.health`."""

@@ -166,6 +166,7 @@ class Service:
             cpu_limit=self._limits[0],
             memory_limit_bytes=self._limits[1],
             host=socket.gethostname(),
+            venue=self.settings.exchange_config.connections.venue,
             not_ready=self._why_not_ready(),
         )
         self.extend_report(report)

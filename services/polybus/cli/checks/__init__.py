@@ -13,13 +13,15 @@ def run_doctor(
     as_json: AsJson = False,
     secs: Annotated[float, typer.Option(min=0.2, max=600, help="How long to listen to the venue.")] = 5,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep the raw frames of both sockets.")] = None,
+    trading: Annotated[bool, typer.Option("--trading", help="Check what real orders need instead.")] = False,
 ) -> None:
     import asyncio
 
     from polybus.cli.checks.doctor import examine
     from polybus.cli.checks.results import report
+    from polybus.cli.checks.trading import examine_trading
 
-    report(asyncio.run(examine(config, secs, save)), as_json)
+    report(asyncio.run(examine_trading(config) if trading else examine(config, secs, save)), as_json)
 
 
 def run_smoke(

@@ -14,7 +14,8 @@ from redis.asyncio import Redis
 
 from polybus.cli.connection import RUNNING_FILE, latest_link, open_client
 from polybus.cli.terminal import CommandError
-from polybus.cli.up.layout import NATS_CONFIG, REDIS_FILES, Layout
+from polybus.cli.up.layout import REDIS_FILES, Layout
+from polybus.cli.up.logins import write_private
 from polybus.client import Unavailable
 from polybus.registry import connect_redis
 from polybus.runtime.config import Loaded, Settings
@@ -37,10 +38,12 @@ def locked_data_dir(loaded: Loaded, layout: Layout) -> Iterator[None]:
             file = stack.enter_context(path.open("a"))
             _lock(file.fileno(), path.parent)
             stack.callback(path.unlink, missing_ok=True)
+            path.chmod(0o600)
             file.truncate(0)
             json.dump(layout.chosen, file)
             file.flush()
-            (layout.folder / "nats.conf").write_text(NATS_CONFIG)
+            for name, text in layout.files.items():
+                write_private(layout.folder / name, text)
             if layout.demo:  # its Redis starts empty, which the trader must not take for a lost ledger
                 for saved in layout.folder.glob(REDIS_FILES):
                     (shutil.rmtree if saved.is_dir() else Path.unlink)(saved)

@@ -6,12 +6,13 @@ import shutil
 import socket
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from polybus.cli.connection import DEMO_FOLDER
 from polybus.cli.terminal import CommandError
+from polybus.cli.up import logins
 from polybus.runtime.config import Loaded, Settings
 from polybus.runtime.config.layers import FILE_VARIABLE, variable
 from polybus.runtime.service.cgroup import cpu_limit
@@ -28,8 +29,6 @@ DEMO_DEFAULTS: Mapping[str, object] = {
     "trader.max_event_cost": 10_000_000,
     "trader.max_total_cost": 10_000_000,
 }
-# While a subscriber that has stopped reading is still connected, NATS slows the publishers down.
-NATS_CONFIG = 'write_deadline: "2s"\n'
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,8 @@ class Layout:
     """Settings that differ from the user's, as environment variables."""
     tiers: list[list[Program]] = field(default_factory=list)
     """Started in this order, and stopped in the reverse."""
+    files: dict[str, str] = field(default_factory=lambda: {"nats.conf": logins.NATS_CONFIG, "redis.conf": ""})
+    """What to write in `folder`, by name."""
     notes: list[str] = field(default_factory=list)
 
     def choose(self, key: str, value: object) -> None:
@@ -80,7 +81,38 @@ def lay_out(loaded: Loaded, *, demo: bool, workers: int | None, consumers: Seque
         list(consumers),
     ]
     layout.tiers = [tier for tier in (servers, *_services(names, settings)) if tier]
+    if settings.live.enabled:
+        _add_logins(layout)
     return layout
+
+
+def _add_logins(layout: Layout) -> None:
+    """Nobody gets in without a password, and workers, which run users' code, get logins of their own."""
+    if not (layout.runs("nats") and layout.runs("redis")):
+        raise CommandError(
+            "live.enabled: `up` gives each role its login only on servers of its own."
+            " Unset nats_url and redis_url, or start the services one by one."
+        )
+    passwords = logins.passwords(layout.folder)
+    layout.files = {
+        logins.LOGINS_FILE: json.dumps(passwords, indent=2),
+        "nats.conf": logins.nats_config(passwords),
+        "redis.conf": logins.redis_config(passwords),
+    }
+    redis = layout.chosen[variable("redis_url")].removeprefix("redis://")
+    layout.choose("redis_url", f"redis://:{passwords['redis']}@{redis}")
+    layout.choose("nats.user", "polybus")
+    layout.choose("nats.password", passwords["polybus"])
+    limited = {
+        variable("redis_url"): f"redis://worker:{passwords['redis_worker']}@{redis}",
+        variable("nats.user"): "worker",
+        variable("nats.password"): passwords["worker"],
+    }
+    layout.tiers = [
+        [replace(each, environment={**each.environment, **limited}) if "worker" in each.name else each for each in tier]
+        for tier in layout.tiers
+    ]
+    layout.notes.append(f"NATS needs a login; the passwords are in {layout.folder / logins.LOGINS_FILE}.")
 
 
 def _workers_for_cpus(settings: Settings) -> int:
@@ -115,6 +147,7 @@ def _redis(layout: Layout, settings: Settings) -> Program:
     port = _port(layout, "Redis", urlsplit(settings.redis_url).port or 0)
     layout.choose("redis_url", f"redis://{LOOPBACK}:{port}")
     argv = [*redis_command(layout.folder), "--bind", LOOPBACK, "--port", str(port)]
+    argv += ["--include", str(layout.folder / "redis.conf")]
     return Program("redis", argv, ready_line="Ready to accept connections")
 
 

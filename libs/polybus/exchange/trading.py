@@ -1,0 +1,48 @@
+"""What an adapter adds to `Exchange` if it can send real orders."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from decimal import Decimal
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from polybus.exchange.executor import Executor, Reporter
+from polybus.exchange.protocol import Exchange
+from polybus.runtime.config import Settings
+from polybus.wire.accounts import Order
+from polybus.wire.live import Wallet
+
+Holdings = Callable[[], Mapping[str, Decimal]]
+"""The shares that the journal has of each token that is still trading."""
+
+
+class Finding(NamedTuple):
+    """One check of a wallet. It has failed if it names a `fix`."""
+
+    name: str
+    detail: str
+    fix: str | None = None
+
+
+class LiveExecutor(Executor, Protocol):
+    """Serves one leader's term. `reconcile` also takes orders that ended lately, whose settlement may yet change."""
+
+    async def run(self) -> None:
+        """Follow the venue until cancelled."""
+
+    def settle(self, order: Order) -> None:
+        """End an unknown order on an operator's word. A fill that still comes is reported."""
+
+    def wallet(self) -> Wallet: ...
+
+
+class TradingSession(Protocol):
+    def executor(self, report: Reporter, holdings: Holdings) -> LiveExecutor: ...
+
+
+@runtime_checkable
+class TradingExchange(Exchange, Protocol):
+    def trading_session(self, settings: Settings) -> AbstractAsyncContextManager[TradingSession]:
+        """Logs in. Raises `ConfigError` if the key, the wallet or the region does not allow trading."""
+
+    async def check_trading(self, settings: Settings) -> list[Finding]:
+        """Places nothing."""

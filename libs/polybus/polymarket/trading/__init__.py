@@ -1,0 +1,1 @@
+"""Real orders. `tracker` and `balances` decide, without I/O; `executor` and `sdk` talk to the venue."""

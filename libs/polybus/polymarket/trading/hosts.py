@@ -1,0 +1,36 @@
+"""Which venue the settings name: Polymarket, or a simulator. Orders are never sent to a mixture."""
+
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from polybus.polymarket.exchange import Polymarket
+from polybus.runtime.config import ConfigError, Settings
+
+
+class Hosts(NamedTuple):
+    api_url: str
+    user_channel: str
+    geoblock: str
+    simulator: str | None
+    """Its origin, which then stands in for every host of the SDK."""
+
+    @property
+    def source(self) -> str:
+        """That of the only books that may be traded on."""
+        return "sim" if self.simulator else "venue"
+
+
+def venue_hosts(settings: Settings) -> Hosts:
+    real = Polymarket.defaults["exchange_config"]["connections"]
+    urls = {name: getattr(settings.exchange_config.connections, name) for name in real}
+    user_channel = urls["ws_url"].removesuffix("/market") + "/user"
+    if urls == real:
+        return Hosts(urls["api_url"], user_channel, "https://polymarket.com/api/geoblock", None)
+    origin = urls["api_url"].removesuffix("/clob")
+    simulated = {"ws_url": f"ws{origin[4:]}/ws/market", "api_url": f"{origin}/clob", "gamma_url": f"{origin}/gamma"}
+    if urls != simulated or ".polymarket." in f".{urlsplit(origin).hostname}":
+        raise ConfigError(
+            "exchange_config.connections: for live orders, ws_url, api_url and gamma_url must all be Polymarket's,"
+            " or all one simulator's"
+        )
+    return Hosts(urls["api_url"], user_channel, f"{origin}/api/geoblock", origin)

@@ -1,0 +1,188 @@
+"""Logging in to the venue, and the checks that come before any order."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import importlib
+import threading
+import time
+from collections.abc import AsyncIterator, Coroutine
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import aiohttp
+import msgspec
+import uvloop
+
+from polybus.exchange.trading import Finding
+from polybus.polymarket.trading.hosts import Hosts, venue_hosts
+from polybus.polymarket.trading.key import read_key
+from polybus.runtime.config import ConfigError, Settings
+from polybus.runtime.log import redact
+
+if TYPE_CHECKING:
+    from polybus.exchange.executor import Reporter
+    from polybus.exchange.trading import Holdings, LiveExecutor
+    from polybus.polymarket.trading.sdk import Sdk
+
+T = TypeVar("T")
+MAX_SKEW_SECS = 5
+NEEDED_TO_START = ("hosts", "key", "sdk", "region", "credentials", "wallet")
+"""A trader starts despite any other finding, since it may have orders to cancel and settle."""
+_TIMEOUT = aiohttp.ClientTimeout(total=10)
+
+
+class _Region(msgspec.Struct):
+    blocked: bool
+    country: str = "unknown"
+
+
+class Session:
+    """The SDK signs on the loop that calls it, so it has a thread and a loop of its own."""
+
+    sdk: Sdk
+    hosts: Hosts
+
+    def __init__(self, settings: Settings, http: aiohttp.ClientSession, loop: asyncio.AbstractEventLoop) -> None:
+        self.settings, self.http = settings, http
+        self._loop = loop
+
+    def call(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        """Start it on the SDK's thread at once."""
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+
+    def executor(self, report: Reporter, holdings: Holdings) -> LiveExecutor:
+        from polybus.polymarket.trading.executor import PolymarketExecutor
+
+        return PolymarketExecutor(self, report, holdings)
+
+    async def log_in(self, stack: contextlib.AsyncExitStack) -> AsyncIterator[Finding]:
+        """Stops at the first failure that the later checks depend on."""
+        live = self.settings.live
+        try:
+            self.hosts = venue_hosts(self.settings)
+        except ConfigError as error:
+            yield Finding("hosts", str(error), "Remove these settings to use Polymarket's hosts.")
+            return
+        yield Finding(
+            "hosts", f"orders go to {'the simulator' if self.hosts.simulator else 'Polymarket'}, {self.hosts.api_url}"
+        )
+        try:
+            key = read_key(live.key_file)
+        except ConfigError as error:
+            yield Finding(
+                "key", str(error), "Save the wallet owner's private key in a file of mode 600, as live.key_file."
+            )
+            return
+        yield Finding("key", f"{live.key_file} holds a key, and only its owner can read it")
+        try:
+            await asyncio.to_thread(importlib.import_module, "polybus.polymarket.trading.sdk")
+        except ImportError as error:
+            yield Finding("sdk", str(error), "Install the `live` extra: pip install -c constraints.txt -e '.[live]'")
+            return
+        from polybus.polymarket.trading.sdk import Sdk
+
+        yield (region := await self._region())
+        if region.fix:
+            return
+        yield await self._clock()
+        try:
+            self.sdk = sdk = await self.call(Sdk.log_in(key, live, self.hosts))
+            stack.push_async_callback(lambda: self.call(sdk.close()))
+            yield Finding("credentials", f"the venue gave {sdk.signer} an API key, with nonce {live.api_key_nonce}")
+            yield (wallet := await self._wallet())
+            if not wallet.fix:
+                for finding in await self._funds():
+                    yield finding
+        except Exception as error:
+            fix = "Check the network and the clock, and that this key has signed in at polymarket.com."
+            yield Finding("credentials", f"the venue did not accept us: {redact(str(error))[:200]}", fix)
+
+    async def _get(self, url: str, kind: type[T]) -> T:
+        async with self.http.get(url, timeout=_TIMEOUT, raise_for_status=True) as response:
+            return msgspec.json.decode(await response.read(), type=kind)
+
+    async def _region(self) -> Finding:
+        try:
+            region = await self._get(self.hosts.geoblock, _Region)
+        except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+            fix = "Trading stays off until the venue answers. Check the network."
+            return Finding("region", f"cannot ask {self.hosts.geoblock}: {error}", fix)
+        if region.blocked:
+            fix = "Trading stays off here. Market data and paper trading still work."
+            return Finding("region", f"the venue restricts trading from your region ({region.country})", fix)
+        return Finding("region", f"the venue allows trading from your region ({region.country})")
+
+    async def _clock(self) -> Finding:
+        before = time.time()
+        try:
+            theirs = await self._get(f"{self.hosts.api_url}/time", float)
+        except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+            return Finding("clock", f"cannot read the venue's time: {error}", "Check the network.")
+        skew = max(before - theirs - 1, theirs - time.time(), 0)
+        if skew > MAX_SKEW_SECS:
+            fix = "Turn on time synchronisation: timedatectl set-ntp true"
+            return Finding("clock", f"our clock is {skew:.0f} s from the venue's", fix)
+        return Finding("clock", f"our clock is within {MAX_SKEW_SECS} s of the venue's")
+
+    async def _wallet(self) -> Finding:
+        sdk = self.sdk
+        address = "Set live.wallet to the address in your profile at polymarket.com, and use the key that owns it."
+        if not sdk.owns_wallet:
+            return Finding(
+                "wallet", f"{sdk.wallet} does not belong to this key, whose address is {sdk.signer}", address
+            )
+        if not await self.call(sdk.is_deployed()):
+            fix = f"Make a first deposit at polymarket.com, which deploys it. If you have: {address}"
+            return Finding("wallet", f"{sdk.wallet} has not been deployed", fix)
+        kind = sdk.wallet_type.lower().replace("_", " ")
+        return Finding("wallet", f"{sdk.wallet} is the key's {kind}")
+
+    async def _funds(self) -> list[Finding]:
+        from polybus.polymarket.trading.sdk import EXCHANGES
+
+        cash, allowances = await self.call(self.sdk.collateral())
+        deposit = "Deposit at polymarket.com. If your money is there already, live.wallet is not that wallet."
+        found = [Finding("balance", f"the wallet has ${cash:f}", deposit if cash < 1 else None)]
+        needed = max(min(cash, self.settings.live.max_total_cost or cash) * 10**6, Decimal(1))
+        if missing := [name for name, spender in EXCHANGES.items() if allowances.get(spender.lower(), 0) < needed]:
+            fix = "Enable trading at polymarket.com, or call the SDK's setup_trading_approvals. polybus grants none."
+            found.append(Finding("approvals", f"the {' and '.join(missing)} exchange may not spend its cash", fix))
+        else:
+            found.append(Finding("approvals", "both exchanges may spend the wallet's cash"))
+        if self.sdk.wallet_type == "EOA":
+            fix = "The venue refuses orders from new plain addresses. Remove live.wallet to use the Deposit Wallet."
+            found.append(Finding("wallet type", "live.wallet is the key's own address", fix))
+        if await self.call(self.sdk.is_close_only()):
+            found.append(Finding("account", "the venue lets it only close positions", "Ask the venue's support."))
+        return found
+
+
+@contextlib.asynccontextmanager
+async def _logged_in(settings: Settings) -> AsyncIterator[tuple[Session, list[Finding]]]:
+    loop = uvloop.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="venue-sdk", daemon=True)
+    thread.start()
+    try:
+        async with aiohttp.ClientSession(trust_env=True) as http, contextlib.AsyncExitStack() as stack:
+            session = Session(settings, http, loop)
+            yield session, [finding async for finding in session.log_in(stack)]
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        await asyncio.to_thread(thread.join)
+        loop.close()
+
+
+async def check(settings: Settings) -> list[Finding]:
+    async with _logged_in(settings) as (_, findings):
+        return findings
+
+
+@contextlib.asynccontextmanager
+async def open_session(settings: Settings) -> AsyncIterator[Session]:
+    async with _logged_in(settings) as (session, findings):
+        for finding in findings:
+            if finding.fix and finding.name in NEEDED_TO_START:
+                raise ConfigError(f"{finding.detail}. {finding.fix}")
+        yield session

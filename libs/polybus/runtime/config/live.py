@@ -1,0 +1,57 @@
+"""The `[live]` section: real orders. Nothing that limits money has a default."""
+
+import re
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, field_validator, model_validator
+
+from polybus.runtime.config.section import Names, Section
+from polybus.runtime.config.trading import Amount
+
+LIMITS = ("max_trade_cost", "max_event_cost", "max_total_cost", "max_daily_loss")
+
+
+class LiveSettings(Section):
+    enabled: bool = Field(False, description="Send the orders of `accounts` and `strategies` to the venue")
+    accounts: Names = Field((), description="Bots' accounts that trade live; all others stay on paper")
+    strategies: Names = Field((), description="Strategies that trade live, by name; all others stay on paper")
+    key_file: Path | None = Field(None, description="A file with the signing key in hex, which only its owner can read")
+    wallet: str | None = Field(None, description="The wallet's address; by default the key's Deposit Wallet")
+    api_key_nonce: int = Field(
+        7401, ge=0, description="Selects the wallet's API key. The venue cancels all its orders if the trader dies"
+    )
+    max_trade_cost: Amount | None = Field(
+        None, gt=0, description="Required. The most that one live order may cost, in $"
+    )
+    max_event_cost: Amount | None = Field(None, gt=0, description="Required. The most that is live in one event")
+    max_total_cost: Amount | None = Field(None, gt=0, description="Required. The most in all live positions and orders")
+    max_daily_loss: Amount | None = Field(
+        None, gt=0, description="Required. The live loss that stops trading for the day"
+    )
+    reconcile_secs: float = Field(15, ge=0.5, le=300, description="Between reads of orders, trades and balances")
+    unknown_wait_secs: float = Field(
+        5, ge=1, le=120, description="The least wait for an unknown order to show; a longer taker delay extends it"
+    )
+
+    @field_validator("key_file", mode="before")
+    @classmethod
+    def _not_the_key(cls, value: object) -> object:
+        if re.fullmatch(r"\s*(0[xX])?[0-9a-fA-F]{64}\s*", str(value)):
+            raise ValueError("must name a file, and this looks like the key itself")
+        return value
+
+    @field_validator("wallet")
+    @classmethod
+    def _an_address(cls, value: str | None) -> str | None:
+        if value is not None and not re.fullmatch(r"0x[0-9a-fA-F]{40}", value):
+            raise ValueError("must be an address: 0x and 40 hex digits")
+        return value
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        missing = [name for name in LIMITS if getattr(self, name) is None]
+        missing += [] if self.accounts or self.strategies else ["accounts or strategies"]
+        if self.enabled and missing:
+            raise ValueError(f"enabled needs {', '.join(missing)}")
+        return self

@@ -1,0 +1,40 @@
+"""What only live trading has: the wallet at the venue, and an operator's settling of an unknown order."""
+
+from decimal import Decimal
+from typing import Final
+
+from msgspec import Struct
+
+from polybus.wire.accounts import AccountName, ClientId
+from polybus.wire.subjects import PREFIX
+
+GET_WALLET: Final = f"{PREFIX}.get.wallet"
+SETTLE: Final = f"{PREFIX}.ctl.settle"
+
+
+class SettleOrder(Struct, forbid_unknown_fields=True, kw_only=True):
+    """Ends an `unknown` order with the fills that are known. The reply is the `Order`."""
+
+    account: AccountName
+    client_id: ClientId
+
+
+class Redeemable(Struct, frozen=True, kw_only=True):
+    slug: str
+    outcome: str
+    size: Decimal
+    value: Decimal
+
+
+class Wallet(Struct, kw_only=True, tag="wallet"):
+    """The wallet that all live accounts share, as the venue last reported it."""
+
+    address: str
+    venue: str
+    """The host that orders go to."""
+    simulated: bool
+    cash: Decimal | None
+    redeemable: list[Redeemable] | None
+    """Winning shares, which polybus does not redeem. Null until they have been read."""
+    refusal: str | None
+    """Why no order can be sent now."""
