@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from polybus.wire import arb, books, catalogue, health, orders, recycle, replay, subjects
+from polybus.wire import accounts, arb, books, catalogue, health, orders, recycle, replay, subjects
 from polybus.wire.errors import Failure
 from polybus.wire.market import Lifecycle
 
@@ -21,6 +21,7 @@ Json = dict[str, Any]
 PARAMETERS = {
     "group": "The series of a rolling window, else the event's slug, else the market's, reduced to [a-z0-9_-].",
     "market": "The condition id.",
+    "account": "The name of an account.",
     "name": "The name of a series, such as btc-updown-5m.",
 }
 
@@ -43,8 +44,9 @@ CHANNELS = [
     Channel(
         subjects.order("{group}"),
         "Risk decisions and paper fills",
-        (orders.Approved, orders.Rejected, orders.Executed, orders.Settled),
+        (orders.Approved, orders.Sent, orders.Rejected, orders.Executed, orders.Settled),
     ),
+    Channel(accounts.account_subject("{account}"), "An account's orders, fills and payouts", (accounts.AccountUpdate,)),
     Channel(subjects.HEALTH, "The cluster's health, every second", (health.Health,)),
     Channel(replay.CLOCK, "The time of a replay", (replay.ReplayClock,)),
     Channel(replay.END, "The end of a replay", (replay.ReplayEnd,)),
@@ -61,6 +63,10 @@ CHANNELS = [
     Channel(subjects.GET_MARKETS, "Search the catalogue", (catalogue.SearchRequest,), (catalogue.MarketPage,)),
     Channel(subjects.GET_STATUS, "The state of the cluster", (), (health.ClusterStatus,)),
     Channel(orders.GET_LEDGER, "Paper positions and orders", (orders.LedgerRequest,), (orders.LedgerReport,)),
+    Channel(accounts.GET_ACCOUNTS, "Accounts", (accounts.AccountsRequest,), (accounts.Accounts,)),
+    Channel(accounts.OPEN_ACCOUNT, "Open an account, or keep it", (accounts.OpenAccount,), (accounts.AccountReport,)),
+    Channel(accounts.PLACE, "Place an order", (accounts.PlaceOrder,), (accounts.Order,)),
+    Channel(accounts.CANCEL, "Cancel orders", (accounts.CancelOrders,), (accounts.Cancelling,)),
     Channel(subjects.FOLLOW, "Have a market carried", (catalogue.FollowRequest,), (catalogue.Following,)),
     Channel(subjects.UNFOLLOW, "Withdraw a follow", (catalogue.UnfollowRequest,), (catalogue.Unfollowed,)),
     Channel(subjects.RECYCLE, "Replace sockets", (recycle.RecycleRequest,), (recycle.Recycling,)),

@@ -22,6 +22,7 @@ class View:
         self.record = make_market(number, **fields)
         self.status, self.epoch, self.seq, self.event_ms = "live", 7, 0, 1000
         self.tick_size, self.verified, self.mirror = self.record.tick_size, True, mirror
+        self.source = self.record.source
         self.quote(yes, no)
 
     def quote(self, yes=None, no=None):

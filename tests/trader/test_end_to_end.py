@@ -90,9 +90,9 @@ async def find_and_fill(story):
         assert {leg["token"]: leg["levels"][0][0] for leg in found["legs"]} == plant["legs"]
         assert (found["group"], found["source"]) == (plant["event"], "sim")
         assert Decimal(found["profit"]) >= Decimal(plant["shares"]) * Decimal("0.0299")
-    assert {each["id"]: (each["result"], each["profit"]) for each in story.of("executed")} == {
-        each["id"]: ("filled", each["profit"]) for each in story.of("approved")
-    }
+    promised = {each["id"]: Decimal(each["profit"]) for each in story.of("approved")}
+    for each in story.of("executed"):  # the venue rounds each fill's fee down
+        assert each["result"] == "filled" and 0 <= Decimal(each["profit"]) - promised[each["id"]] < Decimal("0.0001")
 
 
 async def crash_and_settle(story, nc):
@@ -110,7 +110,7 @@ async def crash_and_settle(story, nc):
     cluster.start("trader")
     await until(lambda: len(story.of("settled")) == 8)
     ledger = await story.ledger()
-    assert Decimal(ledger["realised"]) == sum(Decimal(order["profit"]) for order in orders)
+    assert Decimal(ledger["realised"]) == sum(Decimal(order["profit"]) for order in story.of("executed"))
     assert (ledger["halted"], ledger["positions"], ledger["counts"]["filled"]) == (True, [], 2)
     assert json.loads((await cluster.command("resume", "--json")).stdout)["halted"] is False
     assert [len(story.of(kind)) for kind in ("opened", "approved", "rejected")] == [2, 2, 0]

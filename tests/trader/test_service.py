@@ -13,20 +13,18 @@ from polybus.cli.main import app
 from polybus.cli.terminal import CommandError
 from polybus.cli.trading import _all_pages
 from polybus.client import RequestError, connect
-from polybus.runtime.config.trading import TraderSettings
 from polybus.trader.service import run
-from polybus.trading import Conditions, Desk, Ledger
-from polybus.trading.report import report
 from polybus.wire import subjects
 from polybus.wire.books import Snapshot, Update
 from polybus.wire.errors import Failure
 from polybus.wire.health import Coverage, Health
 from polybus.wire.market import Lifecycle
-from polybus.wire.orders import GET_LEDGER, LedgerReport, LedgerRequest, OrderMessage, Switch
-from tests.support.arbitrage import START_US, event, opportunity
+from polybus.wire.orders import GET_LEDGER, LedgerReport, OrderMessage, Switch
+from tests.support.arbitrage import event, opportunity
 from tests.support.cluster import running
 from tests.support.servers import redis_server
 from tests.support.settings import environment, make_settings
+from tests.support.trading import Harness
 from tests.support.waiting import until
 
 encode = msgspec.json.encode
@@ -86,13 +84,13 @@ async def test_the_trader_on_the_bus(nats_url, nc, tmp_path):
             assert service.stats()["books"] == 0
 
             assert (await stage.offer(3, messages=2)).result == "filled"
-            assert [fill.reason for fill in (await stage.offer(4, served=1, messages=2)).fills] == [None, "not_live"]
-            await until(lambda: service.stats()["books"] == 3)
+            assert [fill.reason for fill in (await stage.offer(4, served=1, messages=2)).fills] == ["not_live"] * 2
+            await until(lambda: service.stats()["books"] == 2)
             await stage.empty_books()
             await until(lambda: service.stats()["books"] == 0)
-            assert b'polybus_trader_dollars{kind="exposure"} 40.0' in service.metrics.render()
+            assert b'polybus_trader_dollars{kind="open_cost"} 90.0' in service.metrics.render()
 
-            split = replace(stage.views[stage.heard[-1].fills[0].market].record, state="resolved")
+            split = replace(stage.views[stage.heard[-3].fills[0].market].record, state="resolved")
             news = Lifecycle(type="resolved", source="sim", market=split.market, sent_us=0, record=split)
             await nc.publish(subjects.lifecycle(split.group, split.market), encode(news))
             await nc.flush()
@@ -106,7 +104,7 @@ async def test_the_trader_on_the_bus(nats_url, nc, tmp_path):
             redis.kill()
             await until(service.not_ready)
             assert (await stage.offer(5)).reason == "ledger_unavailable"
-            assert b"halted, but a restart would forget it" in (await nc.request(subjects.HALT, timeout=30)).data
+            assert await client.request(subjects.HALT, None, Switch) == Switch(True, "halted by request", False, False)
             assert b"not resumed" in (await nc.request(subjects.RESUME, timeout=30)).data
             redis.start()
             await until(lambda: not service.not_ready())
@@ -116,7 +114,7 @@ async def test_the_trader_on_the_bus(nats_url, nc, tmp_path):
             assert len(stage.heard) == 10
 
             # Cut off, it forgets the books whose changes it misses, and fills against fresh ones when it is back.
-            assert service.stats()["books"] == 2
+            await until(lambda: service.stats()["books"] == 2)
             service.bus.reconnect()
             await until(lambda: (service.stats()["active"], service.stats()["books"]) == (False, 0))
             await until(lambda: service.stats()["active"])
@@ -141,16 +139,12 @@ async def test_the_commands_work_from_redis_when_nats_is_down(redis_url, monkeyp
 
 @pytest.mark.parametrize("orders", [0, 7, 5000])
 async def test_the_ledger_command_gathers_every_page(orders):
-    settings = TraderSettings()
-    desk = Desk(settings, Ledger(100), lambda message: None)
+    trader = Harness(history=100)
     for number in range(1, 21):
-        views = event("no", "0.4", "0.5", name=f"race-{number}", first=10 * number)
-        desk.consider(opportunity(views), Conditions(0), START_US)
-        desk.advance({view.record.market: view for view in views}.get, START_US + 250_000)
+        trader.trade(event("no", "0.4", "0.5", name=f"race-{number}", first=10 * number))
 
     async def request(subject, body, reply):
-        return report(desk.ledger, settings, body, START_US, 9000)
+        return trader.report(9000, **msgspec.structs.asdict(body))
 
-    whole = await _all_pages(SimpleNamespace(request=request), orders)
-    expected = report(desk.ledger, settings, LedgerRequest(orders), START_US)
+    whole, expected = await _all_pages(SimpleNamespace(request=request), orders), trader.report(orders=orders)
     assert (whole.orders, whole.positions) == (expected.orders, expected.positions)

@@ -1,9 +1,5 @@
-"""Risk checks, paper execution and the ledger. Nothing here does I/O or reads a clock."""
+"""Orders, risk, paper execution and the ledger. Nothing here does I/O or reads a clock of its own."""
 
 from polybus.trading.backtest import Backtest
-from polybus.trading.desk import Desk
-from polybus.trading.ledger import Ledger
-from polybus.trading.paper import Executor, PaperExecutor
-from polybus.trading.risk import Conditions
 
-__all__ = ["Backtest", "Conditions", "Desk", "Executor", "Ledger", "PaperExecutor"]
+__all__ = ["Backtest"]

@@ -1,30 +1,37 @@
 """Strategies and paper trading over recorded books, with the classes that the cluster runs."""
 
-from collections.abc import Callable, Iterable, Mapping
-from types import MappingProxyType
+from collections.abc import Callable, Iterable
 
-from polybus.book import Book, BookView, MarketView
+from polybus.book import Book, BookState, MarketView
 from polybus.runtime.config.trading import StrategySettings, TraderSettings
 from polybus.strategy import Engine, load_strategies
-from polybus.trading.desk import Desk
-from polybus.trading.ledger import Ledger
-from polybus.trading.report import report
+from polybus.trading.engine import TradingEngine, subject_of
+from polybus.trading.journal import Journal
+from polybus.trading.ledger import Announcement, Ledger
+from polybus.trading.manager import TradedBook
+from polybus.trading.report import ledger_report
 from polybus.trading.risk import Conditions
 from polybus.wire import subjects
+from polybus.wire.accounts import AccountUpdate
 from polybus.wire.arb import Opportunity
-from polybus.wire.books import STALE
+from polybus.wire.books import Trade
 from polybus.wire.health import HEALTHY
 from polybus.wire.market import Market
 from polybus.wire.orders import LedgerReport, LedgerRequest, OrderMessage
 
+_ABSENT = BookState[Book]()
 
-class _Absent:
-    status, epoch, seq = STALE, 0, 0
-    books: Mapping[str, Book] = MappingProxyType({})
+
+class _Recorded:
+    """A view, with the source that its record names."""
+
+    def __init__(self, view: MarketView) -> None:
+        self.status, self.epoch, self.seq, self.books = view.status, view.epoch, view.seq, view.books
+        self.source, self.event_ms = view.record.source, view.event_ms
 
 
 class Backtest:
-    """Call `advance` before applying each recorded event, and `changed` after.
+    """Call `advance` before applying each recorded event, and `changed` or `traded` after.
 
     Every timer fires at its own instant, so the result, ids included, depends on the recording and the settings alone.
     """
@@ -34,44 +41,93 @@ class Backtest:
         strategies: StrategySettings,
         trader: TraderSettings,
         emit: Callable[[str, Opportunity | OrderMessage], None],
+        emit_update: Callable[[str, AccountUpdate], None] = lambda subject, update: None,
     ) -> None:
         self.level = HEALTHY
-        """The degradation level that the risk manager sees."""
-        self._settings, self._emit = trader, emit
-        self._engine = Engine(load_strategies(strategies.enabled), strategies, self._found)
-        self._desk = Desk(trader, Ledger(trader.history), lambda message: emit(subjects.order(message.group), message))
-        self._views: dict[str, BookView] = {}
+        """The degradation level that the risk checks see."""
+        self.venue_lag_ms: float | None = None
+        self.venue_silence_ms: float | None = None
+        self._emit, self._emit_update = emit, emit_update
+        self._views: dict[str, MarketView] = {}
         self._now_us = 0
+        self._strategies = Engine(load_strategies(strategies.enabled), strategies, self._found)
+        self._has_strategies = bool(strategies.enabled)
+        self._journal = Journal(Ledger(trader.history), self._announce)
+        self.engine = TradingEngine(self._journal, trader, self)
+        """After a call of it, call `commit`."""
+        self.due_us = 0
+
+    def now_us(self) -> int:
+        return self._now_us
+
+    def conditions(self) -> Conditions:
+        return Conditions(self.level, True, self.venue_lag_ms, self.venue_silence_ms)
+
+    def leads(self) -> bool:
+        return True
+
+    def book(self, market: str) -> TradedBook:
+        return _Recorded(view) if (view := self._views.get(market)) else _ABSENT
 
     def advance(self, now_us: int) -> None:
         """Let time pass with the books as they are."""
-        while (due_us := min(self._engine.due_us, self._desk.due_us)) <= now_us:
-            self._now_us = max(self._now_us, due_us)
-            self._engine.advance(self._now_us)
-            self._desk.advance(lambda market: self._views.get(market, _Absent()), self._now_us)
-        self._now_us = max(self._now_us, now_us)
+        while self.due_us <= now_us:
+            self._now_us = max(self._now_us, self.due_us)
+            self._strategies.advance(self._now_us)
+            self.commit()
+        if now_us > self._now_us:
+            self._now_us = now_us
+
+    def commit(self) -> None:
+        """Storage takes no time here."""
+        self.engine.advance()
+        while self._journal.stored < self._journal.length:
+            self._journal.mark_stored(self._journal.length)
+            self.engine.advance()
+        self.due_us = min(self._strategies.due_us, self.engine.due_us)
 
     def changed(self, views: Iterable[MarketView], now_us: int) -> None:
         """The books, status or record of these markets changed."""
-        self._now_us = max(self._now_us, now_us)
-        views = list(views)
+        if now_us > self._now_us:
+            self._now_us = now_us
+        views, paper, used = list(views), self.engine.paper, self.engine.ledger.state.used
         for view in views:
-            self._views[view.record.market] = view
-            self._desk.observe(view.record.market, view)
-        self._engine.changed(views, self._now_us, now_us)
+            self._views[market := view.record.market] = view
+            if market in paper.markets or market in used:
+                paper.observe(market, _Recorded(view))
+        if self._has_strategies:
+            self._strategies.changed(views, self._now_us, now_us)
+            self.due_us = min(self.due_us, self._strategies.due_us)
+        if self._journal.stored < self._journal.length:
+            self.commit()
+
+    def traded(self, trade: Trade) -> None:
+        if trade.market in self.engine.paper.markets:
+            self.engine.paper.traded(trade)
+            self.commit()
 
     def removed(self, view: MarketView, now_us: int) -> None:
         self._now_us = max(self._now_us, now_us)
         self._views.pop(view.record.market, None)
-        self._engine.removed(view, self._now_us)
+        self._strategies.removed(view, self._now_us)
+        self.commit()
 
     def resolved(self, record: Market, now_us: int) -> None:
+        """The market has ended. Its positions settle if the record has a final result."""
         self._now_us = max(self._now_us, now_us)
-        self._desk.resolve(record, self._now_us)
+        self.engine.manager.resolve(record)
+        self.commit()
 
     def report(self, request: LedgerRequest) -> LedgerReport:
-        return report(self._desk.ledger, self._settings, request, self._now_us)
+        return ledger_report(self.engine.ledger, self.engine.manager.risk["paper"], request, self._now_us)
 
     def _found(self, opportunity: Opportunity) -> None:
         self._emit(subjects.arb(opportunity.group), opportunity)
-        self._desk.consider(opportunity, Conditions(self.level), self._now_us)
+        self.engine.baskets.consider(opportunity)
+        self.commit()
+
+    def _announce(self, message: Announcement) -> None:
+        if isinstance(message, AccountUpdate):
+            self._emit_update(subject_of(message), message)
+        else:
+            self._emit(subject_of(message), message)

@@ -1,219 +1,301 @@
-"""Orders, positions, profit and loss, and all else that must survive a restart."""
+"""The fold of the journal: accounts, orders, positions and baskets."""
 
-from collections import deque
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from decimal import Decimal
-from typing import Final, Literal
+from hashlib import blake2b
+from typing import Any, Final, NamedTuple
 
-from msgspec import Struct
+from msgspec.structs import replace
 
 from polybus.book import spell
-from polybus.strategy.money import ZERO, total
-from polybus.trading.holding import Holding, Lot, Settlement
-from polybus.trading.liquidity import Taken
-from polybus.wire.arb import Opportunity
-from polybus.wire.ids import canonical_id
+from polybus.strategy.money import ZERO, exact, total
+from polybus.trading import entries
+from polybus.trading.positions import Commitment, EventPosition, Lot, Settlement, commitment_of
+from polybus.trading.rules import commitment, plain
+from polybus.trading.state import STRATEGY_ACCOUNTS, AccountState, Day, LedgerState, OpenBasket, OrderRecord
+from polybus.wire.accounts import AccountPosition, AccountUpdate, Fill, Mode, Order, Payout
 from polybus.wire.market import Market
-from polybus.wire.orders import Approved, Executed, Fill, OrderMessage, Rejected, Settled
+from polybus.wire.orders import OrderMessage, Rejected, Settled
 
-VERSION: Final = 1
-COUNTS: Final = ("approved", "rejected", "filled", "partial", "killed", "settled")
-MAX_REMEMBERED: Final = 2000
+MAX_CLOSED: Final = 2000
+MAX_RETIRED: Final = 100_000
+MAX_DECIDED: Final = 2000
 MAX_SETTLEMENTS: Final = 500
-DAY_US: Final = 86_400_000_000
+MAX_FILLS: Final = 200
+
+Announcement = AccountUpdate | OrderMessage
 
 
-class State(Struct, kw_only=True):
-    """The stored form. It is written whole, so that a fill and its consequences are never apart."""
+class Exposure(NamedTuple):
+    """Of one account in one event, or a sum of such."""
 
-    halt_reason: str | None = None
-    sources: list[str] = []
-    counts: dict[str, int] = {}
-    entries: int = 0
-    """Messages ever put in the history."""
-    realised: Decimal = ZERO
-    fees: Decimal = ZERO
-    day: int = 0
-    day_start: Decimal = ZERO
-    """The worst-case profit with which that day began."""
-    day_deepest_loss: Decimal = ZERO
-    holdings: dict[str, Holding] = {}
-    pending: dict[str, Approved] = {}
-    taken: Taken = {}
-    decided: dict[str, int] = {}
-    """When each recent opportunity was decided, by id."""
-    unfinished: dict[str, int] = {}
-    """When each decided opportunity that was not seen to vanish was last heard of, by key."""
-    settlements: dict[str, Settlement] = {}
-    """The latest, by market."""
-
-    def respell(self) -> None:
-        """Give stored positions the canonical ids of their markets."""
-        self.taken = {canonical_id(market): taken for market, taken in self.taken.items()}
-        self.holdings = {
-            event if holding.exclusive else canonical_id(event): holding for event, holding in self.holdings.items()
-        }
-        for holding in self.holdings.values():
-            holding.contenders = holding.contenders and list(map(canonical_id, holding.contenders))
-            for lot in holding.lots.values():
-                lot.market = canonical_id(lot.market)
+    cost: Decimal = ZERO
+    """Of the positions."""
+    payout: Decimal = ZERO
+    """The least that they pay."""
+    reserved: Decimal = ZERO
+    """The most that open orders can cost."""
+    at_risk: Decimal = ZERO
+    """The most by which open orders can lower the worst case."""
 
 
-def event_of(order: Approved | Opportunity) -> str:
-    return order.basket or order.legs[0].market
+def digest(content: bytes) -> str:
+    return blake2b(content, digest_size=8).hexdigest()
+
+
+def position_of(token: str, lot: Lot, mark: Decimal | None = None) -> AccountPosition:
+    return AccountPosition(
+        market=lot.market,
+        slug=lot.slug,
+        token=token,
+        outcome=lot.outcome,
+        size=plain(lot.size),
+        cost=plain(lot.cost),
+        mark=mark,
+    )
 
 
 class Ledger:
-    """Losses are judged by the worst case. Settled profit would not do: a sound No basket loses one leg whole."""
+    """`apply` changes it, at a cost that does not depend on what came before.
 
-    def __init__(self, keep: int, state: State | None = None, history: Iterable[OrderMessage] = ()) -> None:
-        self.state = state or State()
-        self.history = deque(history, maxlen=keep)
-        """The last of `state.entries` messages."""
+    Losses are judged by the worst case. Settled profit would not do: a sound No basket loses one leg whole.
+    """
 
-    @property
-    def lots(self) -> list[tuple[str, Lot]]:
-        """Each with its token."""
-        return [held for holding in self.state.holdings.values() for held in holding.lots.items()]
+    @exact
+    def __init__(self, keep: int, state: LedgerState | None = None) -> None:
+        """It keeps the last `keep` messages of `pm.v1.order`."""
+        self.state, self._keep = state or LedgerState(), keep
+        self._open: defaultdict[str, dict[str, OrderRecord]] = defaultdict(dict)
+        self._exposures: dict[tuple[str, str], Exposure] = {}
+        self._sums: defaultdict[str, Exposure] = defaultdict(Exposure)
+        self._out: list[Announcement] = []
+        for name, kept in self.state.open.items():
+            self._open[kept.order.account][name] = kept
+        for name, account in self.state.accounts.items():
+            for event in list(account.events):
+                self._reassess(name, event)
+
+    def find(self, order: str) -> OrderRecord | None:
+        return self.state.open.get(order) or self.state.closed.get(order)
+
+    def is_retired(self, order: str) -> bool:
+        return digest(order.encode()) in self.state.retired
+
+    def open_orders(self, account: str) -> list[OrderRecord]:
+        return list(self._open.get(account, {}).values())
+
+    def accounts(self, mode: Mode) -> dict[str, AccountState]:
+        return {name: account for name, account in self.state.accounts.items() if account.mode == mode}
+
+    def event_of(self, account: str, record: Market) -> str:
+        """A market stays in the event that it was first traded in, even if its record comes to name another."""
+        for event, position in self.state.accounts[account].events.items():
+            if event == record.market or not position.lots.keys().isdisjoint(record.tokens):
+                return event
+        return record.basket.id if record.basket else record.market
+
+    def commitments(self, account: str, event: str) -> list[Commitment]:
+        orders = (kept for kept in self._open[account].values() if kept.event == event)
+        position = self.state.accounts[account].events.get(event)
+        failed = map(commitment_of, position.failed.values() if position else ())
+        return [*(commitment(kept.order, kept.record) for kept in orders if kept.record), *failed]
+
+    def exposure(self, account: str, event: str | None = None) -> Exposure:
+        return self._sums[account] if event is None else self._exposures.get((account, event), Exposure())
+
+    def total_exposure(self, mode: Mode, event: str | None = None) -> Exposure:
+        return Exposure(*map(total, zip(*(self.exposure(name, event) for name in self.accounts(mode)), strict=True)))
+
+    def worst_case(self, mode: Mode) -> Decimal:
+        """The profit so far, if every open position pays its least."""
+        held = self.total_exposure(mode)
+        return total(account.realised for account in self.accounts(mode).values()) + held.payout - held.cost
 
     @property
     def markets(self) -> set[str]:
-        return {lot.market for _, lot in self.lots}
+        """Those whose result is awaited."""
+        positions = [position for account in self.state.accounts.values() for position in account.events.values()]
+        held = {each.market for position in positions for each in position.lots.values()}
+        failed = {each.market for position in positions for each in position.failed.values()}
+        return held | failed | {kept.order.market for kept in self.state.open.values()}
 
-    @property
-    def worst_case(self) -> Decimal:
-        return self.state.realised + total(held.least_payout - held.cost for held in self.state.holdings.values())
-
-    def committed(self, event: str | None = None) -> Decimal:
-        """The cost of positions, and the most that pending orders can cost, in one event or in all."""
-        held = (holding.cost for name, holding in self.state.holdings.items() if event in (None, name))
-        ordered = (order.max_cost for order in self.state.pending.values() if event in (None, event_of(order)))
-        return total(held) + total(ordered)
-
-    def daily_loss(self, now_us: int) -> Decimal:
-        return max(ZERO, self.state.day_start - self.worst_case) if self._is_today(now_us) else ZERO
-
-    def breaker_tripped(self, limit: Decimal, now_us: int) -> bool:
-        """It stays tripped for the day, even if a settlement makes the loss good."""
-        return self._is_today(now_us) and self.state.day_deepest_loss >= limit
+    def is_news(self, record: Market) -> bool:
+        """Whether this final result would settle a position, or correct a settlement."""
+        payouts = record.final_payouts() or {}
+        settlements = (account.settlements.get(record.market) for account in self.state.accounts.values())
+        return record.market in self.markets or any(each and each.worth(payouts) != each.paid for each in settlements)
 
     def heard_of(self, key: str, now_us: int) -> None:
+        """An opportunity goes on. That is repeated too often to be worth an entry."""
         self.state.unfinished.pop(key, None)
-        _remember(self.state.unfinished, key, now_us)
+        _remember(self.state.unfinished, key, now_us, MAX_DECIDED)
 
-    def decide(self, decision: Approved | Rejected) -> None:
-        _remember(self.state.decided, decision.id, decision.sent_us)
-        if isinstance(decision, Approved):
-            self.state.pending[decision.id] = decision
-            self.state.sources = sorted({*self.state.sources, decision.source})
-        self._enter("approved" if isinstance(decision, Approved) else "rejected", decision)
+    @exact
+    def apply(self, entry: entries.Entry) -> list[Announcement]:
+        """Returns the messages that announce it."""
+        state, self._out = self.state, []
+        match entry:
+            case entries.AccountOpened():
+                account = state.accounts.setdefault(entry.account, AccountState(entry.mode, entry.cash))
+                account.cancel_after_secs = entry.cancel_after_secs
+            case entries.OrderPlaced():
+                self._place(entry)
+            case entries.OrderSigned(signed):
+                kept = state.open[signed.order]
+                kept.signed, kept.order = signed, replace(kept.order, venue_id=signed.venue_id)
+            case entries.OrderChanged():
+                kept = state.open[entry.order]
+                self._update(kept, replace(kept.order, state=entry.state, reason=entry.reason, updated_us=entry.at_us))
+                self._announce(kept.order.account, order=kept.order)
+            case entries.CancelRequested():
+                state.open[entry.order].cancel_reason = entry.reason
+            case entries.OrderFilled():
+                self._fill(entry.fill)
+            case entries.MarketResolved():
+                for name in state.accounts:
+                    self._settle(name, entry.record, entry.record.final_payouts() or {}, entry.at_us)
+                state.used.pop(entry.record.market, None)
+            case entries.MarketEnded():
+                for lot in (lot for account in state.accounts.values() for lot in account.lots.values()):
+                    lot.ended = entry.ended if lot.market == entry.market else lot.ended
+            case entries.HaltChanged():
+                state.halt_reason = entry.reason
+            case entries.DayBegun():
+                state.days[entry.mode] = Day(entry.day, entry.start)
+            case entries.BasketDecided(key, decision):
+                _remember(state.decided, decision.id, decision.sent_us, MAX_DECIDED)
+                self.heard_of(key, decision.sent_us)
+                if not isinstance(decision, Rejected):
+                    state.baskets[decision.id] = OpenBasket(decision)
+                self._add_history("rejected" if isinstance(decision, Rejected) else "approved", decision)
+            case entries.BasketRefused():
+                state.baskets[entry.basket].refusal = entry.reason
+            case entries.BasketFinished(executed):
+                del state.baskets[executed.id]
+                self._add_history(executed.result, executed)
+            case entries.OpportunityGone():
+                state.unfinished.pop(entry.key, None)
+            case entries.LiquidityUsed():
+                state.used.pop(entry.market, None)
+                state.used.update({entry.market: entry.used} if entry.used else {})
+        return self._out
 
-    def execute(self, order: Approved, fills: list[Fill], now_us: int) -> Executed:
-        state = self.state
-        self._begin_day(now_us)
-        del state.pending[order.id]
-        alone = Holding(order.basket is not None)
-        alone.add(order, fills)
-        if alone.lots:
-            state.holdings.setdefault(event_of(order), Holding(alone.exclusive)).add(order, fills)
-        fees = total(fill.fee for fill in fills)
-        state.fees += fees
-        state.day_deepest_loss = max(state.day_deepest_loss, self.daily_loss(now_us))
-        result: Literal["filled", "partial", "killed"]
-        result = "filled" if len(alone.lots) == len(fills) else "partial" if alone.lots else "killed"
-        executed = Executed(
-            source=order.source,
-            id=order.id,
-            strategy=order.strategy,
-            group=order.group,
-            sent_us=now_us,
-            result=result,
-            fills=fills,
-            cost=spell(alone.cost - fees),
-            fees=spell(fees),
-            payout=spell(alone.least_payout),
-            profit=spell(alone.least_payout - alone.cost),
-        )
-        self._enter(result, executed)
-        return executed
+    def _place(self, entry: entries.OrderPlaced) -> None:
+        state, order, record = self.state, entry.order, entry.record
+        event = self.event_of(order.account, record)
+        kept = OrderRecord(order, entry.digest, record.group, event, event != record.market, record, entry.basket)
+        state.open[order.id] = self._open[order.account][order.id] = kept
+        state.sources = sorted({*state.sources, order.source})
+        position = self._position(kept)
+        if basket := state.baskets.get(entry.basket or ""):
+            basket.orders.append(order.id)
+            if basket.decision.exhaustive and position.contenders is None:
+                position.contenders = [leg.market for leg in basket.decision.legs]
+        self._reassess(order.account, event)
+        self._announce(order.account, order=order)
 
-    def settle(self, record: Market, payouts: Mapping[str, str], now_us: int) -> Settled | None:
-        """None if nothing is held in that market, as when a resolution is heard of twice."""
-        state = self.state
-        held = (
-            (event, holding, lot)
-            for event, holding in state.holdings.items()
-            for lot in holding.lots.values()
-            if lot.market == record.market
-        )
-        if (found := next(held, None)) is None:
-            return None
-        event, holding, lot = found
-        self._begin_day(now_us)
-        lots = holding.settle(record, payouts)
-        state.taken.pop(record.market, None)
-        if not holding.lots:
-            del state.holdings[event]
-        settlement = state.settlements.setdefault(record.market, Settlement(event, lot.group, lot.slug, {}))
-        for token, each in lots.items():
-            settlement.shares[token] = settlement.shares.get(token, ZERO) + each.size
-        if len(state.settlements) > MAX_SETTLEMENTS:
-            del state.settlements[next(iter(state.settlements))]
-        cost, payout = total(each.cost for each in lots.values()), settlement.worth(payouts) - settlement.paid
-        return self._realise(record, settlement, cost, payout, now_us, correction=False)
+    def _fill(self, fill: Fill) -> None:
+        kept = self.find(f"{fill.account}/{fill.client_id}")
+        assert kept
+        account, position, order = self.state.accounts[fill.account], self._position(kept), kept.order
+        sign, fill = -1 if fill.reversed else 1, replace(fill, seq=account.seq + 1)
+        kept.fills[fill.id] = fill
+        position.failed.pop(fill.id, None)
+        position.failed.update({fill.id: fill} if fill.reversed else {})
+        account.realised += position.book(fill, kept.group)
+        account.cash -= sign * commitment_of(fill).cost
+        account.fees += sign * fill.fee
+        account.fills = [*account.fills[1 - MAX_FILLS :], fill]
+        if basket := self.state.baskets.get(kept.basket or ""):
+            basket.fills = [each for each in (*basket.fills, fill) if each.id != fill.id or not fill.reversed]
+        filled, state = order.filled + sign * fill.size, order.state
+        if order.is_open and order.amount is None and filled >= order.size:
+            state = "filled"
+        elif state in ("sent", "open"):
+            state = "partly_filled"
+        notional, fees = order.notional + sign * fill.size * fill.price, order.fees + sign * fill.fee
+        amounts: dict[str, Any] = {"filled": plain(filled), "notional": plain(notional), "fees": plain(fees)}
+        self._update(kept, replace(order, state=state, updated_us=fill.at_us, **amounts))
+        lot = position.lots.get(fill.token) or Lot(kept.group, fill.market, fill.slug, fill.outcome)
+        self._announce(fill.account, order=kept.order, fill=fill, position=position_of(fill.token, lot))
+        self._note_loss(fill.mode)
 
-    def correct(self, record: Market, payouts: Mapping[str, str], now_us: int) -> Settled | None:
-        """Enter the difference, if that market's shares were paid another amount than they are now worth."""
-        settlement = self.state.settlements.get(record.market)
-        if settlement is None or not (difference := settlement.worth(payouts) - settlement.paid):
-            return None
-        self._begin_day(now_us)
-        if holding := self.state.holdings.get(settlement.event):
-            holding.contenders = None
-        return self._realise(record, settlement, ZERO, difference, now_us, correction=True)
+    def _update(self, kept: OrderRecord, order: Order) -> None:
+        state, kept.order = self.state, order
+        if not order.is_open and order.id in state.open:
+            del state.open[order.id], self._open[order.account][order.id]
+            kept.record = kept.signed = None
+            if forgotten := _remember(state.closed, order.id, kept, MAX_CLOSED):
+                _remember(state.retired, digest(forgotten.encode()), True, MAX_RETIRED)
+        self._reassess(order.account, kept.event)
 
-    def note_ended(self, market: str, ended: bool) -> bool:
-        """Say whether a market has ended without a final result. Returns whether that is news to a position."""
-        news = [lot for _, lot in self.lots if lot.market == market and lot.ended != ended]
-        for lot in news:
-            lot.ended = ended
-        return bool(news)
-
-    def _realise(
-        self, record: Market, settlement: Settlement, cost: Decimal, payout: Decimal, now_us: int, *, correction: bool
-    ) -> Settled:
+    def _settle(self, name: str, record: Market, payouts: Mapping[str, str], at_us: int) -> None:
+        """Pay the shares that are held, and the difference if earlier ones were paid by another result."""
+        account, lots = self.state.accounts[name], {}
+        settlement = account.settlements.get(record.market)
+        corrected = settlement is not None and settlement.worth(payouts) != settlement.paid
+        event = settlement.event if settlement else self.event_of(name, record)
+        if position := account.events.get(event):
+            lots = position.settle(record, payouts)
+            position.contenders = None if corrected else position.contenders
+            self._reassess(name, event)
+        for token, lot in lots.items():
+            settlement = settlement or Settlement(event, lot.group, lot.slug, {})
+            settlement.shares[token] = settlement.shares.get(token, ZERO) + lot.size
+        if settlement is None or not (lots or corrected):
+            return
+        _remember(account.settlements, record.market, settlement, MAX_SETTLEMENTS)
+        cost, payout = total(lot.cost for lot in lots.values()), settlement.worth(payouts) - settlement.paid
         settlement.paid += payout
-        self.state.realised += payout - cost
-        self.state.day_deepest_loss = max(self.state.day_deepest_loss, self.daily_loss(now_us))
-        settled = Settled(
-            source=record.source,
-            group=settlement.group,
-            market=record.market,
-            slug=settlement.slug,
-            winner=record.winner,
-            cost=spell(cost),
-            payout=spell(payout),
-            profit=spell(payout - cost),
-            sent_us=now_us,
-            correction=correction,
-        )
-        self._enter("settled", settled)
-        return settled
+        account.cash += payout
+        account.realised += payout - cost
+        self._note_loss(account.mode)
+        about: dict[str, Any] = {"market": record.market, "slug": settlement.slug, "correction": corrected}
+        paid = Payout(account=name, mode=account.mode, cost=plain(cost), payout=plain(payout), at_us=at_us, **about)
+        self._announce(name, payout=paid)
+        if name == STRATEGY_ACCOUNTS[account.mode]:
+            about |= {"cost": spell(cost), "payout": spell(payout), "profit": spell(payout - cost)}
+            about |= {"source": record.source, "mode": account.mode, "winner": record.winner}
+            self._add_history("settled", Settled(group=settlement.group, sent_us=at_us, **about))
 
-    def _is_today(self, now_us: int) -> bool:
-        return now_us // DAY_US <= self.state.day  # a clock set back must not reset the breaker
+    def _position(self, kept: OrderRecord) -> EventPosition:
+        return self.state.accounts[kept.order.account].events.setdefault(kept.event, EventPosition(kept.exclusive))
 
-    def _begin_day(self, now_us: int) -> None:
-        if not self._is_today(now_us):
-            self.state.day, self.state.day_start, self.state.day_deepest_loss = now_us // DAY_US, self.worst_case, ZERO
+    def _reassess(self, name: str, event: str) -> None:
+        events, commitments = self.state.accounts[name].events, self.commitments(name, event)
+        old, new = self._exposures.pop((name, event), Exposure()), Exposure()
+        if (position := events.get(event)) and (position.lots or commitments):
+            payout, reserved = position.least_payout(), total(max(each.cost, ZERO) for each in commitments)
+            new = Exposure(position.cost, payout, reserved, payout - position.least_payout(commitments))
+            self._exposures[name, event] = new
+        else:
+            events.pop(event, None)
+        self._sums[name] = Exposure(*(a - b + c for a, b, c in zip(self._sums[name], old, new, strict=True)))
 
-    def _enter(self, count: str, message: OrderMessage) -> None:
-        self.state.counts[count] = self.state.counts.get(count, 0) + 1
-        self.state.entries += 1
-        self.history.append(message)
+    def _note_loss(self, mode: Mode) -> None:
+        day = self.state.days[mode]
+        day.deepest_loss = max(day.deepest_loss, day.start - self.worst_case(mode))
+
+    def _announce(self, name: str, **news: Any) -> None:
+        account = self.state.accounts[name]
+        account.seq += 1
+        money: dict[str, Any] = {"cash": plain(account.cash), "realised": plain(account.realised)}
+        self._out.append(AccountUpdate(account=name, seq=account.seq, **money, **news))
+
+    def _add_history(self, count: str, message: OrderMessage) -> None:
+        state = self.state
+        state.counts[count] = state.counts.get(count, 0) + 1
+        state.history.append(message)
+        state.history_length += 1
+        del state.history[: -self._keep]
+        self._out.append(message)
 
 
-def _remember(memory: dict[str, int], name: str, now_us: int) -> None:
-    memory[name] = now_us
-    if len(memory) > MAX_REMEMBERED:
-        del memory[next(iter(memory))]
+def _remember(memory: dict[str, Any], name: str, value: object, most: int) -> str | None:
+    """Returns the name that was forgotten to make room, if any."""
+    memory[name] = value
+    if len(memory) <= most:
+        return None
+    del memory[oldest := next(iter(memory))]
+    return oldest

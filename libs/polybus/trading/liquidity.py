@@ -3,51 +3,50 @@
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
-from polybus.book import BookView
+from polybus.book import BookView, spell
 from polybus.strategy.money import ZERO, Offer
-from polybus.wire.books import LIVE, Level
-
-Taken = dict[str, dict[str, dict[str, Decimal]]]
-"""Shares by market, token and price."""
+from polybus.trading.entries import LiquidityUsed
+from polybus.trading.journal import Journal
+from polybus.wire.books import LIVE
 
 
 class Liquidity:
-    """Shares count as used until their level is seen to be smaller than that."""
+    """Shares count as used until their level is seen to be smaller than that.
 
-    def __init__(self, taken: Taken) -> None:
-        self._taken = taken
+    A bid for one outcome is the same order as an ask for the other, so all are counted as asks.
+    """
 
-    def left(self, market: str, token: str, levels: Iterable[Level], claimed: Iterable[Level] = ()) -> Iterator[Offer]:
-        """`levels` without what was taken, and without what orders under way have `claimed`."""
-        gone = dict(self._taken.get(market, {}).get(token, {}))
-        for price, size in claimed:
-            gone[price] = gone.get(price, ZERO) + Decimal(size)
-        for price, size in levels:
-            if (left := Decimal(size) - gone.get(price, ZERO)) > 0:
-                yield Decimal(price), left
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self.used = journal, journal.ledger.state.used
 
-    def take(self, market: str, token: str, levels: Iterable[Level]) -> None:
-        taken = self._taken.setdefault(market, {}).setdefault(token, {})
-        for price, size in levels:
-            taken[price] = taken.get(price, ZERO) + Decimal(size)
+    def left(self, market: str, token: str, asks: Iterable[Offer]) -> Iterator[Offer]:
+        used = self.used.get(market, {}).get(token, {})
+        for price, size in asks:
+            if (left := size - used.get(spell(price), ZERO)) > 0:
+                yield price, left
 
-    def observe(self, market: str, state: BookView) -> bool:
-        """Forget what has since left the book. Returns whether there was any."""
-        tokens = self._taken.get(market)
-        if not tokens or state.status != LIVE:
-            return False
-        shrunk = [
-            (token, price, shown)
-            for token, taken in tokens.items()
-            if token in state.books
-            for price, size in taken.items()
-            if (shown := Decimal(state.books[token].asks.get(price, "0"))) < size
-        ]
-        for token, price, shown in shrunk:
-            if shown:
-                tokens[token][price] = shown
-            else:
-                del tokens[token][price]
-        if not any(tokens.values()):
-            del self._taken[market]
-        return bool(shrunk)
+    def use(self, market: str, token: str, asks: Iterable[Offer]) -> None:
+        before = self.used.get(market, {})
+        levels = dict(before.get(token, {}))
+        for price, size in asks:
+            levels[spell(price)] = levels.get(spell(price), ZERO) + size
+        if levels != before.get(token, {}):
+            self._journal.append(LiquidityUsed(market, before | {token: levels}))
+
+    def observe(self, market: str, book: BookView) -> None:
+        """Forget what has since left the book."""
+        if (before := self.used.get(market)) is None or book.status != LIVE:
+            return
+        after = {}
+        for token, used in before.items():
+            shown = ((price, min(size, _shown(book, token, price))) for price, size in used.items())
+            if levels := {price: size for price, size in shown if size}:
+                after[token] = levels
+        if after != before:
+            self._journal.append(LiquidityUsed(market, after))
+
+
+def _shown(book: BookView, token: str, price: str) -> Decimal:
+    mirrored = spell(1 - Decimal(price))
+    sizes = (each.asks.get(price) if name == token else each.bids.get(mirrored) for name, each in book.books.items())
+    return max((Decimal(size or 0) for size in sizes), default=ZERO)

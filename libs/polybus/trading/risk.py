@@ -1,114 +1,97 @@
-"""Decides whether an opportunity is traded, and at what size."""
+"""The checks that every order passes, whoever places it: the state of the feed, and the limits on money."""
 
+from collections.abc import Sequence
 from decimal import Decimal
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, Protocol
 
 from polybus.book import spell
 from polybus.runtime.config.trading import TraderSettings
-from polybus.strategy.money import total
-from polybus.trading.ledger import Ledger, event_of
-from polybus.trading.liquidity import Liquidity
-from polybus.trading.sizing import Sizing, max_cost
-from polybus.wire.arb import Opportunity
+from polybus.strategy.money import ZERO, total
+from polybus.trading.ledger import Ledger
+from polybus.trading.positions import Commitment, EventPosition
+from polybus.trading.state import Day
+from polybus.wire.accounts import Mode
 from polybus.wire.health import SURVIVAL
-from polybus.wire.orders import Approved, Rejected
 
-SAME_OPPORTUNITY_US: Final = 60_000_000
-"""One that comes back within this time, after a stale leg or on another worker, is the one already decided."""
+DAY_US: Final = 86_400_000_000
+
+
+class Refusal(NamedTuple):
+    code: str
+    detail: str
 
 
 class Conditions(NamedTuple):
     level: int | None
     """The cluster's degradation level, or None if it is not known."""
     can_store: bool = True
+    venue_lag_ms: float | None = None
+    venue_silence_ms: float | None = None
 
 
-class Reason(NamedTuple):
-    code: str
-    detail: str
+class MoneyLimits(Protocol):
+    @property
+    def max_trade_cost(self) -> Decimal: ...
+    @property
+    def max_event_cost(self) -> Decimal: ...
+    @property
+    def max_total_cost(self) -> Decimal: ...
+    @property
+    def max_daily_loss(self) -> Decimal: ...
 
 
-class RiskManager:
-    """An opportunity that is too large for a limit is cut down to it, and rejected only if too little is left."""
+def feed_refusal(conditions: Conditions, settings: TraderSettings, age_ms: int) -> Refusal | None:
+    """`age_ms` is the time since the venue stamped the book's last change. A recent one is current on any shard."""
+    if conditions.level is None:
+        return Refusal("health_unknown", "nothing has been heard on pm.v1.health")
+    if conditions.level >= SURVIVAL:
+        return Refusal("degraded", f"the cluster is at degradation level {conditions.level}")
+    if min(age_ms, silence_ms := conditions.venue_silence_ms or 0) > settings.max_silence_ms:
+        return Refusal("venue_silent", f"a shard has had nothing from the venue for {silence_ms:.0f} ms")
+    if min(age_ms, lag_ms := conditions.venue_lag_ms or 0) > settings.max_venue_lag_ms:
+        return Refusal("venue_lag", f"the venue's messages arrive {lag_ms:.0f} ms after their timestamps")
+    return None
 
-    def __init__(self, settings: TraderSettings, ledger: Ledger) -> None:
-        self._settings, self._ledger = settings, ledger
 
-    def decide(self, opportunity: Opportunity, conditions: Conditions, now_us: int) -> Approved | Rejected:
-        verdict = self._objection(opportunity, conditions, now_us) or self._size(opportunity, now_us)
-        if isinstance(verdict, Approved):
-            return verdict
-        return Rejected(
-            source=opportunity.source,
-            id=opportunity.id,
-            strategy=opportunity.strategy,
-            group=opportunity.group,
-            sent_us=now_us,
-            reason=verdict.code,
-            detail=verdict.detail,
+class RiskLimits:
+    """One set of limits over all accounts of one mode. Open orders count at their worst, so none can be passed."""
+
+    def __init__(self, ledger: Ledger, mode: Mode, limits: MoneyLimits) -> None:
+        self.limits, self._ledger, self.mode = limits, ledger, mode
+
+    def today(self, now_us: int) -> Day:
+        """A clock that is set back does not begin a day. Orders left open overnight fit the new day's limit."""
+        day = self._ledger.state.days[self.mode]
+        if now_us // DAY_US <= day.number:
+            return day
+        excess = max(ZERO, self._ledger.total_exposure(self.mode).at_risk - self.limits.max_daily_loss)
+        return Day(now_us // DAY_US, self._ledger.worst_case(self.mode) - excess)
+
+    def daily_loss(self, now_us: int) -> Decimal:
+        return max(ZERO, self.today(now_us).start - self._ledger.worst_case(self.mode))
+
+    def breaker_tripped(self, now_us: int) -> bool:
+        """It stays tripped for the day, even if a settlement makes the loss good."""
+        return self.today(now_us).deepest_loss >= self.limits.max_daily_loss
+
+    def refusal(self, account: str, event: str, new: Sequence[Commitment], now_us: int) -> Refusal | None:
+        """Orders that cannot lower the worst case, such as a sale or a hedge, pass the limit on the daily loss."""
+        ledger, limits = self._ledger, self.limits
+        cost = total(max(each.cost, ZERO) for each in new)
+        in_event, in_all = ledger.total_exposure(self.mode, event), ledger.total_exposure(self.mode)
+        room, code = min(
+            (limits.max_trade_cost, "trade_limit"),
+            (limits.max_event_cost - in_event.cost - in_event.reserved, "event_limit"),
+            (limits.max_total_cost - in_all.cost - in_all.reserved, "total_limit"),
         )
-
-    def _objection(self, opportunity: Opportunity, conditions: Conditions, now_us: int) -> Reason | None:
-        state, daily_limit = self._ledger.state, self._settings.max_daily_loss
-        if state.halt_reason is not None:
-            return Reason("halted", state.halt_reason)
-        if not conditions.can_store:
-            return Reason("ledger_unavailable", "the ledger cannot be stored")
-        if conditions.level is None:
-            return Reason("health_unknown", "nothing has been heard on pm.v1.health")
-        if conditions.level >= SURVIVAL:
-            return Reason("degraded", f"the cluster is at degradation level {conditions.level}")
-        if now_us >= opportunity.expires_us:
-            return Reason("expired", f"it expired {(now_us - opportunity.expires_us) // 1000} ms ago")
-        if self._ledger.breaker_tripped(daily_limit, now_us):
-            return Reason("daily_loss", f"today's loss reached the limit of {spell(daily_limit)}")
-        heard_us = state.unfinished.get(opportunity.key)
-        if heard_us is not None and now_us < heard_us + SAME_OPPORTUNITY_US:
-            return Reason("duplicate", "it continues an opportunity that was already decided")
+        if cost > max(room, ZERO):
+            return Refusal(code, f"it can cost {spell(cost)}, and the limit leaves {spell(max(room, ZERO))}")
+        position = ledger.state.accounts[account].events.get(event) or EventPosition(event != new[0].market)
+        held = ledger.exposure(account, event)
+        risk = held.payout - held.at_risk - position.least_payout([*ledger.commitments(account, event), *new])
+        if risk > 0 and self.breaker_tripped(now_us):
+            return Refusal("daily_loss", f"today's loss reached the limit of {spell(limits.max_daily_loss)}")
+        room = limits.max_daily_loss - (self.today(now_us).start - ledger.worst_case(self.mode)) - in_all.at_risk
+        if risk > max(room, ZERO):
+            return Refusal("daily_loss", f"it can lose {spell(risk)}, and the limit leaves {spell(max(room, ZERO))}")
         return None
-
-    def _tightest_limit(self, event: str) -> tuple[Decimal, str]:
-        settings, ledger = self._settings, self._ledger
-        return min(
-            (settings.max_trade_cost, "trade_limit"),
-            (settings.max_event_cost - ledger.committed(event), "event_limit"),
-            (settings.max_total_cost - ledger.committed(), "total_limit"),
-        )
-
-    def _size(self, opportunity: Opportunity, now_us: int) -> Approved | Reason:
-        state = self._ledger.state
-        sizing = Sizing(opportunity, Liquidity(state.taken), state.pending.values())
-        room, limit = self._tightest_limit(event_of(opportunity))
-        size, reason = sizing.largest, Reason("within_limits", "at full size")
-        if size < Decimal(opportunity.size):
-            reason = Reason("liquidity_taken", f"earlier orders leave {spell(size)} of {opportunity.size} shares")
-        if size and max_cost(sizing.legs(size)) > room:
-            size = sizing.affordable(room)
-            reason = Reason(limit, f"{spell(max(room, Decimal(0)))} buys {spell(size)} of {opportunity.size} shares")
-        if size < sizing.smallest:
-            return Reason(reason.code, f"{reason.detail}; the minimum order is {spell(sizing.smallest)}")
-        legs = sizing.legs(size)
-        cost, fees = total(leg.cost for leg in legs), total(leg.fee for leg in legs)
-        payout = Decimal(opportunity.payout) * size / Decimal(opportunity.size)
-        profit, least = payout - cost - fees, self._settings.min_profit
-        if profit < least:
-            return Reason("min_profit", f"{spell(size)} shares make {spell(profit)}, less than {spell(least)}")
-        return Approved(
-            source=opportunity.source,
-            id=opportunity.id,
-            strategy=opportunity.strategy,
-            group=opportunity.group,
-            sent_us=now_us,
-            reason=reason.code,
-            detail=reason.detail,
-            basket=opportunity.basket,
-            exhaustive=opportunity.exhaustive,
-            legs=legs,
-            size=spell(size),
-            cost=spell(cost),
-            fees=spell(fees),
-            max_cost=spell(max_cost(legs)),
-            payout=spell(payout),
-            profit=spell(profit),
-            expires_us=opportunity.expires_us,
-        )

@@ -58,7 +58,7 @@ class PlaceOrder(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only
     source: Id | None = None
     """That of the prices that it was decided on. The order is refused if the market's book has another."""
     send_by_us: Annotated[int, Meta(ge=0, lt=2**53)] | None = None
-    """It is not sent after this time. By default, that is 2 s after the trader gets it."""
+    """It is not sent after this time. Nor is it sent later than 2 s after the trader has taken it."""
 
 
 class CancelOrders(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -132,6 +132,8 @@ class Fill(Struct, frozen=True, kw_only=True, tag="fill", gc=False):
     fee: Decimal
     maker: bool
     at_us: int
+    seq: int = 0
+    """That of the message that announced it."""
     reversed: bool = False
     """Its settlement failed, and it is taken back. It may come again."""
 

@@ -76,6 +76,8 @@ class Health(Struct, tag="health", kw_only=True):
     """Condition ids, or the name as given for a follow that has no market."""
     venue_lag_ms: float | None = None
     """Our clock less the venue's, on the slowest shard. It includes any clock offset."""
+    venue_silence_ms: float | None = None
+    """The longest that a shard with live books has had no market data on any socket. Quiet sockets are probed."""
     checks: Checks = field(default_factory=Checks)
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
+from polybus.wire.accounts import Mode, Side
 from polybus.wire.arb import Leg
 from polybus.wire.books import Level
 from polybus.wire.subjects import PREFIX
@@ -20,11 +21,10 @@ class _OfOrder(Struct, frozen=True, kw_only=True):
     strategy: str
     group: str
     sent_us: int
+    mode: Mode = "paper"
 
 
-class Approved(_OfOrder, frozen=True, kw_only=True, tag="approved"):
-    """Buy every leg, fill-or-kill, unless `expires_us` has passed."""
-
+class _Sized(_OfOrder, frozen=True, kw_only=True):
     reason: str
     """`within_limits`, or what made it smaller than the opportunity."""
     detail: str
@@ -41,18 +41,27 @@ class Approved(_OfOrder, frozen=True, kw_only=True, tag="approved"):
     expires_us: int
 
 
+class Approved(_Sized, frozen=True, kw_only=True, tag="approved"):
+    """Buy `size` shares of every leg, unless `expires_us` has passed. polybus itself does so only on paper."""
+
+
+class Sent(_Sized, frozen=True, kw_only=True, tag="sent"):
+    """polybus is sending these legs to the venue itself. Nothing else may."""
+
+
 class Rejected(_OfOrder, frozen=True, kw_only=True, tag="rejected"):
     reason: str
     detail: str
 
 
-class Fill(Struct, frozen=True, kw_only=True):
-    """What became of one leg. `size` is the whole leg's, or "0" with a `reason`."""
+class LegFill(Struct, frozen=True, kw_only=True):
+    """What became of one leg. It has a `reason` if `size` is less than the leg's."""
 
     market: str
     slug: str
     token: str
     outcome: str
+    side: Side = "BUY"
     size: str = "0"
     levels: list[Level] = []
     cost: str = "0"
@@ -63,11 +72,16 @@ class Fill(Struct, frozen=True, kw_only=True):
 
 
 class Executed(_OfOrder, frozen=True, kw_only=True, tag="executed"):
-    """The paper result of an approved order."""
+    """The result of a basket, after any repair."""
 
     result: Literal["filled", "partial", "killed"]
-    fills: list[Fill]
+    """Of the first try."""
+    fills: list[LegFill]
+    repair: Literal["completed", "unwound", "failed"] | None = None
+    """What was done about legs that filled unequally."""
+    repairs: list[LegFill] = []
     cost: str
+    """Purchases less sales."""
     fees: str
     payout: str
     """The least that the filled legs pay."""
@@ -88,11 +102,12 @@ class Settled(Struct, frozen=True, kw_only=True, tag="settled"):
     payout: str
     profit: str
     sent_us: int
+    mode: Mode = "paper"
     correction: bool = False
     """The venue changed a result that was settled. `payout` is the difference, and may be negative."""
 
 
-OrderMessage = Approved | Rejected | Executed | Settled
+OrderMessage = Approved | Sent | Rejected | Executed | Settled
 
 
 class HaltRequest(Struct, forbid_unknown_fields=True):
@@ -100,11 +115,15 @@ class HaltRequest(Struct, forbid_unknown_fields=True):
 
 
 class Switch(Struct, tag="switch"):
-    """The reply to `halt` and `resume`, sent once the change is stored."""
+    """The reply to `halt` and `resume`."""
 
     halted: bool
     reason: str | None
     breaker_tripped: bool
+    stored: bool = True
+    """False if Redis has not taken the halt yet. It is in force, and a restart would forget it."""
+    cancelling: int = 0
+    """Open orders whose cancellation has been sent, and is not confirmed yet."""
 
 
 class LedgerRequest(Struct, forbid_unknown_fields=True):
@@ -114,9 +133,11 @@ class LedgerRequest(Struct, forbid_unknown_fields=True):
     """The `next_before` of an earlier reply."""
     positions_from: Annotated[int, Meta(ge=0)] = 0
     """The `next_positions_from` of an earlier reply."""
+    mode: Mode = "paper"
 
 
 class Position(Struct, frozen=True, kw_only=True):
+    account: str
     group: str
     market: str
     slug: str
@@ -130,6 +151,9 @@ class Position(Struct, frozen=True, kw_only=True):
 
 
 class LedgerReport(Struct, kw_only=True, tag="ledger"):
+    """Totals and positions are those of all accounts of one mode. The counts and the history are the strategies'."""
+
+    mode: Mode
     sources: list[str]
     """Of the prices that were traded on."""
     halted: bool
@@ -146,6 +170,8 @@ class LedgerReport(Struct, kw_only=True, tag="ledger"):
     """The least that they pay."""
     exposure: str
     """The most that can be lost on events whose positions are not hedged."""
+    at_risk: str
+    """The most by which open orders can lower `worst_case`."""
     worst_case: str
     """`realised` plus `open_payout` less `open_cost`."""
     daily_loss: str

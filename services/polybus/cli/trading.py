@@ -20,7 +20,8 @@ from polybus.client import Client, Unavailable
 from polybus.registry import connect_redis
 from polybus.runtime.config import Settings
 from polybus.trader.store import Store
-from polybus.trading.report import report
+from polybus.trading.report import ledger_report
+from polybus.trading.risk import RiskLimits
 from polybus.wire.orders import (
     GET_LEDGER,
     MAX_PAGE,
@@ -32,6 +33,7 @@ from polybus.wire.orders import (
     LedgerRequest,
     OrderMessage,
     Rejected,
+    Sent,
     Switch,
 )
 from polybus.wire.subjects import HALT, RESUME
@@ -47,6 +49,7 @@ TOTALS = {
     "open_payout": "The least they pay",
     "worst_case": "Profit in the worst case",
     "exposure": "Unhedged exposure",
+    "at_risk": "At risk in open orders",
     "daily_loss": "Loss today",
     "fees": "Fees paid",
 }
@@ -128,11 +131,10 @@ async def _use_redis(
 
 
 async def _read(store: Store, settings: Settings, orders: int) -> LedgerReport:
-    head, stored = await store.load()
-    if head.halt is not None:
-        stored.state.halt_reason = head.halt
-    request = LedgerRequest(min(orders, len(stored.history)))
-    return report(stored, settings.trader, request, time.time_ns() // 1000, sys.maxsize)
+    stored = (await store.load()).ledger
+    stored.state.halt_reason = await store.requested_halt() or stored.state.halt_reason
+    risk, request = RiskLimits(stored, "paper", settings.trader), LedgerRequest(min(orders, len(stored.state.history)))
+    return ledger_report(stored, risk, request, time.time_ns() // 1000, sys.maxsize)
 
 
 async def _all_pages(client: Client, orders: int) -> LedgerReport:
@@ -151,6 +153,10 @@ def _show_switch(switch: Switch, as_json: bool) -> None:
         print_json(switch)
         return
     typer.echo(f"Trading is halted: {plain(switch.reason)}" if switch.halted else "Trading is not halted.")
+    if switch.cancelling:
+        typer.echo(f"{switch.cancelling} open orders are being cancelled.")
+    if not switch.stored:
+        typer.echo("Redis has not stored that yet, so a trader that starts now would not know of it.")
     if switch.breaker_tripped:
         typer.echo(BREAKER)
 
@@ -162,10 +168,10 @@ def _show_ledger(found: LedgerReport) -> None:
     tables = [table([title, ">$"], [(label, getattr(found, name)) for name, label in TOTALS.items()])]
     if found.positions:
         rows = [
-            (held.slug, held.outcome, held.size, held.cost, "ended, not final" if held.ended else "")
+            (held.account, held.slug, held.outcome, held.size, held.cost, "ended, not final" if held.ended else "")
             for held in found.positions
         ]
-        tables.append(table(["market", "outcome", ">shares", ">cost", "note"], rows, "Positions"))
+        tables.append(table(["account", "market", "outcome", ">shares", ">cost", "note"], rows, "Positions"))
     if found.orders:
         tables.append(table(["UTC", "group", "what", ">profit", "note"], map(_order_row, found.orders), "History"))
     for each in tables:
@@ -178,9 +184,10 @@ def _order_row(message: OrderMessage) -> tuple[str | None, ...]:
     head = f"{datetime.fromtimestamp(message.sent_us // 10**6, UTC):%m-%d %H:%M:%S}", message.group
     if isinstance(message, Rejected):
         return *head, "rejected", None, f"{message.reason}: {message.detail}"
-    if isinstance(message, Approved):
-        return *head, "approved", message.profit, f"{message.strategy}, {len(message.legs)} legs of {message.size}"
+    if isinstance(message, Approved | Sent):
+        what = "sent live" if message.mode == "live" else "approved"
+        return *head, what, message.profit, f"{message.strategy}, {len(message.legs)} legs of {message.size}"
     if isinstance(message, Executed):
         killed = ", ".join(f"{fill.slug}: {fill.reason}" for fill in message.fills if fill.reason)
-        return *head, message.result, message.profit, killed
+        return *head, message.result, message.profit, killed + (f"; repair: {message.repair}" if message.repair else "")
     return *head, "corrected" if message.correction else "settled", message.profit, message.slug

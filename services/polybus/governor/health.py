@@ -98,6 +98,7 @@ class HealthMonitor:
             limited_by=planner.selection.choice.limited_by,
             followed_not_live=not_live[:MAX_NAMED],
             venue_lag_ms=lag,
+            venue_silence_ms=max((shard.silence_ms for shard in shards if shard.silence_ms is not None), default=None),
             checks=checks,
         )
         carried = sum(map(bool, map(working_legs, shards))) == len(planner.shards.shards)

@@ -85,6 +85,7 @@ class Shard:
         lags = [leg.least_lag_ms for leg in legs.all if leg.least_lag_ms is not None]
         for leg in legs.all:
             leg.least_lag_ms = None
+        carrying = [leg for leg in legs.all if any(map(leg.is_trusted, leg.streams.values()))]
         return ShardReport(
             shard=self.number,
             markets=len(self.streams),
@@ -96,6 +97,7 @@ class Shard:
             last_closes=list(legs.last_closes),
             last_error=legs.last_error,
             venue_lag_ms=min(lags, default=None),
+            silence_ms=round(1000 * (now - max(leg.heard_at for leg in carrying))) if carrying else None,
         )
 
     def _subscribe(self, leg: Leg, now: float) -> bool:

@@ -1,1 +1,1 @@
-"""Checks risk, trades on paper and keeps the ledger."""
+"""Runs the order manager for bots and strategies, and keeps its journal."""

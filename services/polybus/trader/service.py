@@ -1,4 +1,4 @@
-"""The trader: connects the desk to the bus, to Redis and to the clock."""
+"""The trader: connects the trading engine to the bus, to Redis and to the clock."""
 
 import asyncio
 import contextlib
@@ -8,26 +8,29 @@ import msgspec
 
 from polybus.book import spell
 from polybus.client import Replica
-from polybus.client.follower import BookFollower
-from polybus.client.requests import FAILURES, ask_once
 from polybus.registry import connect_redis
-from polybus.runtime.bus.requests import parse_request, serve
 from polybus.runtime.cluster.membership import TICK_SECS, Membership
 from polybus.runtime.log import Log
 from polybus.runtime.messages.reports import Report
 from polybus.runtime.service.runner import Service
-from polybus.trader.ledger_writer import LedgerWriter
-from polybus.trader.meters import Meters
-from polybus.trader.store import Store
-from polybus.trading import Conditions, Desk
-from polybus.trading.report import report, totals
+from polybus.trader.journal_writer import JournalWriter
+from polybus.trader.markets import KEEP_SECS, TradedMarkets
+from polybus.trader.metrics import TraderMetrics
+from polybus.trader.requests import TraderRequests
+from polybus.trader.store import Marker, Store
+from polybus.trading.engine import LiveTrading, TradingEngine, subject_of
+from polybus.trading.journal import Journal
+from polybus.trading.ledger import Announcement
+from polybus.trading.report import totals
+from polybus.trading.risk import Conditions
+from polybus.trading.state import STRATEGY_ACCOUNTS
 from polybus.wire import subjects
 from polybus.wire.arb import Opportunity
-from polybus.wire.catalogue import Found, MarketReply, MarketRequest
-from polybus.wire.errors import NOT_READY, RequestError
+from polybus.wire.books import Trade
+from polybus.wire.errors import RequestError
 from polybus.wire.health import Health
-from polybus.wire.market import Lifecycle
-from polybus.wire.orders import GET_LEDGER, HaltRequest, LedgerReport, LedgerRequest, OrderMessage, Switch
+from polybus.wire.market import Market
+from polybus.wire.replay import SOURCE as REPLAY
 
 HEALTH_SECS = 5.0
 SYNC_SECS = 1.0
@@ -42,92 +45,149 @@ log = Log(__name__)
 class Trader:
     """Several may run. One acts, and the others stand by."""
 
-    def __init__(self, service: Service, store: Store) -> None:
-        self._service, self._bus, self._clock = service, service.bus, service.clock
+    def __init__(self, service: Service, store: Store, live: LiveTrading | None = None) -> None:
+        self._service, self._bus, self._clock, self._live = service, service.bus, service.clock, live
         self._settings = service.settings.trader
         self._membership = Membership("trader", service.member, service.bus, service.clock)
-        self._meters = Meters()
-        self._writer = LedgerWriter(
-            service.settings, store, service.member, service.clock, self._membership, self._announce
-        )
-        self._books = BookFollower(service.bus, service.settings.heartbeat_secs, self._observe)
-        self._level, self._level_heard = 0, float("-inf")
+        self._metrics = TraderMetrics()
+        self._marker = Marker(service.settings.data_dir)
+        self._writer = JournalWriter(store, self._marker, service.member, service.clock, self._membership, self)
+        heartbeat_secs = service.settings.heartbeat_secs
+        self._markets = TradedMarkets(self._bus, self._clock, heartbeat_secs, self._changed, self._traded, self._ended)
+        self._health: Health | None = None
+        self._health_at = float("-inf")
+        self._watched_until: dict[str, float] = {}  # markets with shares that baskets have used
         self._led = False
-        self._halts = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._wake, self._synced = asyncio.Event(), asyncio.Event()
+        self.syncs = 0
+
+    @property
+    def engine(self) -> TradingEngine | None:
+        return None if self._service.stopping.is_set() else self._writer.engine
 
     def start(self) -> None:
-        service, bus = self._service, self._bus
-        service.spawn(self._books.run())
-        bus.subscribe(subjects.arb(), self._on_opportunity)
-        bus.subscribe(subjects.HEALTH, self._on_health)
-        bus.subscribe(subjects.lifecycle(), self._on_lifecycle)
-        serve(self._service.requests, subjects.HALT, self._halt)
-        serve(self._service.requests, subjects.RESUME, self._resume)
-        serve(self._service.requests, GET_LEDGER, self._ledger)
+        service, books = self._service, self._markets.books
+        service.spawn(books.run())
+        self._bus.subscribe(subjects.arb(), self._on_opportunity)
+        self._bus.subscribe(subjects.HEALTH, self._on_health)
+        TraderRequests(self, self._markets).serve(service.requests)
         service.not_ready = lambda: None if self._writer.can_store else "waiting for Redis"
         service.stats, service.extend_report = self._stats, self._add_alerts
-        self._meters.export(service, self._writer, self._books.replicas.__len__)
+        self._metrics.export(service, self._writer, books.replicas.__len__)
         service.every(TICK_SECS, self._tick)
-        service.every(0, self._sync)
+        service.spawn(self._keep_storing())
         service.spawn(self._look_for_resolutions())
 
     async def stop(self) -> None:
-        """Orders under way stay in the ledger for the next trader."""
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._writer.sync(), LAST_SYNC_SECS)
+        """Open orders stay in the journal for the next trader."""
+        journal = self._writer.journal
+        await self.wait_until(lambda: journal.stored == journal.length or not self._writer.engine, LAST_SYNC_SECS)
         self._membership.sign_off()
 
-    def _leads(self) -> bool:
-        return self._membership.is_leader
+    def now_us(self) -> int:
+        return self._clock.wall_us()
+
+    def conditions(self) -> Conditions:
+        if (health := self._health) is None or self._clock.now() >= self._health_at + HEALTH_SECS:
+            return Conditions(None, self._writer.can_store)
+        return Conditions(health.level, self._writer.can_store, health.venue_lag_ms, health.venue_silence_ms)
+
+    def leads(self) -> bool:
+        return self.engine is not None
+
+    def book(self, market: str) -> Replica | None:
+        return self._markets.books.answered(market)
+
+    def start_engine(self, journal: Journal) -> TradingEngine:
+        return TradingEngine(journal, self._settings, self, self._live)
+
+    def announce(self, message: Announcement) -> None:
+        """On the connection of the replies, so that a client has an order's messages before the reply about it."""
+        self._service.requests.publish(subject_of(message), msgspec.json.encode(message))
+        self._metrics.note(message)
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    async def wait_until(self, done: Callable[[], bool], secs: float) -> bool:
+        """Wait for something that storing brings about."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(secs):
+                while not done():
+                    self._wake.set()
+                    await self._synced.wait()
+        return done()
 
     def _tick(self) -> None:
         self._membership.tick()
-        if self._led != self._leads():
+        if self._led != self._membership.is_leader:
             self._led = not self._led
             log.info("taking the lead" if self._led else "standing by")
-            self._writer.wake.set()
-        self._work()
+            self._wake.set()
+        self._markets.follow(self._wanted())
+        self._advance()
 
-    def _work(self) -> None:
-        desk, now_us = self._writer.desk, self._clock.wall_us()
-        active = self._writer.active and not self._service.stopping.is_set()
-        self._books.follow(desk.wanted(now_us) if active else set())
-        if active and now_us >= desk.due_us:
-            desk.advance(self._books.answered, now_us)
+    def _advance(self) -> None:
+        if engine := self.engine:
+            engine.advance()
+            if self._timer:
+                self._timer.cancel()
+            if (secs := (engine.due_us - self.now_us()) / 1e6) < TICK_SECS:  # the loop counts whole milliseconds
+                self._timer = asyncio.get_running_loop().call_later(secs + 0.001, self._advance)
 
-    async def _sync(self) -> None:
-        await self._writer.sync()
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._writer.wake.wait(), SYNC_SECS)
+    def _wanted(self) -> set[str]:
+        """Those of orders and baskets, of bots' positions for their marks, and where used shares may leave the book."""
+        if (engine := self.engine) is None:
+            return set()
+        state, now = engine.ledger.state, self._clock.now()
+        legs = {leg.market for basket in state.baskets.values() for leg in basket.decision.legs}
+        watched = (self._watched_until | dict.fromkeys(legs, now + KEEP_SECS)).items()
+        self._watched_until = {market: at for market, at in watched if now < at and market in state.used}
+        bots = (account for name, account in state.accounts.items() if name not in STRATEGY_ACCOUNTS.values())
+        held = {lot.market for account in bots for lot in account.lots.values() if not lot.ended}
+        return {kept.order.market for kept in state.open.values()} | legs | held | self._watched_until.keys()
 
-    def _announce(self, message: OrderMessage) -> None:
-        self._bus.publish(subjects.order(message.group), msgspec.json.encode(message))
-        self._meters.note(message)
+    async def _keep_storing(self) -> None:
+        while True:
+            self._wake.clear()
+            await self._writer.sync()
+            self._advance()
+            synced, self._synced = self._synced, asyncio.Event()
+            self.syncs += 1
+            synced.set()
+            if not self._writer.can_store:
+                await asyncio.sleep(TICK_SECS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(SYNC_SECS):
+                    await self._wake.wait()
 
-    def _observe(self, market: str, replica: Replica) -> None:
-        if self._writer.active and not replica.needs_snapshot:
-            self._writer.desk.observe(market, replica)
+    def _changed(self, market: str, replica: Replica) -> None:
+        if engine := self.engine:
+            engine.paper.observe(market, replica)
+            engine.manager.advance()
+
+    def _traded(self, trade: Trade) -> None:
+        if engine := self.engine:
+            engine.paper.traded(trade)
+
+    def _ended(self, record: Market) -> None:
+        if engine := self.engine:
+            engine.manager.resolve(record)
 
     def _on_opportunity(self, subject: str, payload: bytes, reply: str) -> None:
-        opportunity, desk = _decode_opportunity(payload), self._writer.desk
-        if not self._writer.active or self._service.stopping.is_set() or opportunity.source == "replay":
+        opportunity = _decode_opportunity(payload)
+        if (engine := self.engine) is None or opportunity.source == REPLAY:
             return
-        level = self._level if self._clock.now() < self._level_heard + HEALTH_SECS else None
-        pending = len(desk.ledger.state.pending)
-        desk.consider(opportunity, Conditions(level, self._writer.can_store), self._clock.wall_us())
-        if len(desk.ledger.state.pending) > pending:
-            self._work()
-            # The tick would do, but up to 50 ms late. The loop's timers count whole milliseconds.
-            asyncio.get_running_loop().call_later((self._settings.fill_delay_ms + 1) / 1000, self._work)
+        baskets = len(engine.ledger.state.baskets)
+        engine.baskets.consider(opportunity)
+        self._watched_until |= {leg.market: self._clock.now() + KEEP_SECS for leg in opportunity.legs}
+        if len(engine.ledger.state.baskets) > baskets:
+            self._markets.follow(self._wanted())
 
     def _on_health(self, subject: str, payload: bytes, reply: str) -> None:
-        self._level, self._level_heard = msgspec.json.decode(payload, type=Health).level, self._clock.now()
-
-    def _on_lifecycle(self, subject: str, payload: bytes, reply: str) -> None:
-        if (b'"resolved"' in payload or b'"closed"' in payload) and self._writer.active:
-            message = msgspec.json.decode(payload, type=Lifecycle)
-            if message.source != "replay":
-                self._writer.desk.resolve(message.record, self._clock.wall_us())
+        if (health := msgspec.json.decode(payload, type=Health)).source != REPLAY:
+            self._health, self._health_at = health, self._clock.now()
 
     async def _look_for_resolutions(self) -> None:
         """A `resolved` message is sent once, and not at all for a market that has left the catalogue.
@@ -136,70 +196,31 @@ class Trader:
         """
         settled: list[str] = []
         while True:
-            if not self._writer.active:
+            if (engine := self.engine) is None:
                 await asyncio.sleep(SYNC_SECS)
                 continue
-            ledger = self._writer.desk.ledger
-            settled = settled[SETTLED_LOOKUPS:] or list(reversed(ledger.state.settlements))
-            for market in (*sorted(ledger.markets), *settled[:SETTLED_LOOKUPS]):
-                await self._look_up(market)
+            latest = (market for each in engine.ledger.state.accounts.values() for market in reversed(each.settlements))
+            settled = settled[SETTLED_LOOKUPS:] or list(dict.fromkeys(latest))
+            for market in (*sorted(engine.ledger.markets), *settled[:SETTLED_LOOKUPS]):
+                try:
+                    self._ended(await self._markets.look_up(market, 6))
+                except RequestError as error:
+                    log.sparingly("cannot learn whether a held market has resolved", market=market, cause=str(error))
                 await asyncio.sleep(LOOKUP_PAUSE_SECS)
             await asyncio.sleep(self._settings.settle_check_secs)
 
-    async def _look_up(self, market: str) -> None:
-        try:
-            found = await ask_once(self._bus, subjects.GET_MARKET, MarketRequest(market=market), Found, 6)
-        except FAILURES as error:
-            log.sparingly("cannot learn whether a held market has resolved", market=market, cause=str(error))
-            return
-        if isinstance(found, MarketReply) and found.source != "replay" and self._writer.active:
-            self._writer.desk.resolve(found, self._clock.wall_us())
-
-    async def _halt(self, subject: str, payload: bytes) -> Switch | None:
-        if not self._writer.active:
-            return None
-        reason = parse_request(payload, HaltRequest).reason
-        log.warning("halted", reason=reason)
-        self._halts += 1
-        return await self._flip(lambda desk: desk.halt(reason), "halted, but a restart would forget it")
-
-    async def _resume(self, subject: str, payload: bytes) -> Switch | None:
-        halts = self._halts
-        await self._writer.sync()  # a halt left in Redis came first, and must not undo this
-        if not self._writer.active:
-            return None
-        if self._halts != halts:  # the later request stands; a client would repeat this one if it were `not_ready`
-            return self._writer.desk.switch(self._clock.wall_us())
-        if not self._writer.can_store:
-            raise RequestError(NOT_READY, "not resumed: Redis is not taking the ledger")
-        log.warning("resumed")
-        return await self._flip(Desk.resume, "resumed, but a restart would forget it")
-
-    async def _flip(self, change: Callable[[Desk], None], unstored: str) -> Switch:
-        desk = self._writer.desk
-        change(desk)
-        changes = desk.changes
-        await self._writer.sync()
-        if not self._writer.has_stored(desk, changes):
-            raise RequestError(NOT_READY, f"{unstored}: Redis is not taking the ledger")
-        return desk.switch(self._clock.wall_us())
-
-    async def _ledger(self, subject: str, payload: bytes) -> LedgerReport | None:
-        if not self._writer.active:
-            return None
-        request = parse_request(payload, LedgerRequest)
-        return report(self._writer.desk.ledger, self._settings, request, self._clock.wall_us(), self._bus.max_payload)
-
     def _stats(self) -> dict[str, object]:
-        desk, now_us = self._writer.desk, self._clock.wall_us()
-        figures = {name: spell(amount) for name, amount in totals(desk.ledger, now_us).items()}
-        own = {"active": self._writer.active, "books": len(self._books.replicas), "switch": desk.switch(now_us)}
-        return own | {"counts": desk.ledger.state.counts} | figures
+        stats: dict[str, object] = {"active": self.engine is not None, "books": len(self._markets.books.replicas)}
+        if engine := self.engine:
+            amounts = totals(engine.ledger, engine.manager.risk["paper"], self.now_us())
+            stats |= {"switch": engine.switch(), "counts": engine.ledger.state.counts}
+            stats |= {name: spell(amount) for name, amount in amounts.items()}
+        return stats
 
     def _add_alerts(self, report: Report) -> None:
-        switch = self._writer.desk.switch(self._clock.wall_us())
-        alerts = [self._writer.marker.problem]
-        if self._writer.active:
+        alerts = [self._marker.problem]
+        if engine := self.engine:
+            switch = engine.switch()
             alerts.append(f"trading is halted: {switch.reason}" if switch.halted else None)
             alerts.append("the daily loss breaker has stopped trading" if switch.breaker_tripped else None)
         report.alerts = [alert for alert in alerts if alert]

@@ -17,6 +17,9 @@ MAX_REQUEST_BYTES = 16_384
 MAX_IN_FLIGHT = 256
 REQUESTS_PER_SEC = 1000
 
+_FEEDS = ("top", "book", "trade", "market", "price", "arb", "order", "account", "health", "replay")
+_OURS = ("polybus.", *(f"{PREFIX}.{name}." for name in (*_FEEDS, "get", "ctl", "trading")))
+
 T = TypeVar("T")
 Answer = Callable[[str, bytes], Awaitable[object]]
 """Takes a request's subject and body. Returns the reply, or None to leave the answer to another member."""
@@ -36,12 +39,7 @@ def parse_request(payload: bytes, shape: type[T]) -> T:
 
 def may_reply_to(reply: str) -> bool:
     """We publish with more rights than a consumer has, so it must not steer a reply onto a subject of ours."""
-    ours = ("top", "book", "trade", "market", "arb", "order", "health", "get", "ctl", "replay", "trading", "account")
-    return (
-        bool(reply)
-        and reply.isprintable()
-        and not f"{reply}.".startswith(("polybus.", *(f"{PREFIX}.{name}." for name in ours)))
-    )
+    return bool(reply) and reply.isprintable() and not f"{reply}.".startswith(_OURS)
 
 
 def serve(bus: Bus, subject: str, answer: Answer) -> None:

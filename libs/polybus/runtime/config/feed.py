@@ -42,7 +42,7 @@ class PoolSettings(Section):
     connections_per_shard: int = Field(2, ge=1, le=8, description="Redundant sockets (legs) of each shard")
     stagger_offset_secs: float = Field(60, ge=0, description="Between a shard's replacements for age")
     health_check_interval_secs: float = Field(5, gt=0, description="Between decisions to replace an ailing leg")
-    max_silent_secs: float = Field(10, gt=0, description="A leg without market data for this long is probed")
+    max_silent_secs: float = Field(4, gt=0, description="A leg without market data for this long is probed")
     max_lag_secs: float = Field(3, gt=0, description="A leg this far behind its twin or its `PING` is replaced")
     backoff_initial_secs: float = Field(1, gt=0, description="The wait after a quick failure; it doubles each time")
     backoff_max_secs: float = Field(30, gt=0, description="The longest such wait")

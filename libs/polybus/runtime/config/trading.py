@@ -51,8 +51,14 @@ class TraderSettings(Section):
     max_total_cost: Amount = Field(Decimal(10_000), gt=0, description="The most in all positions and orders")
     min_profit: Amount = Field(Decimal("0.1"), ge=0, description="The least that an order must make at its final size")
     max_daily_loss: Amount = Field(
-        Decimal(250), gt=0, description="A fall this large in worst-case profit stops trading until midnight UTC"
+        Decimal(250), gt=0, description="The most by which worst-case profit may fall in a day, open orders included"
     )
-    fill_delay_ms: int = Field(250, ge=0, le=60_000, description="From approval to the paper fill")
+    max_repair_loss: Amount = Field(
+        Decimal(25), ge=0, description="The most that a basket may lose by completing or unwinding its legs"
+    )
+    max_silence_ms: int = Field(5000, ge=1, description="No order is sent while a shard has been silent for longer")
+    max_venue_lag_ms: int = Field(2000, ge=1, description="No order is sent while the venue's lag is greater")
+    paper_cash: Amount = Field(Decimal(10_000), ge=0, le=10**9, description="What a new paper account begins with")
+    fill_delay_ms: int = Field(250, ge=0, le=60_000, description="The latency of paper orders and cancels")
     settle_check_secs: float = Field(30, gt=0, description="Between look-ups of held markets, for missed resolutions")
     history: int = Field(1000, ge=1, le=20_000, description="Order messages that the ledger keeps; totals cover all")

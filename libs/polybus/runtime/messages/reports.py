@@ -36,6 +36,8 @@ class ShardReport(Struct):
     """Why the latest dial failed, until one succeeds."""
     venue_lag_ms: float | None
     """Our clock less the venue's timestamp, at its least in the last second. It includes any clock offset."""
+    silence_ms: float | None = None
+    """Since market data last came on a leg that carries a market."""
 
 
 class IngestorLoad(Struct):

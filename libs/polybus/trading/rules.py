@@ -1,0 +1,117 @@
+"""The venue's rules for orders: ticks, sizes, expiry and fees."""
+
+from decimal import Decimal
+from typing import Final
+
+from polybus.book import spell
+from polybus.strategy.money import LOT, MICRO, ONE, ZERO, fee_per_share, round_down, round_up
+from polybus.trading.positions import Commitment
+from polybus.wire.accounts import Mode, Order, PlaceOrder
+from polybus.wire.errors import BAD_REQUEST, RequestError
+from polybus.wire.market import Fee, Market
+
+FEE_STEP: Final = Decimal("0.00001")
+MIN_MARKETABLE_BUY: Final = ONE
+MAX_QUANTITY: Final = Decimal(10**9)
+GTD_AHEAD_MS: Final = 180_000
+GTD_EARLY_MS: Final = 60_000
+IMMEDIATE: Final = ("FOK", "FAK")
+
+
+def plain(amount: Decimal) -> Decimal:
+    """Without needless zeros or an exponent, which JSON would keep."""
+    return Decimal(spell(amount))
+
+
+def taker_fee(fee: Fee, price: Decimal, shares: Decimal) -> Decimal:
+    return plain(round_down(shares * fee_per_share(fee, price), FEE_STEP))
+
+
+def shares_for(amount: Decimal, price: Decimal, tick: Decimal) -> Decimal:
+    """What an amount of money buys, to two more decimals than the tick has."""
+    return round_down(amount / price, min(LOT * ONE.scaleb(int(tick.normalize().as_tuple().exponent)), LOT))
+
+
+def make_order(request: PlaceOrder, record: Market, mode: Mode, source: str, now_us: int) -> Order:
+    """The order as the venue will take it. Raises `RequestError`, with the rule that it breaks as the code."""
+    outcome = next((each.name for each in record.outcomes if each.token == request.token), None)
+    if outcome is None:
+        raise RequestError("unknown_token", f"{record.slug} has no outcome with that token")
+    if record.fee is None and not request.post_only:
+        raise RequestError("fee_unknown", f"the taker's fee in {record.slug} is not known; only post_only is taken")
+    _check_time_in_force(request, now_us)
+    price, tick = _number("price", request.price), Decimal(record.tick_size)
+    if not tick <= price <= 1 - tick or price % tick:
+        raise RequestError("bad_price", f"the price must be a multiple of {tick} from {tick} to {1 - tick}: {price}")
+    size, amount = _quantity(request, price, tick)
+    if size < max(Decimal(record.min_order_size), LOT):
+        raise RequestError("min_size", f"{spell(size)} shares are fewer than the minimum of {record.min_order_size}")
+    if amount is not None and amount < MIN_MARKETABLE_BUY:
+        raise RequestError("min_amount", f"a purchase that takes must be for at least $1, not {spell(amount)}")
+    return Order(
+        account=request.account,
+        client_id=request.client_id,
+        mode=mode,
+        source=source,
+        market=record.market,
+        slug=record.slug,
+        token=request.token,
+        outcome=outcome,
+        side=request.side,
+        time_in_force=request.time_in_force,
+        price=plain(price),
+        size=plain(size),
+        amount=None if amount is None else plain(amount),
+        post_only=request.post_only,
+        expires_ms=request.expires_ms,
+        created_us=now_us,
+        updated_us=now_us,
+    )
+
+
+def commitment(order: Order, record: Market) -> Commitment:
+    """What is left of an order, at its limit price and with the highest fee that it can be charged."""
+    fee = Fee("0", "1") if order.post_only or record.fee is None else record.fee
+    if order.amount is None:
+        shares = order.remaining if order.side == "BUY" else -order.remaining
+        cost = shares * order.price + order.remaining * fee_per_share(fee, order.price)
+    else:
+        # At a lower price the amount buys more shares, and each is charged.
+        left, exponent = max(order.amount - order.notional, ZERO), Decimal(fee.exponent)
+        peak = (exponent - 1) / (2 * exponent - 1) if exponent > 1 else ZERO
+        dearest = min(max(round_up(peak, MICRO), Decimal("0.0001")), order.price)
+        shares, cost = round_down(left / order.price, MICRO), left + left * fee_per_share(fee, dearest) / dearest
+    return Commitment(order.market, order.outcome, shares, round_up(cost, MICRO))
+
+
+def in_range(value: Decimal) -> bool:
+    return value.is_finite() and MICRO <= value <= MAX_QUANTITY and len(value.as_tuple().digits) <= 60
+
+
+def _number(name: str, value: Decimal) -> Decimal:
+    if not in_range(value):
+        raise RequestError(BAD_REQUEST, f"{name} must be a number from {MICRO} to {MAX_QUANTITY}")
+    return value
+
+
+def _quantity(request: PlaceOrder, price: Decimal, tick: Decimal) -> tuple[Decimal, Decimal | None]:
+    spends = request.side == "BUY" and request.time_in_force in IMMEDIATE
+    if request.size is not None and request.amount is None:
+        size = round_down(_number("size", request.size), LOT)
+        if not spends:
+            return size, None
+        amount = round_down(size * price, LOT)
+    elif request.amount is not None and request.size is None and spends:
+        amount = round_down(_number("amount", request.amount), LOT)
+    else:
+        raise RequestError(BAD_REQUEST, "give a size; only a FOK or FAK purchase may give an amount instead")
+    return shares_for(amount, price, tick), amount
+
+
+def _check_time_in_force(request: PlaceOrder, now_us: int) -> None:
+    if request.post_only and request.time_in_force in IMMEDIATE:
+        raise RequestError(BAD_REQUEST, "post_only needs GTC or GTD")
+    if (request.time_in_force == "GTD") != (request.expires_ms is not None):
+        raise RequestError(BAD_REQUEST, "GTD needs expires_ms, and nothing else takes it")
+    if request.expires_ms is not None and request.expires_ms < now_us // 1000 + GTD_AHEAD_MS:
+        raise RequestError("bad_expiry", f"expires_ms must be at least {GTD_AHEAD_MS // 1000} s ahead")
