@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from polybus.wire import accounts, arb, books, catalogue, health, orders, recycle, replay, subjects
+from polybus.wire import accounts, arb, books, catalogue, health, live, orders, recycle, replay, subjects
 from polybus.wire.errors import Failure
 from polybus.wire.market import Lifecycle
 
@@ -67,6 +67,8 @@ CHANNELS = [
     Channel(accounts.OPEN_ACCOUNT, "Open an account, or keep it", (accounts.OpenAccount,), (accounts.AccountReport,)),
     Channel(accounts.PLACE, "Place an order", (accounts.PlaceOrder,), (accounts.Order,)),
     Channel(accounts.CANCEL, "Cancel orders", (accounts.CancelOrders,), (accounts.Cancelling,)),
+    Channel(live.GET_WALLET, "The wallet of the live accounts", (), (live.Wallet,)),
+    Channel(live.SETTLE, "End a live order whose fate is unknown", (live.SettleOrder,), (accounts.Order,)),
     Channel(subjects.FOLLOW, "Have a market carried", (catalogue.FollowRequest,), (catalogue.Following,)),
     Channel(subjects.UNFOLLOW, "Withdraw a follow", (catalogue.UnfollowRequest,), (catalogue.Unfollowed,)),
     Channel(subjects.RECYCLE, "Replace sockets", (recycle.RecycleRequest,), (recycle.Recycling,)),

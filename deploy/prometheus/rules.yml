@@ -283,6 +283,13 @@ groups:
           summary: The trader is halted, or has reached its daily loss
           runbook: docs/reference/runbook.md#tradingstopped
 
+      - alert: LiveAccountUncertain
+        expr: max(increase(polybus_trader_discrepancies_total[15m])) > 0 or max(min_over_time(polybus_trader_unknown_orders[1m])) > 0
+        labels: {severity: critical, scope: trading}
+        annotations:
+          summary: The wallet differs from the journal, or a real order's fate is not known
+          runbook: docs/reference/runbook.md#liveaccountuncertain
+
       - alert: HandlerDisabled
         expr: max by (handler) (polybus_handler_disabled) == 1
         labels: {severity: warning, scope: trading}

@@ -69,3 +69,15 @@ def test_only_loopback_is_published_and_everything_restarts(resolve, tmp_path, f
 def test_the_secure_variant_does_not_start_without_passwords(resolve):
     with pytest.raises(AssertionError, match=r"run deploy/nats/make-secrets\.sh"):
         resolve(BASE, SECURE)
+
+
+def test_live_gives_the_key_to_the_trader_alone_and_workers_no_other_password(resolve, tmp_path):
+    with (tmp_path / ".env").open("a") as file:
+        file.write("LIVE_KEY_FILE=/dev/null\n")
+    secrets = make_secrets(tmp_path)
+    services = resolve(BASE, SECURE, ROOT / "docker-compose.live.yml")["services"]
+    assert [name for name, service in services.items() if "secrets" in service] == ["trader"]
+    assert "--appendfsync always" in " ".join(services["redis"]["command"])
+    worker = json.dumps(services["worker"]["environment"])
+    known = {name for name, secret in secrets.items() if "PASSWORD" in name and secret in worker}
+    assert known == {"NATS_WORKER_PASSWORD", "NATS_CONSUMER_PASSWORD", "REDIS_WORKER_PASSWORD"}

@@ -20,5 +20,5 @@ def key_file(folder, text=None, encoding="utf-8"):
 
 
 def live_values(folder):
-    quick = {"live.reconcile_secs": 1, "live.unknown_wait_secs": 1}
+    quick = {"live.reconcile_secs": 1, "live.unknown_wait_secs": 1, "live.balance_lag_secs": 1}
     return {"live.enabled": True, "live.accounts": ["maker"], "live.key_file": key_file(folder), **LIMITS, **quick}

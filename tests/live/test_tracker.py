@@ -52,7 +52,7 @@ class Rig:
                 if isinstance(request, Read):
                     self.tracker.read(request, Snapshot(self.orders, self.cash, self.shares, self.trades), self.now)
                 elif isinstance(request, Cancel):
-                    self.tracker.cancelled(request, self.cancel_fails or request.ids, self.now)
+                    self.tracker.cancelled(request, self.cancel_fails or dict.fromkeys(request.ids, False), self.now)
                 else:
                     self.tracker.heartbeat_sent(True, self.now)
             self.now += 0.25

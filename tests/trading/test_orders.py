@@ -7,9 +7,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from polybus.exchange.executor import Discrepancy, Matched, MatchFailed, Signed, StateChanged
 from polybus.trading import ledger
 from polybus.trading.engine import LiveTrading
-from polybus.trading.executor import Discrepancy, Matched, MatchFailed, Signed, StateChanged
 from polybus.trading.risk import DAY_US, Conditions
 from polybus.wire.errors import RequestError
 from polybus.wire.market import Fee

@@ -45,6 +45,15 @@ class MatchFailed(Struct, frozen=True):
 
     order: str
     id: str
+    match: Matched | None = None
+    """The fill, in case it was never reported. It stays reserved, since it can still be confirmed."""
+
+
+class SaleConfirmed(Struct, frozen=True):
+    """A live sale has settled. Until then its shares count against the limits, since they can come back."""
+
+    order: str
+    id: str
 
 
 class Discrepancy(Struct, frozen=True):
@@ -53,7 +62,7 @@ class Discrepancy(Struct, frozen=True):
     detail: str
 
 
-ExecutionReport = Signed | StateChanged | Matched | MatchFailed | Discrepancy
+ExecutionReport = Signed | StateChanged | Matched | MatchFailed | SaleConfirmed | Discrepancy
 Reporter = Callable[[ExecutionReport], None]
 
 

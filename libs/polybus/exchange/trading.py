@@ -29,6 +29,9 @@ class LiveExecutor(Executor, Protocol):
     async def run(self) -> None:
         """Follow the venue until cancelled."""
 
+    def stop(self) -> None:
+        """From now on it sends and reports nothing."""
+
     def settle(self, order: Order) -> None:
         """End an unknown order on an operator's word. A fill that still comes is reported."""
 

@@ -312,7 +312,7 @@ def _fault_kind(request: Request) -> Kind | None:
         return "cancel_error"
     if request.path in ("/order", "/orders"):
         return "order_error"
-    return "read_error" if request.path.startswith(("/data/", "/balance-allowance")) else None
+    return "read_error" if request.path.startswith(("/data/", "/balance-allowance", "/markets-by-token/")) else None
 
 
 def _refusal(refusal: Refused) -> Reply:

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from polybus.trading.executor import Signed
+from polybus.exchange.executor import Signed
 from polybus.wire.accounts import Fill, Mode, Order, OrderState
 from polybus.wire.market import Market
 from polybus.wire.orders import Approved, Executed, Rejected, Sent
@@ -51,6 +51,11 @@ class OrderFilled(_Entry, frozen=True):
     """Or, if the fill is `reversed`, no longer so."""
 
     fill: Fill
+
+
+class FillConfirmed(_Entry, frozen=True):
+    order: str
+    id: str
 
 
 class MarketResolved(_Entry, frozen=True):
@@ -107,6 +112,7 @@ Entry = (
     | OrderChanged
     | CancelRequested
     | OrderFilled
+    | FillConfirmed
     | MarketResolved
     | MarketEnded
     | HaltChanged

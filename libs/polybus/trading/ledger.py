@@ -85,6 +85,10 @@ class Ledger:
     def open_orders(self, account: str) -> list[OrderRecord]:
         return list(self._open.get(account, {}).values())
 
+    @property
+    def unknown_orders(self) -> list[Order]:
+        return [kept.order for kept in self.state.open.values() if kept.order.state == "unknown"]
+
     def accounts(self, mode: Mode) -> dict[str, AccountState]:
         return {name: account for name, account in self.state.accounts.items() if account.mode == mode}
 
@@ -99,7 +103,7 @@ class Ledger:
         orders = (kept for kept in self._open[account].values() if kept.event == event)
         position = self.state.accounts[account].events.get(event)
         failed = map(commitment_of, position.failed.values() if position else ())
-        return [*(commitment(kept.order, kept.record) for kept in orders if kept.record), *failed]
+        return [*(commitment(_as_matched(kept), kept.record) for kept in orders if kept.record), *failed]
 
     def exposure(self, account: str, event: str | None = None) -> Exposure:
         return self._sums[account] if event is None else self._exposures.get((account, event), Exposure())
@@ -118,7 +122,8 @@ class Ledger:
         positions = [position for account in self.state.accounts.values() for position in account.events.values()]
         held = {each.market for position in positions for each in position.lots.values()}
         failed = {each.market for position in positions for each in position.failed.values()}
-        return held | failed | {kept.order.market for kept in self.state.open.values()}
+        sold = {market for position in positions for market, _ in position.unconfirmed.values()}
+        return held | failed | sold | {kept.order.market for kept in self.state.open.values()}
 
     def is_news(self, record: Market) -> bool:
         """Whether this final result would settle a position, or correct a settlement."""
@@ -152,6 +157,9 @@ class Ledger:
                 state.open[entry.order].cancel_reason = entry.reason
             case entries.OrderFilled():
                 self._fill(entry.fill)
+            case entries.FillConfirmed() if sold := self.find(entry.order):
+                del self._position(sold).unconfirmed[entry.id]
+                self._reassess(sold.order.account, sold.event)
             case entries.MarketResolved():
                 for name in state.accounts:
                     self._settle(name, entry.record, entry.record.final_payouts() or {}, entry.at_us)
@@ -225,6 +233,7 @@ class Ledger:
         state, kept.order = self.state, order
         if not order.is_open and order.id in state.open:
             del state.open[order.id], self._open[order.account][order.id]
+            kept.fee = kept.record.fee if kept.record and kept.signed else None
             kept.record = kept.signed = None
             if forgotten := _remember(state.closed, order.id, kept, MAX_CLOSED):
                 _remember(state.retired, digest(forgotten.encode()), True, MAX_RETIRED)
@@ -265,8 +274,9 @@ class Ledger:
     def _reassess(self, name: str, event: str) -> None:
         events, commitments = self.state.accounts[name].events, self.commitments(name, event)
         old, new = self._exposures.pop((name, event), Exposure()), Exposure()
-        if (position := events.get(event)) and (position.lots or commitments):
+        if (position := events.get(event)) and (position.lots or commitments or position.unconfirmed):
             payout, reserved = position.least_payout(), total(max(each.cost, ZERO) for each in commitments)
+            reserved += total(cost for _, cost in position.unconfirmed.values())
             new = Exposure(position.cost, payout, reserved, payout - position.least_payout(commitments))
             self._exposures[name, event] = new
         else:
@@ -290,6 +300,14 @@ class Ledger:
         state.history_length += 1
         del state.history[: -self._keep]
         self._out.append(message)
+
+
+def _as_matched(kept: OrderRecord) -> Order:
+    """The venue does not match again the part of an order whose settlement failed."""
+    if not (failed := [fill for fill in kept.fills.values() if fill.reversed]):
+        return kept.order
+    size, notional = total(fill.size for fill in failed), total(fill.size * fill.price for fill in failed)
+    return replace(kept.order, filled=kept.order.filled + size, notional=kept.order.notional + notional)
 
 
 def _remember(memory: dict[str, Any], name: str, value: object, most: int) -> str | None:

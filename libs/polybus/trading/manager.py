@@ -9,11 +9,20 @@ import msgspec
 from msgspec.structs import replace
 
 from polybus.book import BookView, spell
+from polybus.exchange.executor import (
+    Discrepancy,
+    ExecutionReport,
+    Executor,
+    Matched,
+    MatchFailed,
+    SaleConfirmed,
+    Signed,
+    StateChanged,
+)
 from polybus.runtime.config.trading import TraderSettings
 from polybus.strategy.engine import NEVER
 from polybus.strategy.money import exact, total
 from polybus.trading import entries
-from polybus.trading.executor import Discrepancy, ExecutionReport, Executor, Matched, MatchFailed, Signed, StateChanged
 from polybus.trading.journal import Journal
 from polybus.trading.ledger import digest
 from polybus.trading.risk import Conditions, MoneyLimits, Refusal, RiskLimits, feed_refusal
@@ -28,6 +37,7 @@ from polybus.wire.market import Market
 SEND_WITHIN_US: Final = 2_000_000
 """No order is sent later than this after it was placed."""
 CANCEL_AGAIN_US: Final = 5_000_000
+WATCH_US: Final = 3_600_000_000
 MAX_OPEN_ORDERS: Final = 500
 TIMED_OUT: Final = "timed_out"
 NOT_LIVE: Final = "not_live"
@@ -89,10 +99,13 @@ class OrderManager:
     def take_over(self) -> None:
         """Hand the open orders of an earlier leader to the executors, and repeat its cancels."""
         inherited = list(self._ledger.state.open.values())
+        orders = [(kept.order, kept.record) for kept in inherited if kept.record]
+        # A settlement can fail, and a fill be reported, after a live order has ended.
+        since_us = max((kept.order.updated_us for kept in self._ledger.state.closed.values()), default=0) - WATCH_US
+        ended = (kept for kept in self._ledger.state.closed.values() if kept.order.venue_id)
+        orders += [(kept.order, _ended_record(kept)) for kept in ended if kept.order.updated_us > since_us]
         for mode, executor in self._executors.items():
-            executor.reconcile(
-                [(kept.order, kept.record) for kept in inherited if kept.record and kept.order.mode == mode]
-            )
+            executor.reconcile([(order, record) for order, record in orders if order.mode == mode])
         self._cancel_due_us = {kept.order.id: 0 for kept in inherited if kept.cancel_reason and kept.order.is_open}
         self.advance()
 
@@ -175,6 +188,10 @@ class OrderManager:
                 self._halt_for(f"the venue reports a fill of {report.order}, which is no longer in the journal")
         elif isinstance(report, Matched | MatchFailed):
             self._book(kept, report)
+        elif isinstance(report, SaleConfirmed):
+            position = self._ledger.state.accounts[kept.order.account].events.get(kept.event)
+            if position and report.id in position.unconfirmed:
+                self._journal.append(entries.FillConfirmed(report.order, report.id))
         elif isinstance(report, StateChanged):
             self._change(kept, report)
         elif (unsent := self._unsent.get(report.order)) and report.order in unsent.unsigned:
@@ -284,6 +301,8 @@ class OrderManager:
             self._forget_if_closed(kept)
 
     def _book(self, kept: OrderRecord, report: Matched | MatchFailed) -> None:
+        if isinstance(report, MatchFailed) and report.match and report.id not in kept.fills:
+            self._book(kept, report.match)
         order, known, now_us = kept.order, kept.fills.get(report.id), self._context.now_us()
         if isinstance(report, MatchFailed) and known and not known.reversed:
             fill = replace(known, reversed=True, at_us=now_us)
@@ -302,8 +321,10 @@ class OrderManager:
         self._begin_day()
         self._journal.append(entries.OrderFilled(fill))
         self._forget_if_closed(kept)
-        if order.state == "rejected" and known is None:
+        if known is None and order.state == "rejected":
             self._halt_for(f"{order.id} has filled, although it was taken for not placed")
+        elif known is None and order.mode == "live" and not order.is_open:
+            self._halt_for(f"{order.id} has filled after it was {order.state}")
 
     def _forget_if_closed(self, kept: OrderRecord) -> None:
         if not kept.order.is_open:
@@ -321,6 +342,12 @@ class OrderManager:
 
 
 _FROM_ORDER: Final = ("account", "client_id", "mode", "market", "slug", "token", "outcome", "side")
+
+
+def _ended_record(kept: OrderRecord) -> Market:
+    """All that is left of an ended order's market is what a fill needs."""
+    names = {"market": kept.order.market, "group": kept.group, "slug": kept.order.slug, "question": kept.order.slug}
+    return Market(outcomes=(), tick_size="0", min_order_size="0", fee=kept.fee, **names)  # type: ignore[arg-type]
 
 
 def _digest_of(request: PlaceOrder) -> str:

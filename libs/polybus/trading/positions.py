@@ -65,6 +65,8 @@ class EventPosition(Struct):
     """The markets that can still resolve to Yes, if all are known. One will, unless the list is empty."""
     failed: dict[str, Fill] = {}
     """Fills whose settlement failed, by id. Each can still be confirmed."""
+    unconfirmed: dict[str, tuple[str, Decimal]] = {}
+    """Live sales that can still fail, by id: the market, and the cost that each took out of its lot."""
 
     @property
     def cost(self) -> Decimal:
@@ -96,8 +98,12 @@ class EventPosition(Struct):
         realised = ZERO
         if fill.reversed:
             shares, cost = -shares, -cost
+            if sale := self.unconfirmed.pop(fill.id, None):
+                realised = sale[1] - cost
         elif shares < 0 < lot.size:
             realised = -cost - round_down(lot.cost * min(fill.size, lot.size) / lot.size, MICRO)
+            if fill.mode == "live":
+                self.unconfirmed[fill.id] = fill.market, lot.cost if fill.size == lot.size else -cost - realised
         lot.size += shares
         lot.cost += cost + realised
         if not lot.size:
@@ -108,6 +114,7 @@ class EventPosition(Struct):
         """Take out a resolved market, and return its lots by token."""
         lots = {token: self.lots.pop(token) for token, lot in list(self.lots.items()) if lot.market == record.market}
         self.failed = {name: fill for name, fill in self.failed.items() if fill.market != record.market}
+        self.unconfirmed = {name: sale for name, sale in self.unconfirmed.items() if sale[0] != record.market}
         yes = next((payouts.get(each.token, "0") for each in record.outcomes if each.name.lower() == "yes"), "0")
         if yes == "1":
             self.contenders = []

@@ -6,12 +6,12 @@ from typing import Final
 import msgspec
 from msgspec import Struct, field
 
+from polybus.exchange.executor import Signed
 from polybus.strategy.money import ZERO, total
-from polybus.trading.executor import Signed
 from polybus.trading.positions import EventPosition, Lot, Settlement
 from polybus.wire.accounts import Fill, Mode, Order
 from polybus.wire.ids import canonical_id
-from polybus.wire.market import Market
+from polybus.wire.market import Fee, Market
 from polybus.wire.orders import Approved, OrderMessage, Sent
 
 VERSION: Final = 2
@@ -33,6 +33,8 @@ class OrderRecord(Struct, omit_defaults=True):
     signed: Signed | None = None
     cancel_reason: str | None = None
     fills: dict[str, Fill] = {}
+    fee: Fee | None = None
+    """Kept once a live order has ended, for a fill that is reported late."""
 
 
 class AccountState(Struct):

@@ -5,7 +5,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from polybus.wire.accounts import AccountName, ClientId
+from polybus.wire.accounts import AccountName, ClientId, Order
 from polybus.wire.subjects import PREFIX
 
 GET_WALLET: Final = f"{PREFIX}.get.wallet"
@@ -38,3 +38,5 @@ class Wallet(Struct, kw_only=True, tag="wallet"):
     """Winning shares, which polybus does not redeem. Null until they have been read."""
     refusal: str | None
     """Why no order can be sent now."""
+    unknown: list[Order] = []
+    """The orders whose fate is not known. Each blocks its market."""

@@ -4,7 +4,7 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
-from polybus.wire.accounts import Mode, Side
+from polybus.wire.accounts import Mode, Order, Side
 from polybus.wire.arb import Leg
 from polybus.wire.books import Level
 from polybus.wire.subjects import PREFIX
@@ -124,6 +124,8 @@ class Switch(Struct, tag="switch"):
     """False if Redis has not taken the halt yet. It is in force, and a restart would forget it."""
     cancelling: int = 0
     """Open orders whose cancellation has been sent, and is not confirmed yet."""
+    live_orders: list[Order] = []
+    """After `halt`, the live ones that were open, as they now stand. The venue has confirmed any that has ended."""
 
 
 class LedgerRequest(Struct, forbid_unknown_fields=True):

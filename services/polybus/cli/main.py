@@ -24,18 +24,20 @@ COMMANDS = {
     "config": ("settings:config", "Print the effective settings, and where each came from. Secrets are hidden."),
     "halt": ("trading:halt", "Reject every opportunity until `resume`, across restarts too."),
     "resume": ("trading:resume", "Undo `halt`. A trader must be running."),
-    "ledger": ("trading:ledger", "Show paper orders, positions, and profit and loss."),
+    "ledger": ("trading:ledger", "Show orders, positions, and profit and loss."),
+    "wallet": ("live:wallet", "Show the live wallet: its cash, unknown orders, and what is ready to redeem."),
+    "settle": ("live:settle", "End a live order whose fate is unknown, once you have looked at the venue."),
     "replay": ("recordings:replay", "Publish a recording on the feed's subjects, with strategies and paper trading."),
     "export": ("recordings:export", "Write a recording as Parquet or CSV tables, with exact decimals."),
 }
 """Each one's function, as `module:name` in this package, and its help."""
-PANELS = {"trading": "Paper trading", "recordings": "Recordings"}
+PANELS = {"trading": "Trading", "live": "Trading", "recordings": "Recordings"}
 SERVICES = {
     "discovery": "Keep the catalogue of markets.",
     "governor": "Decide what is subscribed, and on which shard.",
     "ingestor": "Hold the sockets and merge their copies.",
     "worker": "Keep, verify and publish books.",
-    "trader": "Check risk and trade on paper.",
+    "trader": "Check risk, and trade on paper or live.",
     "recorder": "Write the feed to disk.",
     "gateway": "Serve the web page and the HTTP API.",
     "sim": "Serve a simulated venue.",

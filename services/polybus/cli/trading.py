@@ -18,10 +18,11 @@ from polybus.cli.terminal import AsJson, CommandError, ConfigFile, plain, print_
 from polybus.cli.up.saved import saved_folder, saved_redis
 from polybus.client import Client, Unavailable
 from polybus.registry import connect_redis
-from polybus.runtime.config import Settings
+from polybus.runtime.config import Loaded, Settings
 from polybus.trader.store import Store
 from polybus.trading.report import ledger_report
 from polybus.trading.risk import RiskLimits
+from polybus.wire.accounts import Mode
 from polybus.wire.orders import (
     GET_LEDGER,
     MAX_PAGE,
@@ -65,12 +66,23 @@ def halt(
     reason = plain(reason)[:MAX_REASON]
 
     async def halt_in_redis(store: Store, settings: Settings) -> Switch:
+        await _require_our_redis(store, load_running(config))
         await store.request_halt(reason)
         stored = await _read(store, settings, 0)
         return Switch(True, reason, stored.breaker_tripped)
 
     switch = _ask_or_use_redis(config, lambda client: client.request(HALT, HaltRequest(reason), Switch), halt_in_redis)
     _show_switch(switch, as_json)
+    if any(order.is_open for order in switch.live_orders):
+        raise typer.Exit(1)
+
+
+async def _require_our_redis(store: Store, loaded: Loaded) -> None:
+    """Whatever Redis is on the default port may be another program's, where no trader would ever find the halt."""
+    if loaded.is_set("redis_url") or loaded.origins.get("redis_url") == CHOSEN_BY_UP:
+        return
+    if saved_folder(loaded.settings.data_dir) or not (await store.head()).revision:
+        raise CommandError("not halted: no trader answers and `polybus up` is not running, so nothing was stored.")
 
 
 def resume(config: ConfigFile = None, as_json: AsJson = False) -> None:
@@ -79,13 +91,15 @@ def resume(config: ConfigFile = None, as_json: AsJson = False) -> None:
 
 def ledger(
     orders: Annotated[int, typer.Option(min=0, help="How many entries of the history to show.")] = 20,
+    live: Annotated[bool, typer.Option("--live", help="Show the live accounts' totals and positions.")] = False,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
+    mode: Mode = "live" if live else "paper"
     found = _ask_or_use_redis(
         config,
-        lambda client: _all_pages(client, orders),
-        lambda store, settings: _read(store, settings, orders),
+        lambda client: _all_pages(client, orders, mode),
+        lambda store, settings: _read(store, settings, orders, mode),
         only_reads=True,
     )
     if as_json:
@@ -130,17 +144,20 @@ async def _use_redis(
     return result
 
 
-async def _read(store: Store, settings: Settings, orders: int) -> LedgerReport:
+async def _read(store: Store, settings: Settings, orders: int, mode: Mode = "paper") -> LedgerReport:
     stored = (await store.load()).ledger
     stored.state.halt_reason = await store.requested_halt() or stored.state.halt_reason
-    risk, request = RiskLimits(stored, "paper", settings.trader), LedgerRequest(min(orders, len(stored.state.history)))
+    if mode == "live" and not settings.live.enabled:
+        raise CommandError("live trading is not turned on")
+    limits = settings.live.limits if mode == "live" else settings.trader
+    risk, request = RiskLimits(stored, mode, limits), LedgerRequest(min(orders, len(stored.state.history)))
     return ledger_report(stored, risk, request, time.time_ns() // 1000, sys.maxsize)
 
 
-async def _all_pages(client: Client, orders: int) -> LedgerReport:
-    whole = await client.request(GET_LEDGER, LedgerRequest(min(orders, MAX_PAGE)), LedgerReport)
+async def _all_pages(client: Client, orders: int, mode: Mode = "paper") -> LedgerReport:
+    whole = await client.request(GET_LEDGER, LedgerRequest(min(orders, MAX_PAGE), mode=mode), LedgerReport)
     while (wanted := 0 if whole.next_before is None else orders - len(whole.orders)) or whole.next_positions_from:
-        request = LedgerRequest(min(wanted, MAX_PAGE), whole.next_before or 0, len(whole.positions))
+        request = LedgerRequest(min(wanted, MAX_PAGE), whole.next_before or 0, len(whole.positions), mode)
         page = await client.request(GET_LEDGER, request, LedgerReport)
         whole.orders += page.orders
         whole.positions += page.positions
@@ -155,6 +172,9 @@ def _show_switch(switch: Switch, as_json: bool) -> None:
     typer.echo(f"Trading is halted: {plain(switch.reason)}" if switch.halted else "Trading is not halted.")
     if switch.cancelling:
         typer.echo(f"{switch.cancelling} open orders are being cancelled.")
+    for order in switch.live_orders:
+        fate = f"NOT confirmed by the venue, and still {order.state}" if order.is_open else order.state
+        typer.echo(f"  LIVE {order.id}: {fate}, {order.filled:f} of {order.size:f} shares filled")
     if not switch.stored:
         typer.echo("Redis has not stored that yet, so a trader that starts now would not know of it.")
     if switch.breaker_tripped:
@@ -164,7 +184,8 @@ def _show_switch(switch: Switch, as_json: bool) -> None:
 def _show_ledger(found: LedgerReport) -> None:
     _show_switch(Switch(found.halted, found.halt_reason, found.breaker_tripped), as_json=False)
     typer.echo(", ".join(f"{count} {plain(name)}" for name, count in found.counts.items()))
-    title = f"Paper results on {' and '.join(found.sources)} prices" if found.sources else "Paper results"
+    title = "LIVE results" if found.mode == "live" else "Paper results"
+    title += f" on {' and '.join(found.sources)} prices" if found.sources else ""
     tables = [table([title, ">$"], [(label, getattr(found, name)) for name, label in TOTALS.items()])]
     if found.positions:
         rows = [
@@ -173,7 +194,9 @@ def _show_ledger(found: LedgerReport) -> None:
         ]
         tables.append(table(["account", "market", "outcome", ">shares", ">cost", "note"], rows, "Positions"))
     if found.orders:
-        tables.append(table(["UTC", "group", "what", ">profit", "note"], map(_order_row, found.orders), "History"))
+        tables.append(
+            table(["UTC", "mode", "group", "what", ">profit", "note"], map(_order_row, found.orders), "History")
+        )
     for each in tables:
         Console().print("", each)
     if any(held.ended for held in found.positions):
@@ -181,11 +204,11 @@ def _show_ledger(found: LedgerReport) -> None:
 
 
 def _order_row(message: OrderMessage) -> tuple[str | None, ...]:
-    head = f"{datetime.fromtimestamp(message.sent_us // 10**6, UTC):%m-%d %H:%M:%S}", message.group
+    head = f"{datetime.fromtimestamp(message.sent_us // 10**6, UTC):%m-%d %H:%M:%S}", message.mode, message.group
     if isinstance(message, Rejected):
         return *head, "rejected", None, f"{message.reason}: {message.detail}"
     if isinstance(message, Approved | Sent):
-        what = "sent live" if message.mode == "live" else "approved"
+        what = "sent" if isinstance(message, Sent) else "approved"
         return *head, what, message.profit, f"{message.strategy}, {len(message.legs)} legs of {message.size}"
     if isinstance(message, Executed):
         killed = ", ".join(f"{fill.slug}: {fill.reason}" for fill in message.fills if fill.reason)

@@ -73,6 +73,7 @@ class TraderMetrics:
         gauge("breaker_tripped", "Whether today's loss stops trading", lambda engine: engine.switch().breaker_tripped)
         gauge("positions", "Markets with positions or open orders", lambda engine: len(engine.ledger.markets))
         gauge("open_orders", "Orders that may yet fill", lambda engine: len(engine.ledger.state.open))
+        gauge("unknown_orders", "Those whose fate is not known", lambda engine: len(engine.ledger.unknown_orders))
         gauge("books", "Books being followed", lambda engine: books())
         metrics.gauge("trader_ledger_stored", "Whether Redis takes the journal", lambda: writer.can_store)
         dollars("dollars", "Ledger totals", "kind", lambda r: totals(writer.journal.ledger, r, service.clock.wall_us()))

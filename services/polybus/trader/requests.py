@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from polybus.runtime.bus.connection import Bus
 from polybus.runtime.bus.requests import parse_request, serve
 from polybus.runtime.log import Log
+from polybus.trader.live import LiveVenue
 from polybus.trader.markets import TradedMarkets
 from polybus.trading.engine import TradingEngine
 from polybus.trading.manager import TradingContext
@@ -17,10 +18,13 @@ from polybus.trading.report import account_report, accounts_report, ledger_repor
 from polybus.wire import accounts, subjects
 from polybus.wire.accounts import AccountsRequest, CancelOrders, OpenAccount, PlaceOrder
 from polybus.wire.errors import NOT_READY, RequestError
-from polybus.wire.orders import GET_LEDGER, HaltRequest, LedgerRequest
+from polybus.wire.live import GET_WALLET, SETTLE, SettleOrder
+from polybus.wire.orders import GET_LEDGER, MAX_PAGE, HaltRequest, LedgerRequest
 
 STORE_SECS = 3.0
 HALT_STORE_SECS = 0.2
+HALT_CONFIRM_SECS = 0.8
+"""How long the reply to `halt` waits for the venue. The cancels are repeated after that too."""
 
 T = TypeVar("T")
 log = Log(__name__)
@@ -35,8 +39,8 @@ class ActingTrader(TradingContext, Protocol):
 
 
 class TraderRequests:
-    def __init__(self, trader: ActingTrader, markets: TradedMarkets) -> None:
-        self._trader, self._markets = trader, markets
+    def __init__(self, trader: ActingTrader, markets: TradedMarkets, live: LiveVenue | None) -> None:
+        self._trader, self._markets, self._live = trader, markets, live
         self._halts = 0
 
     def serve(self, bus: Bus) -> None:
@@ -47,6 +51,8 @@ class TraderRequests:
             accounts.GET_ACCOUNTS: self._accounts,
             subjects.HALT: self._halt,
             subjects.RESUME: self._resume,
+            GET_WALLET: self._wallet,
+            SETTLE: self._settle,
             GET_LEDGER: partial(self._ledger, bus),
         }
 
@@ -88,9 +94,31 @@ class TraderRequests:
         reason = parse_request(payload, HaltRequest).reason
         log.warning("halted", reason=reason)
         self._halts += 1
+        live = [kept for kept in engine.ledger.state.open.values() if kept.order.mode == "live"]
         engine.manager.halt(reason)
         stored = await self._is_stored(engine, HALT_STORE_SECS)
-        return replace(engine.switch(), stored=stored)
+        await self._trader.wait_until(lambda: not any(kept.order.is_open for kept in live), HALT_CONFIRM_SECS)
+        orders = sorted((kept.order for kept in live), key=lambda order: not order.is_open)
+        return replace(engine.switch(), stored=stored, live_orders=orders[:MAX_PAGE])
+
+    async def _wallet(self, engine: TradingEngine, payload: bytes) -> object:
+        return replace(self._live_venue().wallet(), unknown=engine.ledger.unknown_orders[:MAX_PAGE])
+
+    async def _settle(self, engine: TradingEngine, payload: bytes) -> object:
+        request, live = parse_request(payload, SettleOrder), self._live_venue()
+        if (kept := engine.ledger.find(f"{request.account}/{request.client_id}")) is None:
+            raise RequestError("no_such_order", f"{request.account} has no order {request.client_id}")
+        if kept.order.state == "unknown":
+            log.warning("an operator settled an unknown order", order=kept.order.id)
+            live.settle(kept.order)
+        elif kept.order.is_open:
+            raise RequestError("not_unknown", f"{kept.order.id} is {kept.order.state}; cancel it instead")
+        return await self._once_stored(engine, kept.order)
+
+    def _live_venue(self) -> LiveVenue:
+        if self._live is None:
+            raise RequestError("live_disabled", "live trading is not turned on")
+        return self._live
 
     async def _resume(self, engine: TradingEngine, payload: bytes) -> object:
         trader, halts, syncs = self._trader, self._halts, self._trader.syncs

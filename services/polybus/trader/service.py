@@ -14,11 +14,12 @@ from polybus.runtime.log import Log
 from polybus.runtime.messages.reports import Report
 from polybus.runtime.service.runner import Service
 from polybus.trader.journal_writer import JournalWriter
+from polybus.trader.live import LiveVenue
 from polybus.trader.markets import KEEP_SECS, TradedMarkets
 from polybus.trader.metrics import TraderMetrics
 from polybus.trader.requests import TraderRequests
 from polybus.trader.store import Marker, Store
-from polybus.trading.engine import LiveTrading, TradingEngine, subject_of
+from polybus.trading.engine import TradingEngine, subject_of
 from polybus.trading.journal import Journal
 from polybus.trading.ledger import Announcement
 from polybus.trading.report import totals
@@ -45,7 +46,7 @@ log = Log(__name__)
 class Trader:
     """Several may run. One acts, and the others stand by."""
 
-    def __init__(self, service: Service, store: Store, live: LiveTrading | None = None) -> None:
+    def __init__(self, service: Service, store: Store, live: LiveVenue | None = None) -> None:
         self._service, self._bus, self._clock, self._live = service, service.bus, service.clock, live
         self._settings = service.settings.trader
         self._membership = Membership("trader", service.member, service.bus, service.clock)
@@ -71,10 +72,13 @@ class Trader:
         service.spawn(books.run())
         self._bus.subscribe(subjects.arb(), self._on_opportunity)
         self._bus.subscribe(subjects.HEALTH, self._on_health)
-        TraderRequests(self, self._markets).serve(service.requests)
+        TraderRequests(self, self._markets, self._live).serve(service.requests)
         service.not_ready = lambda: None if self._writer.can_store else "waiting for Redis"
         service.stats, service.extend_report = self._stats, self._add_alerts
         self._metrics.export(service, self._writer, books.replicas.__len__)
+        if live := self._live:
+            about = "Differences between the wallet and the journal"
+            service.metrics.counter("trader_discrepancies", about, lambda: live.discrepancies)
         service.every(TICK_SECS, self._tick)
         service.spawn(self._keep_storing())
         service.spawn(self._look_for_resolutions())
@@ -100,7 +104,8 @@ class Trader:
         return self._markets.books.answered(market)
 
     def start_engine(self, journal: Journal) -> TradingEngine:
-        return TradingEngine(journal, self._settings, self, self._live)
+        live = self._live.begin_term(journal.ledger, self.book) if self._live else None
+        return TradingEngine(journal, self._settings, self, live)
 
     def announce(self, message: Announcement) -> None:
         """On the connection of the replies, so that a client has an order's messages before the reply about it."""
@@ -125,6 +130,8 @@ class Trader:
             self._led = not self._led
             log.info("taking the lead" if self._led else "standing by")
             self._wake.set()
+        if self._live and self.engine is None:
+            self._live.end_term()
         self._markets.follow(self._wanted())
         self._advance()
 
@@ -137,14 +144,14 @@ class Trader:
                 self._timer = asyncio.get_running_loop().call_later(secs + 0.001, self._advance)
 
     def _wanted(self) -> set[str]:
-        """Those of orders and baskets, of bots' positions for their marks, and where used shares may leave the book."""
+        """Those of orders and baskets, of positions to mark or reconcile, and where used shares may leave it."""
         if (engine := self.engine) is None:
             return set()
         state, now = engine.ledger.state, self._clock.now()
         legs = {leg.market for basket in state.baskets.values() for leg in basket.decision.legs}
         watched = (self._watched_until | dict.fromkeys(legs, now + KEEP_SECS)).items()
         self._watched_until = {market: at for market, at in watched if now < at and market in state.used}
-        bots = (account for name, account in state.accounts.items() if name not in STRATEGY_ACCOUNTS.values())
+        bots = (account for name, account in state.accounts.items() if name != STRATEGY_ACCOUNTS["paper"])
         held = {lot.market for account in bots for lot in account.lots.values() if not lot.ended}
         return {kept.order.market for kept in state.open.values()} | legs | held | self._watched_until.keys()
 
@@ -223,12 +230,17 @@ class Trader:
             switch = engine.switch()
             alerts.append(f"trading is halted: {switch.reason}" if switch.halted else None)
             alerts.append("the daily loss breaker has stopped trading" if switch.breaker_tripped else None)
+            if self._live and (refusal := self._live.wallet().refusal):
+                alerts.append(f"no live order can be sent: {refusal}")
+            alerts += [f"it is not known what became of order {order.id}" for order in engine.ledger.unknown_orders[:5]]
         report.alerts = [alert for alert in alerts if alert]
 
 
 async def run(service: Service) -> None:
     async with connect_redis(service.settings) as redis:
-        trader = Trader(service, Store(redis, service.settings.trader.history))
-        trader.start()
-        await service.stopping.wait()
-        await trader.stop()
+        live = LiveVenue(service, redis) if service.settings.live.enabled else None
+        async with live.opened() if live else contextlib.nullcontext():
+            trader = Trader(service, Store(redis, service.settings.trader.history), live)
+            trader.start()
+            await service.stopping.wait()
+            await trader.stop()

@@ -442,6 +442,34 @@ tests:
               summary: "The trader is halted, or has reached its daily loss"
               runbook: docs/reference/runbook.md#tradingstopped
 
+  - name: "LiveAccountUncertain: a discrepancy"
+    interval: 1m
+    input_series:
+      - {series: polybus_trader_discrepancies_total, values: 0 0 1 1}
+    alert_rule_test:
+      - {alertname: LiveAccountUncertain, eval_time: 1m}
+      - alertname: LiveAccountUncertain
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: trading}
+            exp_annotations:
+              summary: "The wallet differs from the journal, or a real order's fate is not known"
+              runbook: docs/reference/runbook.md#liveaccountuncertain
+
+  - name: "LiveAccountUncertain: an order stays unknown"
+    interval: 1m
+    input_series:
+      - {series: polybus_trader_unknown_orders, values: 0 0 1 1}
+    alert_rule_test:
+      - {alertname: LiveAccountUncertain, eval_time: 1m}
+      - alertname: LiveAccountUncertain
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: trading}
+            exp_annotations:
+              summary: "The wallet differs from the journal, or a real order's fate is not known"
+              runbook: docs/reference/runbook.md#liveaccountuncertain
+
   - name: "HandlerDisabled: on any worker"
     interval: 1m
     input_series:

@@ -7,8 +7,6 @@ from decimal import Decimal
 ZERO = Decimal(0)
 TOLERANCE = Decimal("0.01")
 """For the venue's rounding."""
-LAG_SECS = 30
-"""How long the venue's cached balance may take to show a settlement."""
 TOKENS_PER_READ = 5
 CASH = "cash"
 
@@ -28,7 +26,8 @@ class Transfer:
 class BalanceCheck:
     """More than expected is a deposit or a redemption. Less, on two reads in a row, is a discrepancy."""
 
-    def __init__(self) -> None:
+    def __init__(self, lag_secs: float) -> None:
+        self._lag_secs = lag_secs
         self.cash: Decimal | None = None
         self._booked = ZERO
         self._opening: Decimal | None = None
@@ -46,7 +45,7 @@ class BalanceCheck:
 
     def foreign_trade(self, now: float) -> None:
         """Someone else trades with the wallet, which explains any change in its cash for a while."""
-        self._opening, self._foreign_until = None, now + LAG_SECS
+        self._opening, self._foreign_until = None, now + self._lag_secs
 
     def next_tokens(self, held: Iterable[str]) -> list[str]:
         """Those that were short, and then a few of the others in turn."""
@@ -63,7 +62,7 @@ class BalanceCheck:
         self._pending = {
             key: each
             for key, each in self._pending.items()
-            if each.status == "MATCHED" or each.changed_at > started - LAG_SECS
+            if each.status == "MATCHED" or each.changed_at > started - self._lag_secs
         }
         found = []
         for token in shares.keys() & held.keys():

@@ -79,6 +79,9 @@ class PolymarketExecutor:
     def settle(self, order: Order) -> None:
         self._tracker.settle(order, self._now())
 
+    def stop(self) -> None:
+        self._stopped = True
+
     def wallet(self) -> Wallet:
         hosts = self._session.hosts
         return Wallet(
@@ -170,7 +173,7 @@ class PolymarketExecutor:
             log.sparingly("cannot read a message of the user channel", reason=str(error))
             self._tracker.missed_event(self._now())
             return
-        for event in events:
+        for event in () if self._stopped else events:
             self._tracker.event(event, self._now())
         self._start_due()
 

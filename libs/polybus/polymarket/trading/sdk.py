@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Collection
 from decimal import Decimal
 from typing import Self
 
@@ -151,9 +150,9 @@ class Sdk:
         shares = reply.taking_amount if order.side == "BUY" else reply.making_amount
         return Accepted(reply.order_id, reply.status, shares if reply.status == "matched" else Decimal(0))
 
-    async def cancel(self, ids: list[str]) -> Collection[str]:
+    async def cancel(self, ids: list[str]) -> dict[str, bool]:
         reply = await self._client.cancel_orders(order_ids=ids)
-        return {*reply.canceled, *reply.not_canceled}
+        return {str(name): name not in reply.not_canceled for name in (*reply.canceled, *reply.not_canceled)}
 
     async def heartbeat(self) -> None:
         async with asyncio.timeout(HEARTBEAT_TIMEOUT_SECS):

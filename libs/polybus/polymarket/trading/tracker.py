@@ -5,11 +5,11 @@ its hash, and ends when two reads no longer list it. Nothing here ever posts an 
 """
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import ROUND_FLOOR, Decimal
 
-from polybus.exchange.executor import Discrepancy, Matched, MatchFailed, Reporter, StateChanged
+from polybus.exchange.executor import Discrepancy, Matched, MatchFailed, Reporter, SaleConfirmed, StateChanged
 from polybus.exchange.trading import Holdings
 from polybus.polymarket.trading.balances import TOLERANCE, ZERO, BalanceCheck, Transfer
 from polybus.polymarket.trading.messages import (
@@ -58,6 +58,7 @@ class _Tracked:
     """The venue has shown that it got the order."""
     rested: bool = False
     fills: dict[str, Transfer] = field(default_factory=dict)
+    notional: Decimal = ZERO
     at_least: Decimal = ZERO
     """The most shares that the venue has said are matched."""
     ending: tuple[OrderState, str | None] | None = None
@@ -88,7 +89,7 @@ class OrderTracker:
     """Times are seconds since the epoch. Carry out what `due` returns, and pass each result back."""
 
     def __init__(self, settings: LiveSettings, report: Reporter, holdings: Holdings, now: float) -> None:
-        self.balances = BalanceCheck()
+        self.balances = BalanceCheck(settings.balance_lag_secs)
         self._settings, self._report, self._holdings = settings, report, holdings
         self._all: dict[str, _Tracked] = {}
         self._open: dict[str, _Tracked] = {}
@@ -206,8 +207,8 @@ class OrderTracker:
         elif not tracked.rested:
             self._lose(tracked, reply.reason)
 
-    def cancelled(self, request: Cancel, reply: Collection[str] | Failed, now: float) -> None:
-        """`reply` has the ids that the venue answered for, whether it cancelled them or did not find them."""
+    def cancelled(self, request: Cancel, reply: Mapping[str, bool] | Failed, now: float) -> None:
+        """`reply` says of each id that the venue answered for whether it cancelled that order."""
         self._cancelling.difference_update(request.ids)
         if isinstance(reply, Failed):
             self._obey(reply, now)
@@ -217,7 +218,9 @@ class OrderTracker:
                 self._cancel_at = max(self._cancel_at, now + (wait or RETRY_SECS))
                 if tracked.state not in FINAL_STATES or tracked.cancel_wanted:
                     self._to_cancel[tracked.venue_id] = tracked
-            elif tracked.read_at == NEVER:
+                continue
+            tracked.seen |= reply[tracked.venue_id]
+            if tracked.read_at == NEVER:
                 tracked.read_at = now + (READ_LAG_SECS if tracked.rested else self._taker_delay(tracked))
 
     def heartbeat_sent(self, succeeded: bool, now: float) -> None:
@@ -381,8 +384,7 @@ class OrderTracker:
         elif order.expires_ms and now >= order.expires_ms / 1000 - 60:
             state = "expired"
         if tracked.spends_amount:
-            spent = -sum((each.cash for each in tracked.fills.values()), ZERO)
-            whole = bool(spent) and spent >= (order.amount or order.size * order.price) - TOLERANCE
+            whole = tracked.notional >= (order.amount or order.size * order.price) - TOLERANCE
         else:
             whole = tracked.matched >= order.size
         del self._open[order.id]
@@ -427,10 +429,10 @@ class OrderTracker:
 
     def _book(self, tracked: _Tracked, fill: Matched, status: str, now: float) -> None:
         transfer = tracked.fills.get(fill.id)
-        late = transfer is None and tracked.state in FINAL_STATES and not tracked.inherited_closed
         if transfer is None:
             shares = fill.size if tracked.order.side == "BUY" else -fill.size
             transfer = tracked.fills[fill.id] = Transfer(tracked.order.token, -shares * fill.price - fill.fee, shares)
+            tracked.notional += fill.size * fill.price
             self._unsettled[fill.id] = transfer, self._trades_after
         before = transfer.status
         if _RANKS[status] <= _RANKS[before]:
@@ -440,11 +442,11 @@ class OrderTracker:
         if status == "CONFIRMED":
             self._unsettled.pop(fill.id, None)
         if status == "FAILED":
-            self._report(MatchFailed(fill.order, fill.id))
+            self._report(MatchFailed(fill.order, fill.id, fill))
         elif before != "MATCHED":
             self._report(fill)
-        if late and tracked.state != "rejected":
-            self._report(Discrepancy(f"order {fill.order} was filled after it was {tracked.state}"))
+        if status == "CONFIRMED" and tracked.order.side == "SELL":
+            self._report(SaleConfirmed(fill.order, fill.id))
 
     def _forget(self, now: float) -> None:
         oldest = now - WATCH_SECS

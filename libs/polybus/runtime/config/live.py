@@ -1,15 +1,21 @@
 """The `[live]` section: real orders. Nothing that limits money has a default."""
 
 import re
+from decimal import Decimal
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from polybus.runtime.config.section import Names, Section
 from polybus.runtime.config.trading import Amount
 
-LIMITS = ("max_trade_cost", "max_event_cost", "max_total_cost", "max_daily_loss")
+
+class LiveLimits(NamedTuple):
+    max_trade_cost: Decimal
+    max_event_cost: Decimal
+    max_total_cost: Decimal
+    max_daily_loss: Decimal
 
 
 class LiveSettings(Section):
@@ -30,9 +36,15 @@ class LiveSettings(Section):
         None, gt=0, description="Required. The live loss that stops trading for the day"
     )
     reconcile_secs: float = Field(15, ge=0.5, le=300, description="Between reads of orders, trades and balances")
+    balance_lag_secs: float = Field(30, ge=1, le=600, description="How long a settlement may take to show in a balance")
     unknown_wait_secs: float = Field(
         5, ge=1, le=120, description="The least wait for an unknown order to show; a longer taker delay extends it"
     )
+
+    @property
+    def limits(self) -> LiveLimits:
+        """All are set if it is `enabled`."""
+        return LiveLimits(*(getattr(self, name) for name in LiveLimits._fields))
 
     @field_validator("key_file", mode="before")
     @classmethod
@@ -50,7 +62,7 @@ class LiveSettings(Section):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        missing = [name for name in LIMITS if getattr(self, name) is None]
+        missing = [name for name in LiveLimits._fields if getattr(self, name) is None]
         missing += [] if self.accounts or self.strategies else ["accounts or strategies"]
         if self.enabled and missing:
             raise ValueError(f"enabled needs {', '.join(missing)}")

@@ -85,6 +85,10 @@ class Screen:
             notify("polybus on a SIMULATED venue: every market and price is made up.", "bold yellow")
         else:
             notify(f"polybus on {settings.exchange}, profile {settings.profile}.", "bold")
+        if settings.live.enabled:
+            names = ", ".join(settings.live.accounts + settings.live.strategies)
+            money = "at the simulator" if layout.demo else "with the wallet's money"
+            notify(f"LIVE orders, {money}: {names}. All else trades on paper.", "bold red")
         for note in layout.notes:
             notify(note, "yellow")
         if layout.runs("recorder"):

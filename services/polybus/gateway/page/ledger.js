@@ -37,7 +37,7 @@ function orders(list) {
     const legs = filled && `${filled.length} of ${order.fills.length} legs`;
     return [
       h("span.dim", clock(order.sent_us / 1000)),
-      tag(what, TONES[what]),
+      h("span", order.mode === "live" && tag("live", "bad"), tag(what, TONES[what])),
       h("span.outside", order.slug ?? order.group),
       h("span.dim", { title: order.detail }, legs ?? (order.correction ? "corrected result" : words(order.reason ?? ""))),
       order.cost && dollars(order.cost),
@@ -45,7 +45,7 @@ function orders(list) {
     ];
   };
   const headings = ["Time", "Order", "Group", "Detail", ">Cost", ">Profit"];
-  return card("orders", "Paper orders", "newest first",
+  return card("orders", list.some((order) => order.mode === "live") ? "Live and paper orders" : "Paper orders", "newest first",
     list.length ? grid(headings, list.map(line)) : note("None yet."));
 }
 

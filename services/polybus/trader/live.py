@@ -1,0 +1,148 @@
+"""Live trading in the trader: the session with the venue, its guards, and one executor for each term."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
+from decimal import Decimal
+
+import msgspec
+from redis import RedisError
+from redis.asyncio import Redis
+
+from polybus.exchange.executor import Discrepancy, ExecutionReport, Executor, Reporter, Signed
+from polybus.exchange.protocol import load_exchange
+from polybus.exchange.trading import LiveExecutor, TradingExchange, TradingSession
+from polybus.runtime.config import ConfigError
+from polybus.runtime.log import Log
+from polybus.runtime.messages import reports
+from polybus.runtime.service.runner import Service
+from polybus.trader.guards import NEEDED, VenueAgreement, nats_fault, redis_fault
+from polybus.trading.engine import LiveTrading
+from polybus.trading.ledger import Ledger
+from polybus.trading.manager import TradedBook
+from polybus.wire.accounts import Order
+from polybus.wire.books import LIVE
+from polybus.wire.live import Wallet
+from polybus.wire.market import Market
+
+CHECK_SECS = 1.0
+log = Log(__name__)
+Books = Callable[[str], TradedBook | None]
+
+
+def holdings_of(ledger: Ledger, books: Books) -> dict[str, Decimal]:
+    """Once a market has ended, its shares may be redeemed before the journal has its result."""
+    held = defaultdict[str, Decimal](Decimal)
+    for account in ledger.accounts("live").values():
+        for token, lot in account.lots.items():
+            if not lot.ended and (book := books(lot.market)) and book.status == LIVE:
+                held[token] += lot.size
+    return dict(held)
+
+
+class LiveVenue:
+    """It is the order manager's live `Executor`: the adapter's, behind the guards on the cluster."""
+
+    def __init__(self, service: Service, redis: Redis) -> None:
+        self._service, self._redis, self._settings = service, redis, service.settings
+        self._agreement = VenueAgreement(self._settings.exchange_config.connections.venue)
+        self._session: TradingSession
+        self._executor: LiveExecutor
+        self._term: asyncio.Task[None] | None = None
+        self._fault: str | None = None
+        self._nats_fault: str | None = None
+        self._checked_connection = -1
+        self.discrepancies = 0
+
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        """Raises `ConfigError` if real orders would not be safe. Waits for servers that do not answer yet."""
+        exchange = load_exchange(self._settings.exchange)
+        if not isinstance(exchange, TradingExchange):
+            raise ConfigError(f"live.enabled: {self._settings.exchange} cannot send orders")
+        self._service.not_ready = lambda: "checking NATS and Redis, and logging in to the venue"
+        while not await self._check_servers():  # noqa: ASYNC110
+            await asyncio.sleep(CHECK_SECS / 4)
+        if self._fault:
+            raise ConfigError(f"live.enabled: {self._fault}. See docs/guides/going-live.md")
+        for name in NEEDED:
+            self._service.bus.subscribe(f"{reports.SUBJECT}.{name}", self._on_report)
+        self._service.every(CHECK_SECS, self._check_again)
+        async with exchange.trading_session(self._settings) as self._session:
+            live = self._settings.live
+            log.warning("live trading is on", accounts=live.accounts, strategies=live.strategies)
+            try:
+                yield
+            finally:
+                self.end_term()
+
+    def begin_term(self, ledger: Ledger, books: Books) -> LiveTrading:
+        def start(report: Reporter) -> Executor:
+            def heard(news: ExecutionReport) -> None:
+                if isinstance(news, Discrepancy):
+                    self.discrepancies += 1
+                    log.error("the venue's account differs from the journal", detail=news.detail)
+                report(news)
+
+            self.end_term()
+            self._executor = self._session.executor(heard, lambda: holdings_of(ledger, books))
+            self._term = self._service.spawn(self._executor.run())
+            return self
+
+        live = self._settings.live
+        return LiveTrading(start, live.limits, set(live.accounts), set(live.strategies))
+
+    def end_term(self) -> None:
+        """Its heartbeats end too, so the venue cancels our orders unless another leader takes over."""
+        if self._term:
+            self._executor.stop()
+            self._term.cancel()
+            self._term = None
+
+    def wallet(self) -> Wallet:
+        wallet = self._executor.wallet()
+        wallet.refusal = self._cluster_refusal() or wallet.refusal
+        return wallet
+
+    def settle(self, order: Order) -> None:
+        self._executor.settle(order)
+
+    def refusal(self, record: Market, source: str) -> str | None:
+        return self._cluster_refusal() or self._executor.refusal(record, source)
+
+    def prepare(self, order: Order, record: Market) -> bool:
+        return self._executor.prepare(order, record)
+
+    def submit(self, order: Order, record: Market, signed: Signed | None) -> None:
+        self._executor.submit(order, record, signed)
+
+    def cancel(self, orders: Sequence[Order]) -> None:
+        self._executor.cancel(orders)
+
+    def reconcile(self, orders: Sequence[tuple[Order, Market]]) -> None:
+        self._executor.reconcile(orders)
+
+    def _cluster_refusal(self) -> str | None:
+        if self._checked_connection != self._service.bus.connections:
+            return "NATS has not been checked since we reconnected"
+        return self._fault or self._agreement.refusal(self._service.clock.now())
+
+    def _on_report(self, subject: str, payload: bytes, reply: str) -> None:
+        self._agreement.hear(msgspec.json.decode(payload, type=reports.Report), self._service.clock.now())
+
+    async def _check_servers(self) -> bool:
+        """Whether both answered."""
+        bus = self._service.bus
+        try:
+            if (connection := bus.connections) != self._checked_connection:
+                self._nats_fault, self._checked_connection = await nats_fault(self._settings), connection
+            self._fault = self._nats_fault or await redis_fault(self._settings, self._redis)
+        except (RedisError, OSError) as error:
+            log.sparingly("cannot check NATS and Redis for live trading", cause=str(error))
+            return False
+        return True
+
+    async def _check_again(self) -> None:
+        """Either may come back with another configuration."""
+        await self._check_servers()

@@ -1,0 +1,65 @@
+"""`polybus up` with live trading on, and `halt` once it has stopped."""
+
+import asyncio
+import json
+import signal
+import stat
+
+import psutil
+import pytest
+
+from polybus.cli import trading
+from polybus.cli.terminal import CommandError
+from polybus.cli.up.layout import lay_out
+from polybus.registry import connect_redis
+from polybus.runtime.config import load
+from polybus.trader.store import Store
+from tests.cli.test_up import POLYBUS, Up
+from tests.live.rig import GUARD, live_values
+from tests.support.settings import environment, make_settings
+from tests.support.waiting import until
+
+
+async def test_up_makes_the_logins_and_the_trader_goes_live(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(GUARD))
+    values = live_values(tmp_path) | {"sim.markets": 4, "sim.rate": 10, "sim.port": 0, "gateway.port": 0}
+    with Up(tmp_path, "up", "--demo", "--workers", "1", "--no-record", values=values) as up:
+        await up.says("LIVE orders, at the simulator: maker")
+
+        async def can_trade():
+            asking = await asyncio.create_subprocess_exec(
+                *POLYBUS, "wallet", "--json", env=up.environ, cwd=tmp_path, stdout=-1, stderr=-1
+            )
+            output, _ = await asking.communicate()
+            return output and json.loads(output)["refusal"] is None
+
+        await until(can_trade)
+        data = tmp_path / "polybus-data"
+        private = [data / "up.json", *(data / "demo" / name for name in ("logins.json", "nats.conf", "redis.conf"))]
+        assert {stat.S_IMODE(path.stat().st_mode) for path in private} == {0o600}
+        passwords, children = json.loads(private[1].read_text()), psutil.Process(up.process.pid).children()
+        [worker] = [str(child.environ()) for child in children if child.cmdline()[-1] == "worker"]
+        assert [role for role, password in passwords.items() if password in worker] == ["worker", "redis_worker"]
+        visible = str([child.cmdline() for child in children]) + up.log.read_text()
+        assert not [role for role, password in passwords.items() if password in visible]
+        up.process.send_signal(signal.SIGINT)
+        assert await asyncio.to_thread(up.process.wait, 60) == 0
+
+
+def test_up_does_not_go_live_on_servers_whose_logins_it_cannot_make(tmp_path):
+    with pytest.raises(CommandError, match="only on servers of its own"):
+        lay_out(load(environ=environment(live_values(tmp_path))), demo=False, workers=1, consumers=["trader"])
+
+
+async def test_halt_does_not_trust_a_redis_that_it_only_found_on_the_default_port(tmp_path, redis_url):
+    """The default is stood in for by a server of the test's own."""
+    loaded = load(environ=environment({"redis_url": "", "data_dir": tmp_path}))
+    async with connect_redis(make_settings({"redis_url": redis_url})) as redis:
+        store = Store(redis, 10)
+        with pytest.raises(CommandError, match="not halted"):
+            await trading._require_our_redis(store, loaded)
+        await redis.hset("polybus:trader:ledger", mapping={"version": 2, "revision": 1, "writer": "a"})
+        await trading._require_our_redis(store, loaded)
+        (tmp_path / "appendonlydir").mkdir()  # `up` has run here, on a Redis of its own
+        with pytest.raises(CommandError, match="not halted"):
+            await trading._require_our_redis(store, loaded)
