@@ -189,6 +189,17 @@ async def test_the_simulator_checks_signatures_and_refuses_a_repeat(rig):
         assert response.status == 401
 
 
+@pytest.mark.parametrize("kind", ["v1", "v2", "neg-risk"])
+async def test_the_hash_for_other_wallet_types_is_computed_to_the_same_value(rig, monkeypatch, kind):
+    market = rig.market(lambda market: kind == ("neg-risk" if market.neg_risk else market.version))
+    _, signed = await rig.sign(market, price="0.41", size="10")
+    monkeypatch.setattr(rig.session.sdk, "wallet_type", "GNOSIS_SAFE")
+    assert (
+        rig.session.sdk._hash(sdk.SignedOrder(**msgspec.json.decode(signed.payload)), market.neg_risk)
+        == signed.venue_id
+    )
+
+
 async def test_winning_shares_are_shown_as_ready_to_redeem(rig):
     market = rig.market(lambda market: market.tag.label == "Science" and not market.neg_risk)
     rig.venue.transfer(rig.wallet.address, "12.5", market.tokens[0])

@@ -129,11 +129,12 @@ class Sdk:
                     min_price=order.price,
                     order_type=order.time_in_force,
                 )
-        fields = dataclasses.asdict(signed)
-        return Signed(order.id, self._hash(signed, market.neg_risk), msgspec.json.encode(fields).decode())
+        return Signed(order.id, self._hash(signed, market.neg_risk), msgspec.json.encode(signed).decode())
 
     def _hash(self, signed: SignedOrder, neg_risk: bool) -> str:
         """The EIP-712 digest, which is the order's id at the venue."""
+        if self.wallet_type == "DEPOSIT_WALLET":  # its signature carries the hashes of the domain and the order
+            return "0x" + keccak(b"\x19\x01" + bytes.fromhex(signed.signature[2:])[65:129]).hex()
         config = self._context.environment_config
         fields = {name: getattr(signed, name) for name in signed.__slots__ if name not in ("signature", "post_only")}
         exchange = resolve_order_exchange_address(config, asset_id=signed.token_id, neg_risk=neg_risk)
