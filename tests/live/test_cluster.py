@@ -21,7 +21,7 @@ from polybus.wire.accounts import (
 )
 from polybus.wire.errors import RequestError
 from polybus.wire.live import GET_WALLET, Wallet
-from polybus.wire.orders import GET_LEDGER, LedgerReport
+from polybus.wire.orders import GET_LEDGER, LedgerReport, LedgerRequest
 from tests.live.cluster import LiveCluster
 from tests.support.waiting import until
 
@@ -100,6 +100,10 @@ async def test_a_basket_is_traded_live_and_never_published_as_approved(cluster, 
     assert "sent" in kinds
     assert "approved" not in kinds
     await listener.close()
+    paper, live = [
+        await client.request(GET_LEDGER, LedgerRequest(mode=mode), LedgerReport) for mode in ("paper", "live")
+    ]
+    assert (paper.has_live, paper.counts["approved"], paper.positions, len(live.positions)) == (True, 0, [], 4)
 
 
 async def test_a_trader_is_killed_with_an_order_at_each_step_of_its_life(cluster, client):

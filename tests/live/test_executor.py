@@ -200,6 +200,21 @@ async def test_the_hash_for_other_wallet_types_is_computed_to_the_same_value(rig
     )
 
 
+async def test_heartbeats_carry_on_from_an_earlier_traders(rig):
+    key, orders = rig.session.sdk.auth["apiKey"], rig.venue.orders
+    earlier = orders.heartbeat(key, orders._heartbeats.get(key, ""))
+    await rig.place(rig.market(), price="0.41", size="10")
+    await until(lambda: orders._heartbeats[key] != earlier)
+
+
+async def test_a_batch_is_answered_order_by_order(rig):
+    signed = [(await rig.sign(rig.market(), price="0.41", size=size))[1] for size in ("10", "1")]
+    batch = [sdk.SignedOrder(**msgspec.json.decode(each.payload)) for each in signed]
+    accepted, refused = await rig.session.call(rig.session.sdk._client.post_orders(batch))
+    assert accepted.order_id == signed[0].venue_id
+    assert "lower than the minimum" in refused.message
+
+
 async def test_winning_shares_are_shown_as_ready_to_redeem(rig):
     market = rig.market(lambda market: market.tag.label == "Science" and not market.neg_risk)
     rig.venue.transfer(rig.wallet.address, "12.5", market.tokens[0])

@@ -5,6 +5,7 @@ import logging
 import os
 import subprocess
 import sys
+from decimal import Decimal
 
 import msgspec
 import pytest
@@ -19,6 +20,11 @@ from polybus.runtime import log
 from polybus.runtime.config import ConfigError
 from polybus.runtime.messages.reports import Report
 from polybus.trader.guards import VenueAgreement, nats_fault, redis_fault
+from polybus.trader.live import choose_wallet
+from polybus.trading.entries import AccountOpened
+from polybus.trading.journal import Journal
+from polybus.trading.ledger import Ledger
+from polybus.trading.positions import EventPosition
 from tests.live.loopback.sitecustomize import VARIABLE
 from tests.live.rig import GUARD, LIMITS, key_file, live_values
 from tests.support.servers import nats_server, redis_server
@@ -87,6 +93,18 @@ def test_discovery_and_every_ingestor_must_report_our_venue():
     assert "other uses b" in hear(9)
     hear(70)
     assert hear(70, service="ingestor") is None
+
+
+def test_a_journal_keeps_to_its_venue_and_while_it_has_positions_to_its_wallet():
+    journal = Journal(Ledger(1), lambda message: None)
+    choose_wallet(journal, "simulator", "0xa")
+    journal.append(AccountOpened("maker", "live", Decimal(0), None))
+    with pytest.raises(ConfigError, match="traded at simulator"):
+        choose_wallet(journal, "venue", "0xa")
+    choose_wallet(journal, "simulator", "0xb")
+    journal.ledger.state.accounts["maker"].events["event"] = EventPosition(False)
+    with pytest.raises(ConfigError, match="another wallet, 0xb"):
+        choose_wallet(journal, "simulator", "0xa")
 
 
 async def test_a_nats_that_takes_anonymous_connections_is_refused(nats_url):

@@ -68,6 +68,11 @@ class MarketEnded(_Entry, frozen=True):
     ended: bool
 
 
+class WalletChosen(_Entry, frozen=True):
+    venue: str
+    address: str
+
+
 class HaltChanged(_Entry, frozen=True):
     reason: str | None
 
@@ -115,6 +120,7 @@ Entry = (
     | FillConfirmed
     | MarketResolved
     | MarketEnded
+    | WalletChosen
     | HaltChanged
     | DayBegun
     | BasketDecided

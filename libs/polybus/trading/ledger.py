@@ -44,6 +44,10 @@ def digest(content: bytes) -> str:
     return blake2b(content, digest_size=8).hexdigest()
 
 
+def count_name(mode: Mode, count: str) -> str:
+    return count if mode == "paper" else f"{mode}_{count}"
+
+
 def position_of(token: str, lot: Lot, mark: Decimal | None = None) -> AccountPosition:
     return AccountPosition(
         market=lot.market,
@@ -167,6 +171,8 @@ class Ledger:
             case entries.MarketEnded():
                 for lot in (lot for account in state.accounts.values() for lot in account.lots.values()):
                     lot.ended = entry.ended if lot.market == entry.market else lot.ended
+            case entries.WalletChosen():
+                state.wallet = entry.venue, entry.address
             case entries.HaltChanged():
                 state.halt_reason = entry.reason
             case entries.DayBegun():
@@ -295,6 +301,7 @@ class Ledger:
 
     def _add_history(self, count: str, message: OrderMessage) -> None:
         state = self.state
+        count = count_name(message.mode, count)
         state.counts[count] = state.counts.get(count, 0) + 1
         state.history.append(message)
         state.history_length += 1

@@ -9,7 +9,7 @@ import msgspec
 
 from polybus.book import BookView, spell
 from polybus.strategy.money import ZERO, exact, total
-from polybus.trading.ledger import Ledger, position_of
+from polybus.trading.ledger import Ledger, count_name, position_of
 from polybus.trading.risk import RiskLimits
 from polybus.trading.rules import plain
 from polybus.wire.accounts import AccountReport, Accounts, AccountsRequest
@@ -108,11 +108,12 @@ def ledger_report(
     positions_end = request.positions_from + len(positions)
     return LedgerReport(
         mode=risk.mode,
+        has_live=bool(ledger.accounts("live")),
         sources=state.sources,
         halted=state.halt_reason is not None,
         halt_reason=state.halt_reason,
         breaker_tripped=risk.breaker_tripped(now_us),
-        counts={name: state.counts.get(name, 0) for name in COUNTS},
+        counts={name: state.counts.get(count_name(risk.mode, name), 0) for name in COUNTS},
         positions=positions,
         orders=orders,
         next_before=before - len(orders) if newer + len(orders) < len(state.history) else None,

@@ -82,6 +82,8 @@ class LedgerState(Struct, kw_only=True):
     retired: dict[str, bool] = {}
     """Digests of the ids of orders before those."""
     days: dict[Mode, Day] = field(default_factory=lambda: {"paper": Day(), "live": Day()})
+    wallet: tuple[str, str] | None = None
+    """The venue and the address with which the live accounts trade."""
     sources: list[str] = []
     used: Used = {}
     baskets: dict[str, OpenBasket] = {}

@@ -153,9 +153,11 @@ class Position(Struct, frozen=True, kw_only=True):
 
 
 class LedgerReport(Struct, kw_only=True, tag="ledger"):
-    """Totals and positions are those of all accounts of one mode. The counts and the history are the strategies'."""
+    """Totals and positions are of all accounts of one mode, counts of its strategies, and the history of both modes."""
 
     mode: Mode
+    has_live: bool = False
+    """There are live accounts too."""
     sources: list[str]
     """Of the prices that were traded on."""
     halted: bool

@@ -199,6 +199,8 @@ def _show_ledger(found: LedgerReport) -> None:
         )
     for each in tables:
         Console().print("", each)
+    if found.has_live and found.mode == "paper":
+        typer.echo("There are LIVE accounts too, which these totals leave out: add --live.")
     if any(held.ended for held in found.positions):
         typer.echo(ENDED)
 

@@ -19,6 +19,8 @@ from polybus.runtime.messages import reports
 from polybus.runtime.service.runner import Service
 from polybus.trader.guards import NEEDED, VenueAgreement, nats_fault, redis_fault
 from polybus.trading.engine import LiveTrading
+from polybus.trading.entries import WalletChosen
+from polybus.trading.journal import Journal
 from polybus.trading.ledger import Ledger
 from polybus.trading.manager import TradedBook
 from polybus.wire.accounts import Order
@@ -39,6 +41,19 @@ def holdings_of(ledger: Ledger, books: Books) -> dict[str, Decimal]:
             if not lot.ended and (book := books(lot.market)) and book.status == LIVE:
                 held[token] += lot.size
     return dict(held)
+
+
+def choose_wallet(journal: Journal, venue: str, address: str) -> None:
+    """A rehearsal's results never become a real account's, nor one wallet's shares and orders another's."""
+    known, accounts = journal.ledger.state.wallet, journal.ledger.accounts("live").values()
+    if known and accounts and known[0] != venue:
+        raise ConfigError(
+            f"the journal's live accounts traded at {known[0]}. Use another Redis or data_dir for {venue}"
+        )
+    if known and known[1] != address and any(account.events for account in accounts):
+        raise ConfigError(f"live.key_file: the journal has live orders or positions in another wallet, {known[1]}")
+    if known != (venue, address):
+        journal.append(WalletChosen(venue, address))
 
 
 class LiveVenue:
@@ -77,7 +92,7 @@ class LiveVenue:
             finally:
                 self.end_term()
 
-    def begin_term(self, ledger: Ledger, books: Books) -> LiveTrading:
+    def begin_term(self, journal: Journal, books: Books) -> LiveTrading:
         def start(report: Reporter) -> Executor:
             def heard(news: ExecutionReport) -> None:
                 if isinstance(news, Discrepancy):
@@ -86,7 +101,9 @@ class LiveVenue:
                 report(news)
 
             self.end_term()
-            self._executor = self._session.executor(heard, lambda: holdings_of(ledger, books))
+            self._executor = self._session.executor(heard, lambda: holdings_of(journal.ledger, books))
+            wallet = self._executor.wallet()
+            choose_wallet(journal, wallet.venue, wallet.address)
             self._term = self._service.spawn(self._executor.run())
             return self
 

@@ -104,7 +104,7 @@ class Trader:
         return self._markets.books.answered(market)
 
     def start_engine(self, journal: Journal) -> TradingEngine:
-        live = self._live.begin_term(journal.ledger, self.book) if self._live else None
+        live = self._live.begin_term(journal, self.book) if self._live else None
         return TradingEngine(journal, self._settings, self, live)
 
     def announce(self, message: Announcement) -> None:

@@ -19,6 +19,7 @@ function results(ledger) {
   const state = ledger.halted ? tag("halted", "bad") : ledger.breaker_tripped ? tag("breaker tripped", "bad") : null;
   const prices = ledger.sources.some((source) => source !== "venue") && `, on ${ledger.sources.join(" and ")} prices`;
   return card("results", "Paper results", ["no real orders", prices, state],
+    ledger.has_live && h("p.note.bad", "There are live accounts too, which these totals leave out. See polybus ledger --live."),
     ledger.halt_reason && h("p.note.bad.outside", `Halted: ${ledger.halt_reason}`),
     figures(
       ["Worst case", dollars(ledger.worst_case, { signed: true })],
