@@ -62,10 +62,10 @@ def _sort_out(frames: list[bytes]) -> Traffic:
             openings.setdefault(event.market, {})[event.token] = event.raw
         elif books := openings.get(event.market):
             events.append(event)
-            for change in codec.book_event(event.raw).changes or ():
-                if change.token not in books:  # a capture may have subscribed to one outcome only
-                    empty = json.loads(next(iter(books.values()))) | {"asset_id": change.token, "bids": [], "asks": []}
-                    books[change.token] = json.dumps(empty).encode()
+            for token, *_ in event.changes or ():
+                if token not in books:  # a capture may have subscribed to one outcome only
+                    empty = json.loads(next(iter(books.values()))) | {"asset_id": token, "bids": [], "asks": []}
+                    books[token] = json.dumps(empty).encode()
     if not events:
         raise SystemExit("benchmarks: there are no book events after an opening book")
     markets = {key: _record(key, list(books)) for key, books in openings.items()}

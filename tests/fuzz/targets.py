@@ -11,7 +11,7 @@ import zstandard
 from polybus.book import exact_price, exact_size
 from polybus.polymarket import gamma_rows, names
 from polybus.recording import Recording, RecordingError
-from polybus.recording.export import TABLES, Tabulator
+from polybus.recording.tables import TABLES, Tabulator
 from polybus.runtime.bus.requests import parse_request
 from polybus.sim import SimSettings, Venue
 from polybus.wire import subjects
@@ -120,9 +120,7 @@ def recording(data):
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(RecordingError):
         path = Path(folder, "fuzzed.jsonl.zst")
         path.write_bytes(zstandard.compress(data) if data.startswith(b"{") else data)
-        tabulator = Tabulator(frozenset(TABLES))
-        for at_us, message in Recording(path, warn=lambda text: None).messages():
-            tabulator.rows(at_us, message)
+        list(Tabulator(TABLES).batches(Recording(path, warn=lambda text: None).messages()))
 
 
 def recording_samples():

@@ -150,4 +150,5 @@ async def test_the_reader_opens_whatever_the_recorder_writes(tmp_path, seed):
             assert held == states[message.market][message.epoch, message.seq].books
             live += message.status == "live"
     assert live > 10
-    assert all(export(recording.messages(), tmp_path / "out", "csv").values())
+    tables = "levels", "tops", "trades", "markets", "market_versions", "gaps"
+    assert all(export(recording.messages(), tmp_path / "out", "csv", tables).values())

@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from polybus.recording import RecordingError
-from polybus.recording import export as export_module
+from polybus.recording import tables as tables_module
 from polybus.recording.export import export, inert
 from polybus.wire.market import Outcome
 from tests.recording.harness import ManualClock, RecorderHarness, ScriptedWorker
@@ -54,7 +54,7 @@ def test_parquet_has_exact_decimals_and_unchanged_text(harness, tmp_path):
     ]
     assert pick(tables["tops"][::2], "status", "ask") == [("live", Decimal("0.6")), ("live", None), ("stale", None)]
     assert pick(tables["trades"], "price", "size") == [(Decimal("0.07"), Decimal("2.01"))]
-    assert pick(tables["markets"], "question", "tick_size", "winner") == [
+    assert pick(tables["market_versions"], "question", "tick_size", "winner") == [
         (HOSTILE, Decimal("0.01"), None),
         (HOSTILE, Decimal("0.01"), "101"),
     ]
@@ -105,7 +105,7 @@ def test_a_number_that_does_not_fit_is_named_and_never_rounded(tmp_path):
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 def test_memory_does_not_grow_with_the_recording(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(export_module, "BATCH_ROWS", 200)
+    monkeypatch.setattr(tables_module, "BATCH_ROWS", 200)
     update = ScriptedWorker(make_market(), ManualClock()).update([("0.5", "1")])
     export([(0, update)], tmp_path, kind)
     tracemalloc.start()

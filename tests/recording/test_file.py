@@ -58,8 +58,8 @@ def test_a_flipped_bit_never_gives_a_wrong_line(flushed):
 
 def test_a_later_version_is_refused_by_name(tmp_path):
     path = tmp_path / "a"
-    path.write_bytes(zstandard.compress(b'{"header":{"format":"polybus-recording","version":2},"time":"new"}\n'))
-    with pytest.raises(RecordingError, match="version 2, and this polybus reads 1"):
+    path.write_bytes(zstandard.compress(b'{"header":{"format":"polybus-recording","version":3},"time":"new"}\n'))
+    with pytest.raises(RecordingError, match="version 3, and this polybus reads up to 2"):
         read(path)
 
 

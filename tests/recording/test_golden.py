@@ -59,6 +59,10 @@ def test_lines_are_still_written_that_way():
             assert keeps(msgspec.json.decode(msgspec.json.encode(line)), msgspec.json.decode(text))
 
 
+def test_a_trade_that_came_before_its_markets_name_has_it():
+    assert Recording(GOLDEN, warn=lambda text: None).trades()["slug"].null_count() == 0
+
+
 def test_the_dataframe_example():
     argv = [sys.executable, ROOT / "examples/recording_dataframe.py", GOLDEN]
     lines = subprocess.run(argv, capture_output=True, text=True, check=True).stdout.splitlines()

@@ -1,4 +1,4 @@
-"""Version 1 of the format, and its times: JSON lines in zstd frames, each with `at_us` and at most one other key."""
+"""Version 2 of the format, and its times: JSON lines in zstd frames, each with `at_us` and at most one other key."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -6,14 +6,16 @@ from typing import Annotated, Final
 
 from msgspec import Meta, Struct
 
-from polybus.book import exact_price, exact_size
+from polybus.book import USUAL_PRICES, exact_price, exact_size, is_canonical
 from polybus.wire.books import BookMessage, Status, Trade
 from polybus.wire.health import Health
 from polybus.wire.market import Lifecycle, Market
+from polybus.wire.prices import Price, PriceMessage, is_amount
 from polybus.wire.subjects import is_part
 
 FORMAT: Final = "polybus-recording"
-VERSION: Final = 1
+VERSION: Final = 2
+"""Version 1 is the same without checkpoints and prices."""
 SUFFIX: Final = ".jsonl.zst"
 
 MAX_LINE_BYTES: Final = 8 * 2**20
@@ -26,7 +28,7 @@ ALIVE_US: Final = 500_000
 ENDINGS: Final = ("dropped", "closed", "resolved")
 """Lifecycle messages after which nothing more of a market is expected."""
 
-_AMOUNT = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})?")
+_USUAL_PRICES = frozenset(USUAL_PRICES)
 
 Micros = Annotated[int, Meta(ge=0, lt=2**53)]
 
@@ -93,19 +95,35 @@ class Line(Struct, omit_defaults=True, gc=False):
     header: Header | None = None
     end: str | None = None
     """Why the file was closed. A file without this line was cut."""
+    price: PriceMessage | None = None
+    checkpoint: Annotated[int, Meta(ge=0)] | None = None
+    """This many lines follow that only restate what is known. It begins a frame, so a reader can start here."""
 
 
-def check(line: Line) -> None:
+def check(*lines: Line) -> None:
     """Raise `ValueError` for what types alone let through: numbers that are not exact, and names unfit for subjects."""
-    if line.book is not None:
-        if not isinstance(line.book, Status):
-            for levels in line.book.books:
-                for price, size in levels.bids + levels.asks:
-                    _check_level(price, size)
-    elif line.trade is not None:
-        _check_level(line.trade.price, line.trade.size or "0")
-    elif record := line.record or (line.lifecycle and line.lifecycle.record):
-        _check_record(record)
+    checked = "0"  # a change of one outcome comes with its mirror image, of the same size
+    for line in lines:
+        if (book := line.book) is not None:
+            if not isinstance(book, Status):
+                for levels in book.books:
+                    for price, size in levels.bids + levels.asks:
+                        if price not in _USUAL_PRICES or (size != checked and not is_canonical(size)):
+                            _check_level(price, size)
+                        checked = size
+        elif line.trade is not None:
+            _check_level(line.trade.price, line.trade.size or "0")
+        elif line.price is not None:
+            _check_price(line.price)
+        elif record := line.record or (line.lifecycle and line.lifecycle.record):
+            _check_record(record)
+
+
+def _check_price(message: PriceMessage) -> None:
+    if not is_part(message.symbol):
+        raise ValueError("a price's symbol cannot stand in a subject")
+    if isinstance(message, Price) and message.value is not None and not is_amount(message.value):
+        raise ValueError("a price is not a plain decimal")
 
 
 def _check_record(record: Market) -> None:
@@ -115,8 +133,11 @@ def _check_record(record: Market) -> None:
         raise ValueError("a market's tick size is 0")
     amounts = [record.min_order_size] if record.outcomes else []
     amounts += [record.fee.rate, record.fee.exponent] if record.fee else []
-    if not all(map(_AMOUNT.fullmatch, amounts)):
-        raise ValueError("a market's least order or fee is not a plain decimal")
+    amounts += filter(
+        None, (record.price_to_beat, record.rebate_rate, record.reward_min_size, record.reward_max_spread)
+    )
+    if not all(map(is_amount, amounts)):
+        raise ValueError("a market's least order, fee, reward or price to beat is not a plain decimal")
 
 
 def _check_level(price: str, size: str) -> None:
@@ -143,6 +164,17 @@ def to_micros(instant: Instant, origin_us: int) -> int:
             return int(instant)
         instant = _parse(instant)
     return (instant.replace(tzinfo=instant.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+
+
+def to_duration_us(duration: str | timedelta) -> int:
+    """Text is like `0.5s`, `1m`, `4h` or `1d`."""
+    if isinstance(duration, timedelta):
+        length_us = duration // timedelta(microseconds=1)
+    else:
+        length_us = to_micros(f"+{duration}", 0) if _OFFSET.fullmatch(f"+{duration}") else 0
+    if not 1000 <= length_us < 2**53:
+        raise RecordingError(f"{str(duration)[:60]!a} is not a step of 0.001s or more: give one such as 5s, 1m or 4h")
+    return length_us
 
 
 def _parse(text: str) -> datetime:

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from polybus.book import Book, BookState
 from polybus.recording.format import ENDINGS, Line, Loss, VenueEvent
-from polybus.wire.books import CLOSED, LIVE, STALE, SUSPECT, BookMessage, Snapshot, Status, Top, Trade, Update
+from polybus.wire.books import CLOSED, LIVE, STALE, SUSPECT, BookMessage, Quote, Snapshot, Status, Top, Trade, Update
 from polybus.wire.health import Health
 from polybus.wire.ids import canonical_id
 from polybus.wire.market import Lifecycle, Market
+from polybus.wire.prices import Price, PriceGap
 
 
 class RecordedMarket(BookState[Book]):
@@ -21,6 +22,8 @@ class RecordedMarket(BookState[Book]):
         self.record, self.sent_us = record, 0
         self._stated_ms: int | None = None
         self._last_top: object = None
+        self._names: dict[str, str] = {}
+        self._named_by: Market | None = None
 
     @property
     def tick_size(self) -> str:
@@ -34,6 +37,42 @@ class RecordedMarket(BookState[Book]):
         super().apply(message)
         self._stated_ms, self.sent_us = message.verified_ms, message.sent_us
 
+    def advance(self, update: Update) -> bool | None:
+        """`apply` for the update that comes next, at half the cost. Returns whether it changed a best level or the
+        status, or None, with nothing changed, if it does not come next."""
+        books = self.books
+        if update.seq != self.seq + 1 or update.epoch != self.epoch or not books:
+            return None
+        for levels in update.books:
+            if levels.token not in books:
+                return None
+        at_top = update.status != self.status
+        for levels in update.books:
+            book = books[levels.token]
+            for price, size in levels.bids:
+                if price >= book.best_bid:
+                    at_top = True
+                    book.set_bid(price, size)
+                elif size == "0":
+                    book.bids.pop(price, None)
+                else:
+                    book.bids[price] = size
+            for price, size in levels.asks:
+                if price <= book.best_ask:
+                    at_top = True
+                    book.set_ask(price, size)
+                elif size == "0":
+                    book.asks.pop(price, None)
+                else:
+                    book.asks[price] = size
+        self._stated_ms = stated_ms = update.verified_ms
+        if stated_ms is not None:
+            self.verified_ms = stated_ms
+        self.source, self.seq, self.status = update.source, update.seq, update.status
+        self.event_ms, self.recv_us, self.sent_us = update.event_ms, update.recv_us, update.sent_us
+        self.reason = None
+        return at_top
+
     def as_snapshot(self) -> Snapshot:
         return self.snapshot(self.sent_us)
 
@@ -45,11 +84,20 @@ class RecordedMarket(BookState[Book]):
 
     def new_top(self) -> Top | None:
         """The top, if it differs from the last one that this returned."""
-        top = self.epoch, self.status, self.tick_size, [(book.bid, book.ask) for book in self.books.values()]
+        record = self.record
+        if record is not self._named_by:
+            self._named_by, self._names = record, {outcome.token: outcome.name for outcome in record.outcomes}
+        quotes = [Quote(token, self._names.get(token, ""), book.bid, book.ask) for token, book in self.books.items()]
+        top = self.epoch, self.status, record.tick_size, quotes
         if top == self._last_top or not self.epoch:
             return None
         self._last_top = top
-        return self.as_top()
+        if not quotes:
+            return self.as_top()
+        return Top(
+            self.source, self.market, record.slug, record.start_ms, record.end_ms, self.epoch, self.seq, self.status,
+            self.event_ms, self.recv_us, record.tick_size, quotes,
+        )  # fmt: skip
 
 
 def names_of(record: Market) -> tuple[str | None, ...]:
@@ -76,7 +124,7 @@ class Gap(Struct, kw_only=True):
     to_ms: int | None = None
 
 
-Message = Snapshot | Update | Status | Top | Trade | Lifecycle | Market | Health | Gap | VenueEvent
+Message = Snapshot | Update | Status | Top | Trade | Lifecycle | Market | Health | Gap | VenueEvent | Price | PriceGap
 """A `Market` is the record of a market that has entered the recording, or whose record has changed."""
 
 
@@ -91,10 +139,14 @@ class Playback:
         self.at_us = 0
         self.markets: dict[str, RecordedMarket] = {}
         """The chosen markets that are published at this point."""
+        self.prices: dict[tuple[str, str, int], Price] = {}
+        """The latest of each reference price, chosen or not."""
         self.tops = True
         """Whether to give a `Top` after each change of one."""
         self._only, self._source = frozenset(map(canonical_id, only)), source
         self._all: dict[str, RecordedMarket] = {}
+        self._underlyings: set[str | None] = set()  # of the markets that have been chosen
+        self._lost_prices: dict[tuple[str, str, int], str] = {}  # why ticks may be missing
         self._open_gaps: dict[str | None, Gap] = {}
         self._in_this_file: set[str] = set()
         self._epochs: dict[str, tuple[int, int]] = {}  # by market: the last one recorded, and what stood for it
@@ -102,16 +154,29 @@ class Playback:
 
     def apply(self, line: Line) -> list[Message]:
         """The messages that this line stands for."""
-        self.at_us, self._out = line.at_us, []
-        if self._source:
+        self.at_us, book = line.at_us, line.book
+        if book is not None:
+            if self._source:
+                book.source = self._source
+                recorded, given = self._epochs.get(book.market, (0, 0))
+                book.epoch = given if book.epoch == recorded else self._raise_epoch(book, given)
+            gaps = self._open_gaps
+            if type(book) is Update and not (gaps and (None in gaps or book.market in gaps)):  # nearly every line
+                market = self._all.get(book.market)
+                if market is not None and (at_top := market.advance(book)) is not None:
+                    if self._only and book.market not in self.markets:
+                        return []
+                    return [book, top] if at_top and self.tops and (top := market.new_top()) else [book]
+        elif self._source:
             _relabel(line, self._source)
-            if line.book:
-                self._keep_epoch_rising(line.book)
-        if line.book:
-            self._book(line.book)
+        self._out = []
+        if book is not None:
+            self._book(book)
         elif event := line.venue or line.trade:
             if event.market in self.markets or (line.venue and not self._only):
                 self._out.append(event)
+        elif line.price:
+            self._price(line.price)
         elif line.health:
             self._out.append(line.health)
         elif line.record:
@@ -132,15 +197,17 @@ class Playback:
 
     def opening(self) -> list[Message]:
         """The messages that a new subscriber needs at this point."""
-        return [message for market in self.markets.values() for message in self._current_state(market)]
+        books = [message for market in self.markets.values() for message in self._current_state(market)]
+        return books + [price for price in self.prices.values() if self._wants(price.symbol)]
 
     def unrepaired(self) -> list[Message]:
         """The gaps that are still open."""
         return [gap for gap in self._open_gaps.values() if self.is_chosen(gap.record)]
 
     def withdraw(self, reason: str) -> list[Message]:
-        """Mark every book `stale`, because nothing will keep it current."""
+        """Mark every book and price `stale`, because nothing will keep them current."""
         self._out = []
+        self._lose_prices(reason)
         for market in self.markets.values():
             self._mark_stale(market, reason)
         return self._out
@@ -148,12 +215,32 @@ class Playback:
     def is_chosen(self, record: Market | None) -> bool:
         return not self._only or record is None or not self._only.isdisjoint(names_of(record))
 
-    def _keep_epoch_rising(self, message: BookMessage) -> None:
-        recorded, given = self._epochs.get(message.market, (0, 0))
-        if message.epoch != recorded:
-            given = max(message.epoch, given + 1)
-            self._epochs[message.market] = message.epoch, given
-        message.epoch = given
+    def _raise_epoch(self, message: BookMessage, given: int) -> int:
+        given = max(message.epoch, given + 1)
+        self._epochs[message.market] = message.epoch, given
+        return given
+
+    def _wants(self, symbol: str) -> bool:
+        """A price is chosen by its symbol, or with a market that resolves by it."""
+        return not self._only or symbol in self._only or symbol in self._underlyings
+
+    def _price(self, message: Price | PriceGap) -> None:
+        out = self._out if self._wants(message.symbol) else []
+        if isinstance(message, Price):
+            last = self.prices.get(message.key)
+            if last == message:  # a new file restates it
+                return
+            self.prices[message.key] = message
+            reason = self._lost_prices.pop(message.key, None) if message.status == LIVE else None
+            if last and reason and (message.epoch != last.epoch or message.seq > last.seq + 1):
+                out.append(message.gap_since(last.event_ms, reason))
+        out.append(message)
+
+    def _lose_prices(self, reason: str) -> None:
+        for key, price in self.prices.items():
+            if price.status == LIVE:
+                self._price(replace(price, status=STALE, reason=reason, sent_us=self.at_us))
+            self._lost_prices[key] = reason
 
     def _record(self, record: Market) -> None:
         self._in_this_file.add(record.market)
@@ -169,6 +256,9 @@ class Playback:
             self.markets[record.market] = market
             market.new_top()
             self._out += self._current_state(market)
+        if record.market in self.markets and not self._wants(record.underlying or ""):
+            self._underlyings.add(record.underlying)
+            self._out += [price for price in self.prices.values() if price.symbol == record.underlying]
 
     def _lifecycle(self, message: Lifecycle) -> None:
         if message.type in ENDINGS:
@@ -218,6 +308,7 @@ class Playback:
         if loss.market is None:
             gap = Gap(origin="recorder", record=None, reason=loss.reason, from_us=loss.since_us)
             self._open_gaps.setdefault(None, gap)
+            self._lose_prices(loss.reason)
             for market in self._all.values():
                 self._lose(market, loss)
         elif loss.market in self._all:
@@ -261,7 +352,7 @@ class Playback:
 
 
 def _relabel(line: Line, source: str) -> None:
-    if message := line.book or line.trade or line.health or line.lifecycle:
+    if message := line.trade or line.price or line.health or line.lifecycle:
         message.source = source
     if holder := line if line.record else line.lifecycle:
         assert holder.record

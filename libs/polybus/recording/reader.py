@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from itertools import chain, islice, takewhile
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from itertools import chain, takewhile
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from polybus.recording.file import FileReader, file_name, shown
+from polybus.recording.file import FileReader, Skip, file_name, shown, skipping
 from polybus.recording.format import (
     ALIVE_US,
     SUFFIX,
@@ -21,9 +22,15 @@ from polybus.recording.format import (
     to_micros,
 )
 from polybus.recording.playback import Message, Playback, names_of
+from polybus.recording.tables import Grid, require_tables
 from polybus.wire.books import CLOSED, STALE, Snapshot
 from polybus.wire.ids import canonical_id
 from polybus.wire.market import Market
+
+if TYPE_CHECKING:
+    from polars import DataFrame
+
+Names = str | Iterable[str]
 
 
 class Part(NamedTuple):
@@ -36,8 +43,12 @@ class Part(NamedTuple):
     offset: int = 0
     stop: int | None = None
 
-    def reader(self) -> FileReader:
-        return FileReader(self.path, self.offset, self.stop)
+    def reader(self, checkpoint_us: int = 0) -> FileReader:
+        """From the last checkpoint up to that time, or else from the start."""
+        reader = FileReader(self.path, self.offset, self.stop)
+        if checkpoint_us > self.start_us and self.header.version > 1:
+            reader.skip_to(checkpoint_us)
+        return reader
 
 
 class Cursor(NamedTuple):
@@ -71,28 +82,80 @@ class Recording:
         """The share of its files that the latest reading has got through."""
 
     def messages(
-        self, start: Instant | None = None, end: Instant | None = None, only: Iterable[str] = ()
+        self, start: Instant | None = None, end: Instant | None = None, only: Names = (), *, venue_events: bool = True
     ) -> Iterator[tuple[int, Message]]:
         """Each message with its time, beginning with the state at `start`. `only` takes slugs, ids and groups."""
-        playback, lines = self.seek(start, end, only)
-        for message in playback.opening():
-            yield playback.at_us, message
-        for line in lines:
-            for message in playback.apply(line):
-                yield line.at_us, message
-        for message in playback.unrepaired():
-            yield playback.at_us, message
+        return _messages(self.seek(start, end, only, venue_events=venue_events))
+
+    def trades(self, only: Names = (), start: Instant | None = None, end: Instant | None = None) -> "DataFrame":
+        return self.table("trades", only, start, end)
+
+    def tops(self, only: Names = (), start: Instant | None = None, end: Instant | None = None) -> "DataFrame":
+        """A row for each outcome whenever a market's best levels or status change. Prices are null unless `live`."""
+        return self.table("tops", only, start, end)
+
+    def markets(self, only: Names = (), start: Instant | None = None, end: Instant | None = None) -> "DataFrame":
+        """One row each, as last recorded."""
+        return self.table("markets", only, start, end)
+
+    def prices(self, only: Names = (), start: Instant | None = None, end: Instant | None = None) -> "DataFrame":
+        """Reference prices. `only` takes symbols too."""
+        return self.table("prices", only, start, end)
+
+    def candles(
+        self,
+        only: Names = (),
+        start: Instant | None = None,
+        end: Instant | None = None,
+        *,
+        every: str | timedelta = "1m",
+    ) -> "DataFrame":
+        """Both outcomes' trades, as prices of the first. A candle is null if its market stopped being live in it."""
+        return self.table("candles", only, start, end, Grid(every))
+
+    def depth(
+        self,
+        only: Names = (),
+        start: Instant | None = None,
+        end: Instant | None = None,
+        *,
+        every: str | timedelta = "1s",
+        levels: int = 5,
+    ) -> "DataFrame":
+        """A row for each time, outcome and level. Prices and sizes are null where the book was not `live`."""
+        return self.table("depth", only, start, end, Grid(every, levels))
+
+    def table(
+        self,
+        name: str,
+        only: Names = (),
+        start: Instant | None = None,
+        end: Instant | None = None,
+        grid: Grid | None = None,
+    ) -> "DataFrame":
+        """Any table that `export` writes, as a Polars data frame."""
+        from polybus.recording.frames import load
+
+        require_tables([name])
+        self.require(only := list(_listed(only)))
+        cursor = self.seek(start, end, only, venue_events=False)
+        cursor.playback.tops = name == "tops"
+        return load(_messages(cursor), name, grid or Grid())
 
     def book_at(self, market: str, at: Instant) -> Snapshot:
         """What a subscriber had at that instant. It is `stale` wherever the recorder may have missed a change."""
         at_us = to_micros(at, self.start_us)
         if at_us < self.start_us:
             raise RecordingError(f"the recording begins later, at {format_time(self.start_us)}")
-        playback, lines = self.seek(at_us, only=[market])
-        if len(playback.markets) > 1:
-            raise RecordingError(f"{market!a} names {len(playback.markets)} markets: give a slug or an id")
-        found = next(iter(playback.markets.values()), None)
-        if found is None or not found.books:
+        for from_us in at_us, 0:  # a checkpoint does not hold the last book of a market that is in a gap
+            skip = skipping(venue_events=True, other_markets_than=self._ids(market, at_us, from_us))
+            playback, lines = self._seek(at_us, None, Playback([market]), skip, from_us)
+            if len(playback.markets) > 1:
+                raise RecordingError(f"{market!a} names {len(playback.markets)} markets: give a slug or an id")
+            found = next(iter(playback.markets.values()), None)
+            if found and found.books:
+                break
+        else:
             raise RecordingError(f"the recording has no book of {market!a} at {format_time(at_us)}")
         snapshot = found.as_snapshot()
         # A loss is noticed only after it has begun: at the latest when a heartbeat fails to come.
@@ -118,27 +181,51 @@ class Recording:
                 if not self._skip_damaged:
                     raise
 
-    def require(self, names: Iterable[str]) -> None:
-        """Raise `RecordingError` unless each is the name of a recorded market, event or group."""
-        missing, records = set(map(canonical_id, names)), self.records()
+    def require(self, names: Names) -> None:
+        """Raise `RecordingError` unless each is the name of a recorded market, event, group or underlying."""
+        missing, records = set(map(canonical_id, _listed(names))), self.records()
         while missing:
             if (record := next(records, None)) is None:
                 raise RecordingError(f"the recording has nothing named {min(missing)!a}")
-            missing.difference_update(names_of(record))
+            missing.difference_update(names_of(record), [record.underlying])
 
     def seek(
         self,
         start: Instant | None = None,
         end: Instant | None = None,
-        only: Iterable[str] = (),
+        only: Names = (),
         source: str | None = None,
+        *,
+        venue_events: bool = True,
     ) -> Cursor:
-        """Reads from the last file that begins by `start`, so the cost does not grow with the recording."""
+        """Reads from the last checkpoint or file that begins by `start`, so the cost does not grow with the recording.
+
+        It is quicker without `venue_events`.
+        """
+        skip = skipping(venue_events=not venue_events)
+        return self._seek(start, end, Playback(_listed(only), source), skip, self._time(start, 0))
+
+    def _ids(self, name: str, at_us: int, checkpoint_us: int) -> set[str]:
+        """Of the markets that may have this name by that time, from their records alone."""
+        ids, name = set(), canonical_id(name)
+        parts = self._all_of(self._parts_between(at_us, at_us))
+        for part in takewhile(lambda part: part.start_us <= at_us, parts):
+            with suppress(RecordingError):  # the reading that follows meets the same damage
+                for line in part.reader(checkpoint_us).lines(containing=b',"record":'):
+                    if line.at_us > at_us:
+                        break
+                    if line.record and name in names_of(line.record):
+                        ids.add(line.record.market)
+        return ids
+
+    def _seek(
+        self, start: Instant | None, end: Instant | None, playback: Playback, skip: Skip | None, checkpoint_us: int
+    ) -> Cursor:
         asked_us, end_us = self._time(start, 0), self._time(end, 2**53)
         start_us = max(asked_us, self.start_us)
         if end_us < start_us:
             raise RecordingError("the end asked for is before the start, or before the recording begins")
-        playback, lines = Playback(only, source), self._lines(self._parts_between(asked_us, end_us))
+        lines = self._lines(self._parts_between(asked_us, end_us), skip, checkpoint_us)
         ahead: list[Line] = []
         for line in lines:
             if line.at_us > start_us or (start is None and not _may_open_a_file(line)):
@@ -148,7 +235,8 @@ class Recording:
         if not ahead and playback.at_us < start_us:
             raise RecordingError(f"the recording ends earlier, at {format_time(playback.at_us)}")
         playback.at_us = start_us
-        return Cursor(playback, takewhile(lambda line: line.at_us <= end_us, chain(ahead, lines)))
+        lines = chain(ahead, lines)
+        return Cursor(playback, lines if end is None else takewhile(lambda line: line.at_us <= end_us, lines))
 
     def _time(self, instant: Instant | None, default_us: int) -> int:
         return default_us if instant is None else to_micros(instant, self.start_us)
@@ -195,7 +283,7 @@ class Recording:
                 raise
             self._warn(f"{error}; the rest of that file is skipped")
 
-    def _lines(self, parts: list[Part]) -> Iterator[Line]:
+    def _lines(self, parts: list[Part], skip: Skip | None, checkpoint_us: int) -> Iterator[Line]:
         """Time never goes back in these, and a loss stands wherever a file does not continue the one before."""
         total, done = sum(part.size for part in parts), 0
         reader = parts[0].reader()
@@ -203,23 +291,32 @@ class Recording:
         previous: Part | None = None
         last = Line(0)
         for part in self._all_of(parts):
-            reader = part.reader()
+            reader = part.reader(0 if previous else checkpoint_us)
             # The header comes from `part`, so that it counts even if the first frame is damaged.
-            for line in chain([Line(part.start_us, header=part.header)], islice(self._intact(reader), 1, None)):
-                if line.header:
-                    following = part._replace(start_us=line.at_us, header=line.header)
-                    if previous:
-                        yield from self._between(previous, last, following)
-                    previous = following
-                line.at_us = max(line.at_us, last.at_us)
-                yield (last := line)
+            if previous:
+                yield from self._between(previous, last, part)
+            previous = part
+            yield (last := Line(max(part.start_us, last.at_us), header=part.header))
+            lines, overlap = reader.lines(skip=skip), None
+            with self._noting_damage():
+                next(lines, None)
+                for line in lines:
+                    if line.header is not None:
+                        following = part._replace(start_us=line.at_us, header=line.header)
+                        try:
+                            yield from self._between(previous, last, following)
+                        except RecordingError as error:  # which is no damage to skip
+                            overlap = error
+                            break
+                        previous = following
+                    if line.at_us < last.at_us:
+                        line.at_us = last.at_us
+                    yield (last := line)
+            if overlap:
+                raise overlap
             done, reader.position = done + part.size, 0
         if previous and last.end is None:
             yield self._cut(previous, last.at_us, "the file is cut")
-
-    def _intact(self, reader: FileReader) -> Iterator[Line]:
-        with self._noting_damage():
-            yield from reader.lines()
 
     def _between(self, before: Part, last: Line, after: Part) -> Iterator[Line]:
         """`last` is the last line of `before`."""
@@ -238,6 +335,21 @@ class Recording:
     def _cut(self, part: Part, at_us: int, reason: str) -> Line:
         self._warn(f"{shown(part.path)} is cut at {format_time(at_us)}, or is still being written")
         return Line(at_us, loss=Loss(None, at_us, reason))
+
+
+def _listed(names: Names) -> Iterable[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _messages(cursor: Cursor) -> Iterator[tuple[int, Message]]:
+    playback, apply = cursor.playback, cursor.playback.apply
+    for message in playback.opening():
+        yield playback.at_us, message
+    for line in cursor.lines:
+        for message in apply(line):
+            yield line.at_us, message
+    for message in playback.unrepaired():
+        yield playback.at_us, message
 
 
 def _files(path: Path) -> Iterable[Path]:

@@ -47,9 +47,24 @@ class Market(Struct, frozen=True, kw_only=True, gc=False):
     """Null means unknown, never free."""
     taker_delay_ms: int = 0
     """The venue holds an order that would match for this long, and it cannot be cancelled meanwhile."""
+    rebate_rate: str | None = None
+    """The share of takers' fees that goes back to makers."""
+    reward_min_size: str | None = None
+    """An order earns liquidity rewards from this many shares."""
+    reward_max_spread: str | None = None
+    """And this far from the midpoint at most, as a price: "0.045" is 4.5 cents."""
+    resolution_source: str | None = None
     series: str | None = None
     start_ms: int | None = None
     end_ms: int | None = None
+    underlying: str | None = None
+    """Of an up-or-down window: the symbol on `pm.v1.price`."""
+    twap_secs: int | None = None
+    """The length of the Chainlink TWAP that it resolves by. Null if it does not, or the venue does not say."""
+    price_to_beat: str | None = None
+    """Null until the window opens, and while it is not known. It is never an estimate."""
+    price_to_beat_source: str | None = None
+    """`chainlink`: the TWAP's tick at `start_ms`. `gamma`: the venue's own figure, which replaces that."""
     state: str = "listed"
     reason: str | None = None
     winner: str | None = None

@@ -47,6 +47,10 @@ def lifecycle(group: str = "*", market: str = "*") -> str:
     return f"{PREFIX}.market.{group}.{market}"
 
 
+def price(symbol: str = "*") -> str:
+    return f"{PREFIX}.price.{symbol}"
+
+
 def arb(group: str = "*") -> str:
     return f"{PREFIX}.arb.{group}"
 

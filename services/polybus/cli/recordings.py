@@ -18,9 +18,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from polybus.cli.connection import DEMO_FOLDER, load_running
 from polybus.cli.terminal import AsJson, CommandError, ConfigFile, plain, print_json
 from polybus.recording import Recording, RecordingError
-from polybus.recording.export import TABLES
 from polybus.recording.export import export as write_tables
 from polybus.recording.format import SUFFIX, format_time
+from polybus.recording.tables import GRIDS, TABLES, Grid
 from polybus.replay.player import Player, ReplayError, ReplayPace
 from polybus.runtime.config import Settings
 from polybus.wire.orders import LedgerRequest
@@ -85,9 +85,11 @@ def export(
     tables: Annotated[
         list[str] | None,
         typer.Option(
-            "--table", metavar="NAME", help="levels, tops, trades, markets or gaps. Repeatable. Default: all."
+            "--table", metavar="NAME", help=f"Repeatable. Default: {', '.join(TABLES)}. Also {' and '.join(GRIDS)}."
         ),
     ] = None,
+    every: Annotated[str, typer.Option(metavar="STEP", help="Of candles and depth, such as 5s or 1m.")] = "1m",
+    levels: Annotated[int, typer.Option(metavar="N", help="Of depth, on each side.")] = 5,
     start: Start = None,
     end: End = None,
     only: Only = None,
@@ -100,7 +102,8 @@ def export(
         _reading(load_running(config).settings, paths, only, skip_damaged) as recording,
         _progress(recording, lambda: "Exporting"),
     ):
-        counts = write_tables(recording.messages(start, end, only or ()), out, kind, tables or TABLES, overwrite=force)
+        messages = recording.messages(start, end, only or (), venue_events=False)
+        counts = write_tables(messages, out, kind, tables or TABLES, overwrite=force, grid=Grid(every, levels))
     if as_json:
         print_json({path.stem: {"file": str(path), "rows": rows} for path, rows in counts.items()})
     else:

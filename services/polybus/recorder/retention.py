@@ -124,7 +124,7 @@ class Retention:
         try:
             text = bytearray()
             for line in _without_venue_events(FileReader(file.path)):
-                text += line + b"\n"
+                text += line.removesuffix(b"\n") + b"\n"
                 if len(text) >= 2**20:
                     writer.write(bytes(text))
                     text.clear()

@@ -62,6 +62,7 @@ class Recorder:
             bus.subscribe(subjects.book(group), writer.on_book)
             bus.subscribe(subjects.trade(group), writer.on_trade)
             bus.subscribe(subjects.lifecycle(group), writer.on_lifecycle)
+        bus.subscribe(subjects.price(), writer.prices.on_price)
         bus.subscribe(
             subjects.HEALTH,
             writer.on_health,

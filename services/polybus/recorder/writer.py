@@ -1,10 +1,12 @@
 """Turns the bus's messages into the lines of a recording, and buffers them for the disk. There is no I/O here."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import msgspec
 
 from polybus.client import Replica
+from polybus.recorder.prices import PriceWriter
 from polybus.recording.format import ALIVE_US, ENDINGS, MAX_LINE_BYTES, Header, Line, Loss, VenueEvent, check
 from polybus.runtime.log import Log
 from polybus.runtime.messages import feed
@@ -14,6 +16,9 @@ from polybus.wire.health import Health
 from polybus.wire.market import Lifecycle, Market
 
 MAX_BUFFER_BYTES = 128 * 2**20
+CHECKPOINT_BYTES = 32 * 2**20
+CHECKPOINT_SHARE = 0.05
+"""A checkpoint follows that much text, or more if checkpoints would otherwise be over this share of it."""
 
 _encode = msgspec.json.Encoder().encode
 
@@ -23,7 +28,7 @@ class LineBuffer:
 
     def __init__(self, clock: Clock, limit: int = MAX_BUFFER_BYTES) -> None:
         self.lines = 0
-        self._bytes = self._venue_bytes = 0
+        self.bytes = self._venue_bytes = 0
         self.overflowed: str | None = None
         """Why lines are being left out, if they are."""
         self.written_us = 0
@@ -37,7 +42,7 @@ class LineBuffer:
     @property
     def book_share(self) -> float:
         """How much of the text so far was not venue events."""
-        return 1 - self._venue_bytes / max(self._bytes, 1)
+        return 1 - self._venue_bytes / max(self.bytes, 1)
 
     def now_us(self) -> int:
         """It waits for a clock that was set back, because readers find their place by time."""
@@ -58,7 +63,7 @@ class LineBuffer:
             self._text += text
             self._text += b"\n"
             self.lines += 1
-            self._bytes += len(text)
+            self.bytes += len(text)
             self._venue_bytes += len(text) if line.venue else 0
             self.written_us = line.at_us
 
@@ -85,7 +90,8 @@ class MarketWriter:
         self._bookless = False
         self._verified_ms: int | None = None
         self._complete_us = buffer.now_us()  # nothing is missing up to this time
-        self.write_state(self._complete_us)
+        self._lost_for: str | None = None
+        buffer.write(Line(self._complete_us, record=record))
 
     @property
     def is_joined(self) -> bool:
@@ -118,19 +124,23 @@ class MarketWriter:
             self.record = record
             self._buffer.write(Line(self._buffer.now_us(), record=record))
 
-    def write_state(self, at_us: int) -> None:
-        self._buffer.write(Line(at_us, record=self.record))
+    def state(self, at_us: int) -> Iterator[Line]:
+        """All that a reader needs who begins here."""
+        yield Line(at_us, record=self.record)
         if last := self._last:
-            self._buffer.write(Line(at_us, book=last if self._bookless else self._replica.snapshot(last.sent_us)))
+            yield Line(at_us, book=last if self._bookless else self._replica.snapshot(last.sent_us))
+        elif self._lost_for:
+            yield Line(at_us, loss=Loss(self.record.market, self._complete_us, self._lost_for))
 
-    def lose(self) -> None:
+    def lose(self, reason: str) -> None:
         """The caller writes the loss."""
+        self._lost_for = reason
         self._replica.lose()
         self._start_joining()
 
     def miss(self, cause: str, reason: str) -> None:
         self._write_loss(cause, reason)
-        self.lose()
+        self.lose(reason)
 
     def end_for_silence(self) -> None:
         status = self._last and self._last.status
@@ -168,6 +178,7 @@ class MarketWriter:
 
     def _write_loss(self, cause: str, reason: str) -> None:
         self._losses[cause] += 1
+        self._lost_for = reason
         self._buffer.write(Line(self._buffer.now_us(), loss=Loss(self.record.market, self._complete_us, reason)))
 
 
@@ -203,6 +214,8 @@ class Writer:
         self._buffer, self._clock, self._heartbeat_secs, self._groups = buffer, clock, heartbeat_secs, frozenset(groups)
         self._feeds: dict[str, tuple[int, int]] = {}  # by ingestor: its last turn, and when it came
         self._received_us = buffer.now_us()
+        self._checkpoint_bytes = 0  # of the buffer, when the next one is due
+        self.prices = PriceWriter(buffer.write, buffer.now_us, clock, self.losses)
 
     def on_book(self, subject: str, payload: bytes, reply: str = "") -> None:
         now = self._clock.now()
@@ -289,8 +302,9 @@ class Writer:
         """Trades have no sequence numbers, so after any dropped message every market has a gap."""
         self.losses[cause] += 1
         self._buffer.write(Line(self._buffer.now_us(), loss=Loss(None, self._received_us, reason)))
+        self.prices.lose()
         for track in self.tracks.values():
-            track.lose()
+            track.lose(reason)
             track.wants_record = True
 
     def tick(self) -> None:
@@ -298,16 +312,27 @@ class Writer:
         for market in list(self.tracks):
             self._drop_if_silent(market, now)
         self._feeds = {key: last for key, last in self._feeds.items() if at_us - last[1] < FORGET_FEED_US}
+        self.prices.tick()
+        if 0 < self._checkpoint_bytes <= self._buffer.bytes:
+            state = self._state(at_us)
+            self._restate([Line(at_us, checkpoint=len(state)), *state])
         if at_us - self._buffer.written_us >= ALIVE_US:
             self._buffer.write(Line(at_us))
 
     def open_file(self, header: Header) -> int:
         """Write the lines that begin a file, and return their time."""
         at_us = self._buffer.now_us()
-        self._buffer.write(Line(at_us, header=header))
-        for track in self.tracks.values():
-            track.write_state(at_us)
+        self._restate([Line(at_us, header=header), *self._state(at_us)])
         return at_us
+
+    def _state(self, at_us: int) -> list[Line]:
+        return [*(line for track in self.tracks.values() for line in track.state(at_us)), *self.prices.state(at_us)]
+
+    def _restate(self, lines: list[Line]) -> None:
+        buffer, before = self._buffer, self._buffer.bytes
+        for line in lines:
+            buffer.write(line)
+        self._checkpoint_bytes = buffer.bytes + max(CHECKPOINT_BYTES, int((buffer.bytes - before) / CHECKPOINT_SHARE))
 
     def _begin(self, record: Market) -> MarketWriter:
         check(Line(0, record=record))
