@@ -27,6 +27,7 @@ services:
   governor: *secured
   ingestor: *secured
   worker: *secured
+  prices: *secured
   trader: *secured
   recorder: *secured
   gateway: *secured

@@ -13,6 +13,7 @@ x-simulated: &simulated
     POLYBUS_FOLLOW__MARKETS: "[]"
     POLYBUS_FOLLOW__EVENTS: "[]"
     POLYBUS_FOLLOW__SERIES: ${POLYBUS_SIM__SERIES:-btc-updown-5m}
+    POLYBUS_PRICES__CREDENTIALS_FILE: ""
     POLYBUS_RECORDER__GROUPS: "[]"
     POLYBUS_RECORDER__MAX_TOTAL_GB: "0.5"
 
@@ -31,6 +32,7 @@ services:
   governor: *simulated
   ingestor: *simulated
   worker: *simulated
+  prices: *simulated
   trader: *simulated
   recorder: *simulated
   gateway: *simulated

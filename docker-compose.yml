@@ -89,6 +89,10 @@ services:
     command: [worker]
     deploy: {replicas: "${WORKER_REPLICAS:-2}"}
 
+  prices:
+    <<: *service
+    command: [prices] # docker-compose.prices.yml gives it credentials
+
   trader:
     <<: *service
     command: [trader]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from polybus.wire import accounts, arb, books, catalogue, health, live, orders, recycle, replay, subjects
+from polybus.wire import accounts, arb, books, catalogue, health, live, orders, prices, recycle, replay, subjects
 from polybus.wire.errors import Failure
 from polybus.wire.market import Lifecycle
 
@@ -21,6 +21,7 @@ Json = dict[str, Any]
 PARAMETERS = {
     "group": "The series of a rolling window, else the event's slug, else the market's, reduced to [a-z0-9_-].",
     "market": "The condition id.",
+    "symbol": "A market's underlying, such as btcusd.",
     "account": "The name of an account.",
     "name": "The name of a series, such as btc-updown-5m.",
 }
@@ -40,6 +41,7 @@ CHANNELS = [
     Channel(subjects.book(*_OF_MARKET), "Full depth", (books.Snapshot, books.Update, books.Status)),
     Channel(subjects.trade(*_OF_MARKET), "Each trade, once", (books.Trade,)),
     Channel(subjects.lifecycle(*_OF_MARKET), "Changes to a market's record, and gaps", (Lifecycle,)),
+    Channel(subjects.price("{symbol}"), "Reference prices", (prices.Price, prices.PriceGap)),
     Channel(subjects.arb("{group}"), "Arbitrage opportunities", (arb.Opportunity,)),
     Channel(
         subjects.order("{group}"),

@@ -180,7 +180,7 @@ groups:
 
       - alert: ServiceGone
         expr: |
-          group by (service) (max_over_time(polybus_ready{service=~"trader|recorder|gateway"}[1h]))
+          group by (service) (max_over_time(polybus_ready{service=~"prices|trader|recorder|gateway"}[1h]))
           unless group by (service) (polybus_ready)
         for: 1m
         labels: {severity: warning, scope: cluster}
@@ -274,6 +274,14 @@ groups:
         annotations:
           summary: "The recorder's disk has {{ $value | humanize }}B free"
           runbook: docs/reference/runbook.md#recorderdisklow
+
+      - alert: PricesStale
+        expr: sum(polybus_prices{status="stale"}) > 0
+        for: 1m
+        labels: {severity: warning, scope: prices}
+        annotations:
+          summary: "Reference prices not live for a minute: {{ $value }}"
+          runbook: docs/reference/runbook.md#pricesstale
 
       - alert: TradingStopped
         expr: max(polybus_trader_halted) == 1 or max(polybus_trader_breaker_tripped) == 1

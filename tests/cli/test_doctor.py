@@ -31,7 +31,7 @@ async def test_every_assumption_holds_on_the_simulator():
     checks = ["Gamma", "REST books", "socket", "clock", "ping", "opening books", "two sockets", "unsubscribe"]
     checks += ["seq type", "seq counts", "seq agreement", "sequence check", "tick size", "trade hashes"]
     checks += ["best prices", "later books", "REST content", "REST timestamp"]
-    assert await results() == dict.fromkeys(checks, "ok")
+    assert await results() == dict.fromkeys([*checks, "prices"], "ok")
 
 
 async def test_a_venue_without_numbers_or_marked_opening_books_only_warns():

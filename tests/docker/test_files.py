@@ -13,7 +13,7 @@ from tests.support.cluster import ROOT
 
 pytestmark = pytest.mark.docker
 
-OURS = {"discovery", "governor", "ingestor", "worker", "trader", "recorder", "gateway"}
+OURS = {"discovery", "governor", "ingestor", "worker", "prices", "trader", "recorder", "gateway"}
 THEIRS = {"nats", "redis", "prometheus", "alertmanager", "grafana"}
 
 
@@ -81,3 +81,11 @@ def test_live_gives_the_key_to_the_trader_alone_and_workers_no_other_password(re
     worker = json.dumps(services["worker"]["environment"])
     known = {name for name, secret in secrets.items() if "PASSWORD" in name and secret in worker}
     assert known == {"NATS_WORKER_PASSWORD", "NATS_CONSUMER_PASSWORD", "REDIS_WORKER_PASSWORD"}
+
+
+def test_the_price_credentials_go_to_one_service(resolve, tmp_path):
+    with (tmp_path / ".env").open("a") as file:
+        file.write("PRICES_CREDENTIALS_FILE=/dev/null\n")
+    services = resolve(BASE, ROOT / "docker-compose.prices.yml")["services"]
+    assert [name for name, service in services.items() if "secrets" in service] == ["prices"]
+    assert str(settings_of(services["prices"]).prices.credentials_file) == "/run/secrets/prices_credentials"

@@ -94,7 +94,7 @@ async def test_it_comes_up_healthy_with_the_users_file(stack, witness):
     assert len(json.loads(status)["shards"]) == 3  # the production profile's
     async with aiohttp.request("GET", f"{stack.url('GATEWAY')}/api/v1/status") as response:
         assert (await response.json())["health"]["source"] == "sim"
-    await scraped(stack, discovery=1, governor=1, ingestor=1, worker=1, trader=1, recorder=1, gateway=1)
+    await scraped(stack, discovery=1, governor=1, ingestor=1, worker=1, prices=1, trader=1, recorder=1, gateway=1)
     trial = "amtool", "--alertmanager.url=http://127.0.0.1:9093", "alert", "add", "alertname=Trial"
     await asyncio.to_thread(stack.compose, "exec", "-T", "alertmanager", *trial)
     for expression in (

@@ -1,6 +1,7 @@
 """Made-up market records."""
 
 from polybus.wire.market import Fee, Market, Outcome
+from polybus.wire.prices import Price
 
 
 def make_market(number=1, **fields):
@@ -19,3 +20,9 @@ def make_market(number=1, **fields):
         "source": "sim",
     }
     return Market(**defaults | fields)
+
+
+def make_price(seq, at_us, **fields):
+    defaults = {"source": "sim", "symbol": "btcusd", "kind": "twap", "window_secs": 60, "provider": "chainlink"}
+    defaults |= {"epoch": 1, "seq": seq, "status": "live", "value": f"6500{seq}"}
+    return Price(**defaults | {"event_ms": at_us // 1000, "recv_us": at_us, "sent_us": at_us} | fields)

@@ -19,6 +19,7 @@ def venue_urls(address):
 def environment(values=None):
     """Dotted keys and their values, as environment variables."""
     base = {"nats_url": f"nats://{NOWHERE}", "redis_url": f"redis://{NOWHERE}", **venue_urls(NOWHERE)}
+    base["prices.url"] = f"ws://{NOWHERE}"
     variables = {"POLYBUS_CONFIG": "/dev/null"}
     for key, value in (base | (values or {})).items():
         name = "POLYBUS_" + key.upper().replace(".", "__")

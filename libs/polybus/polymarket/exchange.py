@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from aiohttp import ClientSession
 
     from polybus.exchange.catalogue import Catalogue, Scorer
+    from polybus.exchange.prices import PriceSource
     from polybus.exchange.stream import Codec
     from polybus.exchange.trading import Finding, TradingSession
     from polybus.runtime.config import Settings
@@ -58,6 +59,11 @@ class Polymarket:
         from polybus.polymarket.rest import fetch_books
 
         return await fetch_books(http, settings.exchange_config.connections.api_url, tokens)
+
+    def price_source(self, settings: Settings, *, simulated: bool) -> PriceSource:
+        from polybus.polymarket.polybolt import PolyBolt
+
+        return PolyBolt(settings, simulated=simulated)
 
     def trading_session(self, settings: Settings) -> AbstractAsyncContextManager[TradingSession]:
         from polybus.polymarket.trading.session import open_session

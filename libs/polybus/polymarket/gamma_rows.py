@@ -4,6 +4,7 @@ Any field can be absent, null or of another type. A row is refused only for what
 """
 
 import math
+import re
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
@@ -18,6 +19,7 @@ from polybus.polymarket.names import Window, series_name, window_of
 from polybus.wire.catalogue import CLOSED, LISTED
 from polybus.wire.ids import canonical_id
 from polybus.wire.market import Basket, Fee, Market, Outcome
+from polybus.wire.prices import FROM_CATALOGUE, is_amount
 from polybus.wire.subjects import group_name, is_part
 
 # For the few rows that lack them. An opening book states the true tick.
@@ -27,6 +29,8 @@ MAX_TEXT = 500
 MAX_DIGITS = 18
 DIRECTIONAL = "0x04"
 """Begins the id of a `v2` market that can resolve Yes together with others of its event."""
+COINS = ("btc", "eth", "sol", "xrp", "doge", "bnb", "hype", "zec")
+COIN_NAMES = {"bitcoin": "btc", "ethereum": "eth", "solana": "sol", "dogecoin": "doge"}
 RESOLVED_STATUSES = ("resolved", "settled")
 USUAL_RESULTS = (("1", "0"), ("0", "1"), ("0.5", "0.5"))
 
@@ -39,6 +43,7 @@ class _Parent(Struct, rename="camel"):
     series_slug: Any = None
     neg_risk_market_id: Any = msgspec.field(default=None, name="negRiskMarketID")
     simulated: Any = None
+    event_metadata: Any = None
 
 
 class _Event(_Parent):
@@ -72,6 +77,10 @@ class _Row(Struct, rename="camel"):
     fees_enabled: Any = None
     fee_schedule: Any = None
     seconds_delay: Any = None
+    rewards_min_size: Any = None
+    rewards_max_spread: Any = None
+    resolution_source: Any = None
+    crypto_market_config: Any = None
     volume_24h: Any = msgspec.field(default=None, name="volume24hr")
     liquidity_num: Any = None
     liquidity: Any = None
@@ -86,7 +95,7 @@ class _Row(Struct, rename="camel"):
 
 # A number with a fraction stays the text that Gamma wrote, so nothing passes through a float on its way to the wire.
 _decode_row = msgspec.json.Decoder(_Row, float_hook=str).decode
-_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_event = msgspec.json.Decoder(_Event, float_hook=str).decode
 WINDOW_DELAY_MS = 150
 MAX_DELAY_SECS = 60
 _FREE = Fee("0", "1")
@@ -149,6 +158,9 @@ def _listing(row: _Row, parent: _Parent) -> Listing:
     event = slug if event == slug else event and _shared(event)
     window, basket = _window(row, slug, parent), _basket_of(row, market, parent)
     closed = row.closed is True
+    underlying, twap_secs = _underlying(row, window) if window else (None, None)
+    price_to_beat = _stated(_member(parent.event_metadata, "priceToBeat")) if window else None
+    resolution_source, reward_cents = _text(row.resolution_source), _stated(row.rewards_max_spread)
     record = Market(
         market=market,
         group=_group(window.series if window else event or slug),
@@ -162,6 +174,14 @@ def _listing(row: _Row, parent: _Parent) -> Listing:
         basket=basket,
         fee=_fee(row),
         taker_delay_ms=_taker_delay_ms(row, is_window=window is not None),
+        rebate_rate=_stated(_member(row.fee_schedule, "rebateRate")) if row.fees_enabled is True else None,
+        reward_min_size=_stated(row.rewards_min_size),
+        reward_max_spread=reward_cents and _stated(str(Decimal(reward_cents) / 100)),
+        resolution_source=resolution_source and _shared(resolution_source),
+        underlying=underlying,
+        twap_secs=twap_secs,
+        price_to_beat=price_to_beat,
+        price_to_beat_source=price_to_beat and FROM_CATALOGUE,
         series=_shared(window.series) if window else None,
         start_ms=window.start_ms if window else _ms(row.event_start_time or row.game_start_time or row.start_date),
         end_ms=_ms(row.end_date) or (window.end_ms if window else None),
@@ -212,6 +232,27 @@ def _window(row: _Row, slug: str, parent: _Parent) -> Window | None:
     if "-updown-" in series and (start := _ms(row.event_start_time)) and (end := _ms(row.end_date)):
         return Window(group_name(series), start, end)
     return None
+
+
+def _underlying(row: _Row, window: Window) -> tuple[str | None, int | None]:
+    """The symbol, and the length of its TWAP if the row says that it resolves by one."""
+    config, coin = row.crypto_market_config, window.series.partition("-updown-")[0]
+    coin = COIN_NAMES.get(coin, coin)
+    if not (coin in COINS or (isinstance(config, dict) and re.fullmatch("[a-z0-9]{1,20}", coin))):
+        return None, None
+    secs = _member(config, "twapLookbackSeconds")
+    is_twap = _member(config, "twapEnabled") is True and type(secs) is int and 0 < secs <= 86400
+    return _shared(f"{coin}usd"), secs if is_twap else None
+
+
+def _member(value: object, name: str) -> Any:
+    return value.get(name) if isinstance(value, dict) else None
+
+
+def _stated(value: object) -> str | None:
+    """Gamma writes 0 for what does not apply."""
+    exact = _exact(value)
+    return exact if exact and exact != "0" and is_amount(exact) else None
 
 
 def _taker_delay_ms(row: _Row, *, is_window: bool) -> int:

@@ -234,11 +234,13 @@ class FileReader:
 
     def _first_text(self) -> bytes | None:
         """It does not wait for a checksum, so that a file with a damaged frame still has its place in time."""
-        text, frames = b"", _decompressor().decompressobj(read_across_frames=True)
+        text, chunk, frame = b"", b"", _decompressor().decompressobj()
         with self._opened() as file:
             source = _Source(file, (self.stop or 2**63) - self.offset)
-            while b"\n" not in text and (chunk := source.read(_CHUNK_BYTES)):
-                text += frames.decompress(chunk)
+            while b"\n" not in text and (chunk := chunk or source.read(_CHUNK_BYTES)):
+                text, chunk = text + frame.decompress(chunk), b""
+                if frame.eof:
+                    chunk, frame = frame.unused_data, _decompressor().decompressobj()
                 self._require_short(text.partition(b"\n")[0])
         return text.partition(b"\n")[0] if b"\n" in text else None
 

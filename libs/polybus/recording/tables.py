@@ -7,7 +7,7 @@ from typing import Final, Literal
 from polybus.recording.format import RecordingError, to_duration_us
 from polybus.recording.playback import Gap, Message
 from polybus.wire.books import LIVE, Snapshot, Status, Top, Trade, Update
-from polybus.wire.market import Market
+from polybus.wire.market import Lifecycle, Market
 from polybus.wire.prices import Price, PriceGap
 
 Kind = Literal["text", "integer", "flag", "price", "size", "decimal", "time"]
@@ -182,6 +182,10 @@ class Tabulator:
             case Market() if message.outcomes:
                 self._learn(at_us, message)
                 return "market_versions", _market(at_us, message)
+            case Lifecycle() if message.type != "gap" and message.market in self._records:
+                # A result can come after the market has left the recording.
+                if message.record != self._records[message.market][1]:
+                    return self._row(at_us, message.record)
             case Gap():
                 times = at_us, message.from_us, message.to_us, message.from_ms, message.to_ms
                 return "gaps", (

@@ -5,6 +5,7 @@ import itertools
 import re
 from collections import deque
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import NamedTuple
 
 from polybus.runtime.config.sim import SimSettings
@@ -38,6 +39,8 @@ class SimEvent:
     augmented: bool = False
     series: str | None = None
     start_ms: int | None = None
+    price_to_beat: Decimal | None = None
+    final_price: Decimal | None = None
     markets: list["SimMarket"] = field(default_factory=list, repr=False)
     placeholders: list["SimMarket"] = field(default_factory=list, repr=False)
 

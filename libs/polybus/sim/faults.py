@@ -48,6 +48,14 @@ Kind = Literal[
     "odd_rows",
     "series_only_in_events",
     "thin_events",
+    # So do these, which concern reference prices.
+    "price_stall",
+    "price_cut",
+    "price_skip",
+    "price_drop",
+    "price_fallback",
+    "price_login",
+    "wrong_price_to_beat",
     # So do these, which concern trading.
     "order_error",
     "cancel_error",

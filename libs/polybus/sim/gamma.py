@@ -18,6 +18,7 @@ from polybus.sim.faults import Faults
 from polybus.sim.gamma_query import LIFETIME_VOLUME_DAYS, Entry, Query, cursor
 from polybus.sim.http import Reply, RequestCounter
 from polybus.sim.matching import MatchingEngine, resting_book
+from polybus.sim.prices import TWAP_SECS
 from polybus.sim.timeline import Timeline
 
 MAX_OFFSET = 2000
@@ -204,6 +205,11 @@ def market_row(market: SimMarket, book: TrueBook | None, seed: int) -> Row:
         }
     if market.neg_risk:
         row |= {"negRiskMarketID": market.event.neg_risk_id, "groupItemTitle": market.title}
+    if market.event.series:
+        coin = market.event.series.partition("-")[0]
+        row["cryptoMarketConfig"] = {"asset": coin, "twapEnabled": True, "twapLookbackSeconds": TWAP_SECS}
+        row["resolutionSource"] = f"the simulator's {TWAP_SECS} s TWAP of {coin}usd"
+        row |= {"rewardsMinSize": 50, "rewardsMaxSpread": 4.5}
     if market.event.start_ms is not None:
         row["eventStartTime"] = _iso(market.event.start_ms)
     return row
@@ -232,6 +238,8 @@ def event_row(event: SimEvent) -> Row:
         row |= {"volume24hr": event.volume_24h, "volume": event.volume_24h * LIFETIME_VOLUME_DAYS}
     if event.neg_risk_id:
         row["negRiskMarketID"] = event.neg_risk_id
+    if event.closed and event.price_to_beat and event.final_price:
+        row["eventMetadata"] = {"priceToBeat": float(event.price_to_beat), "finalPrice": float(event.final_price)}
     if event.series and event.start_ms is not None:
         slug = event.series.replace("updown", "up-or-down")
         row |= {"seriesSlug": slug, "series": [{"ticker": slug, "slug": slug}], "startTime": _iso(event.start_ms)}

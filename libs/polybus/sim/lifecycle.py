@@ -8,7 +8,9 @@ from polybus.sim import frames
 from polybus.sim.arbitrage import NegRiskPricer, opening_anchors
 from polybus.sim.book import CENT, MILL, ONE, TrueBook
 from polybus.sim.catalogue import CRYPTO, DAY_MS, SimCatalogue, SimEvent, SimMarket, add_market
+from polybus.sim.faults import Faults
 from polybus.sim.matching import MatchingEngine
+from polybus.sim.prices import DELAY_MS, PriceChannel
 from polybus.sim.timeline import Timeline
 from polybus.sim.traffic import MarketMaker, Traffic
 
@@ -43,6 +45,8 @@ class MarketLifecycle:
         engine: MatchingEngine,
         traffic: Traffic,
         pricer: NegRiskPricer,
+        prices: PriceChannel,
+        faults: Faults,
     ) -> None:
         self.markets: dict[str, SimMarket] = {}
         self._settings = settings
@@ -51,6 +55,7 @@ class MarketLifecycle:
         self._engine = engine
         self._traffic = traffic
         self._pricer = pricer
+        self._coins, self._faults = prices.coins, faults
         self._random = traffic.random
 
     def begin(self) -> None:
@@ -149,7 +154,7 @@ class MarketLifecycle:
         market.outcomes, market.liquidity = ("Up", "Down"), 12_000
         self._announce(event, 0)
 
-        timeline, winner = self._timeline, self._random.getrandbits(1)
+        timeline, coin = self._timeline, self._coins[f"{series.partition('-')[0]}usd"]
         maker = self._traffic.makers[market.id]
         resolve_ms = min(RESOLVE_DELAY_MS, 0.4 * period_ms)
         close_ms = min(self._settings.close_delay_secs * 1000, resolve_ms / 2)
@@ -158,18 +163,29 @@ class MarketLifecycle:
             market.volume_24h = 50_000
             self._catalogue.revision += 1
             self._traffic.start(market.id, busiest=True)
+            event.price_to_beat, maker.pegged = coin.twap(start_ms // 1000), True
+            follow_price()
 
-        def drift_to_result() -> None:
-            maker.home = CENT if winner else ONE - 2 * CENT
+        def follow_price() -> None:
+            assert event.price_to_beat
+            now, end = timeline.ms // 1000, end_ms // 1000
+            maker.home = min(max(int(100 * coin.chance_above(event.price_to_beat, now, end)), 1), 98) * CENT
+            if now < end:
+                timeline.at(1000 * (now + 1) + DELAY_MS, follow_price)
+            else:
+                event.final_price = coin.twap(end)
 
         def resolve() -> None:
+            assert event.price_to_beat
+            event.final_price = event.final_price or coin.twap(end_ms // 1000)
             if market.winner is None:
-                self.resolve(market, winner, close_ms=close_ms)
+                self.resolve(market, 0 if event.final_price >= event.price_to_beat else 1, close_ms=close_ms)
+            if self._faults.trigger("wrong_price_to_beat", market=market.id):
+                event.price_to_beat += 1
 
         if start_ms <= timeline.now:
             open_window()
         else:
             timeline.at(start_ms, open_window)
-        timeline.at(start_ms + 0.6 * period_ms, drift_to_result)
         timeline.at(end_ms + resolve_ms, resolve)
         timeline.at(end_ms, lambda: self._list_window(series, window + self._settings.series_ahead + 1, period_ms))

@@ -1,4 +1,4 @@
-"""The venue on one port: the market and user channels, REST, Gamma and the control routes."""
+"""The venue on one port: the market, user and price channels, REST, Gamma and the control routes."""
 
 import asyncio
 import contextlib
@@ -17,6 +17,7 @@ from polybus.sim.channel import Refusal
 from polybus.sim.connection import ABNORMAL, Connection
 from polybus.sim.http import Reply
 from polybus.sim.orders import Json
+from polybus.sim.prices import PriceSocket
 from polybus.sim.trading_api import Request
 from polybus.sim.venue import Venue
 
@@ -94,6 +95,7 @@ class _Server:
                 web.get("/ws/market", self._socket),
                 web.get("/clob/book", self._book),
                 web.post("/clob/books", self._books),
+                web.get("/ws/prices", self._price_socket),
                 web.get("/ws/user", self._user_socket),
                 web.route("*", "/clob/{path:(?!books?$).+}", self._trading),
                 web.get("/{path:api/geoblock|relayer/.+|data-api/.+}", self._trading),
@@ -155,15 +157,8 @@ class _Server:
         await socket.prepare(request)
         events = asyncio.Queue[Json | None]()
         listeners = self.venue.orders.listeners
-
-        async def write() -> None:
-            with contextlib.suppress(ConnectionError):
-                while event := await events.get():
-                    await socket.send_json(event)
-            _abort(request)
-
         self._users.append(request)
-        writer = asyncio.create_task(write())
+        writer = asyncio.create_task(_write_json(request, socket, events))
         try:
             async for message in socket:
                 if message.data == "PING":
@@ -175,6 +170,23 @@ class _Server:
         finally:
             writer.cancel()
             listeners.pop(events.put_nowait, None)
+            self._users.remove(request)
+        return socket
+
+    async def _price_socket(self, request: web.Request) -> web.StreamResponse:
+        socket = web.WebSocketResponse(compress=False, max_msg_size=2**16, timeout=2)
+        await socket.prepare(request)
+        frames, channel = asyncio.Queue[Json | None](), self.venue.prices
+        channel.sockets.append(client := PriceSocket(frames.put_nowait))
+        self._users.append(request)
+        writer = asyncio.create_task(_write_json(request, socket, frames))
+        try:
+            async for message in socket:
+                if message.type is WSMsgType.TEXT:
+                    channel.receive(client, message.data)
+        finally:
+            writer.cancel()
+            channel.sockets.remove(client)
             self._users.remove(request)
         return socket
 
@@ -227,6 +239,14 @@ async def _write(connection: Connection, socket: web.WebSocketResponse, wake: as
                 await socket.send_str(text)
         if connection.close_code != ABNORMAL:
             await socket.close(code=connection.close_code, message=connection.close_reason.encode())
+
+
+async def _write_json(request: web.Request, socket: web.WebSocketResponse, frames: asyncio.Queue[Json | None]) -> None:
+    """None cuts the socket."""
+    with contextlib.suppress(ConnectionError):
+        while frame := await frames.get():
+            await socket.send_json(frame)
+    _abort(request)
 
 
 def _blocked(request: web.Request) -> Reply | None:

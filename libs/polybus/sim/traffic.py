@@ -33,7 +33,7 @@ class MarketMaker:
     A single market's band wanders around `home`. A neg-risk member's is moved only by its event.
     """
 
-    __slots__ = ("_engine", "_random", "book", "depth", "edges", "held", "home", "step")
+    __slots__ = ("_engine", "_random", "book", "depth", "edges", "held", "home", "pegged", "step")
 
     def __init__(
         self, engine: MatchingEngine, rng: random.Random, book: TrueBook, bid: int, ask: int, depth: int
@@ -45,6 +45,8 @@ class MarketMaker:
         self.step = book.tick
         self.held = False
         """Set while a planted arbitrage needs the book left alone."""
+        self.pegged = False
+        """The band goes straight to `home` when it is two steps away."""
         self._engine = engine
         self._random = rng
         for side in (BID, ASK):
@@ -59,6 +61,8 @@ class MarketMaker:
         chance = self._random.random()
         if chance < TRADE_CHANCE:
             self.trade()
+        elif self.pegged and abs(away := self.home - self.edges[BID]) >= 2 * self.step:
+            self._shift(up=away > 0)
         elif chance < TRADE_CHANCE + MOVE_CHANCE and not self.book.market.neg_risk:
             self._wander()
         else:
@@ -113,8 +117,10 @@ class MarketMaker:
 
     def _wander(self) -> None:
         """Move the band by a step, more often towards home the further away it is."""
+        self._shift(up=self._random.random() < 0.5 + (self.home - self.edges[BID]) / (20 * self.step))
+
+    def _shift(self, *, up: bool) -> None:
         rng, book = self._random, self.book
-        up = rng.random() < 0.5 + (self.home - self.edges[BID]) / (20 * self.step)
         shift, passed = (self.step, ASK) if up else (-self.step, BID)
         bid, ask = self.edges[BID] + shift, self.edges[ASK] + shift
         if bid <= 0 or ask >= ONE:

@@ -21,6 +21,7 @@ from polybus.sim.injector import Injector
 from polybus.sim.lifecycle import MarketLifecycle
 from polybus.sim.matching import MatchingEngine
 from polybus.sim.orders import OrderEngine
+from polybus.sim.prices import PriceChannel
 from polybus.sim.timeline import Timeline
 from polybus.sim.trading_api import TradingApi
 from polybus.sim.traffic import MarketMaker, Traffic
@@ -43,7 +44,10 @@ class Venue:
         self._engine = engine = MatchingEngine(settings, timeline, catalogue, self.faults)
         self._traffic = Traffic(timeline, engine, random.Random(f"traffic {settings.seed}"), settings.rate)
         self._pricer = NegRiskPricer(timeline, engine, self._traffic)
-        self._lifecycle = MarketLifecycle(settings, timeline, catalogue, engine, self._traffic, self._pricer)
+        self.prices = PriceChannel(timeline, self.faults, settings.seed, settings.series)
+        self._lifecycle = MarketLifecycle(
+            settings, timeline, catalogue, engine, self._traffic, self._pricer, self.prices, self.faults
+        )
         requests = RequestCounter(timeline, engine.channel.provocations)
         self.gamma = SimGamma(timeline, catalogue, engine, self.faults, requests)
         self.clob = SimClob(catalogue, engine, self.faults, requests)

@@ -94,7 +94,7 @@ class Market(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Lifecycle(Struct, kw_only=True):
-    """`listed`, `subscribed`, `window_open`, `tick_size`, `dropped`, `closed`, `resolved` or `gap`."""
+    """`listed`, `subscribed`, `window_open`, `price_to_beat`, `tick_size`, `dropped`, `closed`, `resolved` or `gap`."""
 
     type: str
     source: str

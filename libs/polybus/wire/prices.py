@@ -9,6 +9,10 @@ SPOT: Final = "spot"
 TWAP: Final = "twap"
 """An average over the last `window_secs`. Windows open and settle on it, and not on the spot price."""
 
+FROM_TICK: Final = "chainlink"
+FROM_CATALOGUE: Final = "gamma"
+"""The two values of a record's `price_to_beat_source`. The first is also the provider that windows resolve by."""
+
 HEARTBEAT_SECS: Final = 1.0
 SILENT_SECS: Final = 5.0
 """A subscriber that hears nothing of a price for this long must take it for `stale`."""
@@ -23,7 +27,7 @@ class _OfPrice(Struct, kw_only=True, gc=False):
     """`spot` or `twap`."""
     window_secs: int = 0
     provider: str
-    """Whose price it is, as the venue says."""
+    """Whose price it is, as the venue says. Empty before the first tick."""
     sent_us: int
 
     @property

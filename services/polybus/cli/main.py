@@ -37,6 +37,7 @@ SERVICES = {
     "governor": "Decide what is subscribed, and on which shard.",
     "ingestor": "Hold the sockets and merge their copies.",
     "worker": "Keep, verify and publish books.",
+    "prices": "Publish the prices that up-or-down markets resolve by.",
     "trader": "Check risk, and trade on paper or live.",
     "recorder": "Write the feed to disk.",
     "gateway": "Serve the web page and the HTTP API.",

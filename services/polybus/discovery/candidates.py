@@ -185,6 +185,8 @@ class CandidateList:
                 known = replace(known, record=known.record.with_result(None, final=False))
         if stored.parent_event and not known.record.parent_event:
             known = replace(known, record=replace(known.record, parent_event=stored.parent_event, group=stored.group))
+        if stored.price_to_beat and not known.record.price_to_beat:
+            known = replace(known, record=inventory.prices_to_beat.complete(known.record, stored))
         inventory.observations.restore(stored.market, row.observed, now)
         if row.streamed_tick:
             inventory.ticks.set(stored.market, stored.tick_size, None, now)

@@ -10,6 +10,7 @@ from polybus.book.numbers import BadNumber, exact_price
 from polybus.discovery.follows import Follows
 from polybus.discovery.index import Baskets, Index
 from polybus.discovery.observations import Observations, StreamedTicks
+from polybus.discovery.price_to_beat import PricesToBeat, is_unchecked, with_price_of
 from polybus.discovery.ranking import Ranking
 from polybus.discovery.refresh import RefreshSchedule
 from polybus.exchange.catalogue import Authority, EventListing, Listing, Scorer
@@ -19,6 +20,7 @@ from polybus.registry.records import Assignment, unit_of
 from polybus.runtime.config import Settings
 from polybus.wire.catalogue import CLOSED, LISTED, RESOLVED
 from polybus.wire.market import Basket, Market
+from polybus.wire.prices import Price
 from polybus.wire.subjects import group_name, is_part
 
 MAX_ANNOUNCEMENTS = 50_000
@@ -35,6 +37,7 @@ class Inventory:
         rules = settings.exchange_config.market_filter
         self.ranking = Ranking(rules, scorer, self.index, self.baskets, self.observations, self.subscribed)
         self.follows = Follows(self.index, Capacity.of(settings), settings.discovery.series_lead_secs, self.subscribed)
+        self.prices_to_beat = PricesToBeat()
         self.refreshes = RefreshSchedule(settings.discovery.top_interval_secs)
         self.tracked: set[str] = set()
         """Markets in the registry. Only they are checked between scans."""
@@ -61,6 +64,10 @@ class Inventory:
             self._unseen.discard(market)
             self.source = listing.record.source
             old = self.index.listings.get(market)
+            if listing.record.series or (old and old.record.twap_secs):
+                before = old.record if old else None
+                listing = replace(listing, record=self.prices_to_beat.complete(listing.record, before))
+                old = old and self._set_price_to_beat(old, listing.record)
             if old is None and listing.ended and market not in self.subscribed:
                 self.refreshes.forget(market)
                 self.follows.remove_target(("market", market))
@@ -70,6 +77,11 @@ class Inventory:
                 self._update(old, listing, now)
             elif listing.ended:
                 self._revise_result(old, listing, now)
+
+    def price(self, price: Price) -> None:
+        for market in self.prices_to_beat.tick(price) if price.source == self.source else ():
+            if listing := self.index.listings.get(market):
+                self._set_price_to_beat(listing, self.prices_to_beat.complete(listing.record, None))
 
     def learn_event(self, event: EventListing, now: float) -> None:
         self.learn(event.listings, now)
@@ -188,13 +200,14 @@ class Inventory:
             self.refreshes.cancel(market)
         elif not listing.ended:
             self.refreshes.plan(listing.record, now, len(self.subscribed) if market in self.subscribed else 0)
-        elif listing.authority < Authority.CONFIRMED:
+        elif listing.authority < Authority.CONFIRMED or is_unchecked(listing.record):
             self.refreshes.await_result(market, self.ended.get(market, now), now)
         else:
             self.refreshes.cancel(market)
 
     def put(self, listing: Listing) -> None:
         self.index.put(listing)
+        self.prices_to_beat.watch(listing.record)
         self.refreshes.awaiting_row.pop(listing.record.market, None)
         self._touch(listing.record)
 
@@ -228,6 +241,13 @@ class Inventory:
         elif tick != before.tick_size and record.market in self.subscribed:
             self.announcements.append(("tick_size", record.market))
         self.schedule_refresh(record.market, now)
+
+    def _set_price_to_beat(self, listing: Listing, source: Market) -> Listing:
+        if (record := with_price_of(listing.record, source)) != listing.record:
+            self.put(listing := replace(listing, record=record))
+            if record.market in self.subscribed or record.market in self.tracked:
+                self.announcements.append(("price_to_beat", record.market))
+        return listing
 
     def _resolve(self, listing: Listing, winner: str | None, now: float) -> None:
         record = listing.record
@@ -309,6 +329,7 @@ class Inventory:
         if listing.ended:
             self.baskets.retire(listing)
         self.index.remove(market)
+        self.prices_to_beat.forget(listing.record)
         self._touch(listing.record)
         self.refreshes.cancel(market)
         self.ticks.forget(market)

@@ -20,11 +20,13 @@ from polybus.runtime.service.runner import Service
 from polybus.wire import subjects
 from polybus.wire.catalogue import KINDS, FollowRequest, MarketRequest, SearchRequest, UnfollowRequest
 from polybus.wire.errors import NOT_READY, RequestError
+from polybus.wire.prices import Price, PriceMessage
 
 STEP_SECS = 0.25
 ANSWER_SECS = 4.5
 NOTICE_KINDS = ("listed", "resolved", "tick_size", "recheck")
 
+_decode_price = msgspec.json.Decoder(PriceMessage).decode
 _decode_report = msgspec.json.Decoder(reports.Report).decode
 
 
@@ -91,6 +93,7 @@ class Discovery:
         bus.subscribe(reports.NOTICES, self._on_notice)
         bus.subscribe(f"{reports.SUBJECT}.ingestor", self._on_report)
         bus.subscribe(subjects.arb(), self._on_opportunity)
+        bus.subscribe(subjects.price(), self._on_price)
         self._serve(subjects.GET_MARKET, lambda _, body: self._sync.requests.market(parse_request(body, MarketRequest)))
         self._serve(
             f"{subjects.GET_SERIES}.*",
@@ -133,6 +136,10 @@ class Discovery:
         opportunity, inventory = msgspec.json.decode(payload, type=_Opportunity), self._sync.inventory
         if self._crawling and opportunity.type == "opened" and opportunity.source == inventory.source:
             inventory.opportunity(leg.market for leg in opportunity.legs)
+
+    def _on_price(self, subject: str, payload: bytes, reply: str) -> None:
+        if self._crawling and isinstance(price := _decode_price(payload), Price):
+            self._sync.inventory.price(price)
 
     def _stats(self) -> dict[str, object]:
         inventory = self._sync.inventory
@@ -179,5 +186,11 @@ class Discovery:
         counter("catalogue_requests", "Requests to the catalogue", requests, "result")
         counter(
             "catalogue_skipped_rows", "Rows that could not be read", lambda: self._catalogue.counts.get("skipped", 0)
+        )
+        counter(
+            "price_to_beat_checks",
+            "Prices to beat from a tick that were compared with the catalogue's",
+            lambda: self._sync.inventory.prices_to_beat.checks,
+            "result",
         )
         counter("notices", "News from the stream, repeats included", lambda: self._notices, "kind")

@@ -412,6 +412,20 @@ tests:
               summary: "The recorder's disk has 1.5GB free"
               runbook: docs/reference/runbook.md#recorderdisklow
 
+  - name: "PricesStale: not during a redial"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_prices{status="stale"}', values: 2 0 2 2}
+    alert_rule_test:
+      - {alertname: PricesStale, eval_time: 2m}
+      - alertname: PricesStale
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: prices}
+            exp_annotations:
+              summary: "Reference prices not live for a minute: 2"
+              runbook: docs/reference/runbook.md#pricesstale
+
   - name: "TradingStopped: halted, beside a standby"
     interval: 1m
     input_series:

@@ -10,6 +10,7 @@ from polybus.runtime.config.adapters import load_adapter
 from polybus.runtime.config.feed import ConnectionSettings, DedupSettings, PoolSettings, WorkerSettings
 from polybus.runtime.config.gateway import GatewaySettings
 from polybus.runtime.config.live import LiveSettings
+from polybus.runtime.config.prices import PriceSettings
 from polybus.runtime.config.recorder import RecorderSettings
 from polybus.runtime.config.section import Hosts, Names, Section, check_url
 from polybus.runtime.config.selection import (
@@ -93,6 +94,7 @@ class Settings(Section):
     exchange_config: ExchangeSettings
     connection_pool: PoolSettings = PoolSettings()
     worker: WorkerSettings = WorkerSettings()
+    prices: PriceSettings = PriceSettings()
     strategies: StrategySettings = StrategySettings()
     handlers: HandlerSettings = HandlerSettings()
     trader: TraderSettings = TraderSettings()

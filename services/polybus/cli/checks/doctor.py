@@ -16,6 +16,7 @@ from websockets import ClientConnection, WebSocketException, connect
 from polybus.cli.checks.capture import LISTEN_LONGER, Capture, check_writable, save
 from polybus.cli.checks.content import ContentChecks
 from polybus.cli.checks.numbering import NumberingChecks
+from polybus.cli.checks.prices import examine_prices
 from polybus.cli.checks.results import CheckResult, expect
 from polybus.cli.connection import load_running, open_client
 from polybus.cli.terminal import CommandError
@@ -124,6 +125,8 @@ async def _examine(
     catalogue, markets = await _catalogue(exchange, settings, http)
     tokens = [token for market in markets for token in market.tokens]
     results = [catalogue, *([await _rest(exchange, settings, http, tokens)] if tokens else [])]
+    if markets:
+        results += await examine_prices(exchange, settings, simulated=markets[0].source == "sim")
     url = settings.exchange_config.connections.ws_url
     rest: dict[str, bytes] = {}
     received, delivery = captures, []

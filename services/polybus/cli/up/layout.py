@@ -166,6 +166,7 @@ def _choose_demo(layout: Layout, loaded: Loaded) -> None:
     layout.choose("follow.markets", [])
     layout.choose("follow.events", [])
     layout.choose("follow.series", settings.sim.series if loaded.is_set("sim.series") else DEMO_DEFAULTS["sim.series"])
+    layout.choose("prices.credentials_file", "")
     layout.choose("recorder.groups", [])
     layout.choose("recorder.directory", layout.folder / "recordings")
     layout.choose("data_dir", layout.folder / "state")

@@ -1,0 +1,1 @@
+"""The service that holds the socket for reference prices."""
