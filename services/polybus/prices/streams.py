@@ -66,7 +66,11 @@ class PriceStreams:
             if key not in self._streams:
                 price = Price(
                     **key._asdict(),
-                    epoch=self._new_epoch(), seq=0, event_ms=0, recv_us=0, sent_us=0,
+                    epoch=self._new_epoch(),
+                    seq=0,
+                    event_ms=0,
+                    recv_us=0,
+                    sent_us=0,
                     source=source,
                     provider="",
                     status=STALE,
