@@ -13,7 +13,7 @@ from polybus.wire.orders import Approved
 
 
 async def place(leg):
-    print(f"BUY {leg.size} of {leg.token} at {leg.limit_price}, fill-or-kill", flush=True)
+    print(f"BUY {leg.size} of {leg.token} at {leg.limit_price}, and cancel what does not fill", flush=True)
 
 
 async def main(url="nats://127.0.0.1:4222", source="venue"):
@@ -26,7 +26,7 @@ async def main(url="nats://127.0.0.1:4222", source="venue"):
             elif time.time_ns() // 1000 >= order.expires_us:
                 print(f"skipping {order.id}: it has expired", flush=True)
             else:
-                # The venue fills or kills each leg by itself. Unwinding those that filled is up to you.
+                # The venue matches each leg by itself. Unwinding those that filled is up to you.
                 await asyncio.gather(*map(place, order.legs))
 
 

@@ -51,6 +51,7 @@ CHANNELS = [
     Channel(accounts.account_subject("{account}"), "An account's orders, fills and payouts", (accounts.AccountUpdate,)),
     Channel(subjects.HEALTH, "The cluster's health, every second", (health.Health,)),
     Channel(replay.CLOCK, "The time of a replay", (replay.ReplayClock,)),
+    Channel(replay.TIME, "The recorded time of the messages that follow", (replay.ReplayTime,)),
     Channel(replay.END, "The end of a replay", (replay.ReplayEnd,)),
     Channel(replay.ACK, "A consumer's answer to the clock of a lossless replay", (replay.Ack,)),
     Channel(f"{subjects.GET_BOOK}.{{market}}", "A snapshot at the current seq", (), (books.Snapshot,)),

@@ -11,6 +11,7 @@ import aiohttp
 import pytest
 
 from polybus.client import connect
+from polybus.wire.accounts import GET_ACCOUNTS, Accounts
 from tests.support.cluster import FEED, ROOT, Cluster
 from tests.support.waiting import until
 
@@ -50,7 +51,7 @@ def cluster(tmp_path_factory):
                     await asyncio.sleep(0.2)
 
     with Cluster(folder, values | {"config": folder / "polybus.toml"}) as cluster:
-        cluster.start("recorder", *FEED)
+        cluster.start("recorder", "trader", *FEED)
         asyncio.run(ready())
         yield cluster
 
@@ -73,6 +74,31 @@ async def test_the_notebook_runs_from_its_first_cell_to_its_last(cluster):
     assert done.returncode == 0, done.stderr
     for expected in (r"btc-updown-5m-\d+ live", r"shape: \(5, 2\)", "widest_spread", r"recorded live \[\('0\."):
         assert re.search(expected, done.stdout), done.stdout
+
+
+async def test_the_market_maker_guide_runs_on_paper_and_then_as_a_backtest(cluster):
+    first, comparison = blocks("market-maker", "python")
+    (cluster.folder / "first.py").write_text(first)
+    (cluster.folder / "examples").symlink_to(ROOT / "examples")
+    running, backtest = commands("market-maker", ".venv/bin/polybus ")
+    argvs = [[sys.executable, "-m", "polybus.cli", *args] for args in (running, ["run", "first.py"])]
+    bots = [await asyncio.create_subprocess_exec(*argv, env=cluster.environ(), cwd=cluster.folder) for argv in argvs]
+    async with connect(cluster.nats.url, timeout=30) as client:
+
+        async def both_have_orders():
+            found = await client.request(GET_ACCOUNTS, None, Accounts)
+            return {each.account for each in found.accounts if each.seq > 4} >= {"maker", "first"}
+
+        try:
+            await until(both_have_orders)
+        finally:
+            for bot in bots:
+                bot.terminate()
+    assert [await bot.wait() for bot in bots] == [0, 0]
+    assert "Time in gaps" in (await cluster.command(*backtest)).stdout and (cluster.folder / "maker.html").exists()
+    options = {"env": cluster.environ(), "cwd": cluster.folder, "capture_output": True, "text": True, "timeout": 120}
+    done = await asyncio.to_thread(subprocess.run, [sys.executable, "-c", comparison], **options)
+    assert re.search(r"^20 -?[0-9.]+ \d+ 0", done.stdout, re.MULTILINE), done.stdout + done.stderr
 
 
 async def test_the_first_subscriber_prints_books_and_trades_and_notices_a_cut(cluster):

@@ -6,11 +6,12 @@ import pytest
 
 from polybus.client import Gap, RequestError, connect
 from polybus.recording import RecordingError
+from polybus.recording.format import Line
 from polybus.replay.player import STEP_MESSAGES, Player, ReplayError, ReplayPace
 from polybus.wire import replay, subjects
 from polybus.wire.books import Snapshot, Top
 from polybus.wire.orders import GET_LEDGER, LedgerReport
-from tests.recording.harness import START_US, RecorderHarness
+from tests.recording.harness import START_US, RecorderHarness, write_lines
 from tests.support.markets import make_market
 from tests.support.servers import nats_server
 from tests.support.settings import make_settings
@@ -130,7 +131,7 @@ async def test_it_keeps_the_recorded_times_and_is_no_faster_than_asked(nc, nats_
     await task
     assert time.monotonic() - began > 0.5
     [end] = await until(lambda: of_type(heard, "end"))
-    assert (end["complete"], end["at_us"], end["messages"]) == (True, harness.clock.us, player.publisher.messages)
+    assert (end["complete"], end["at_us"], end["messages"]) == (True, harness.clock.us, player.messages)
     assert heard[-1][1] == end
     assert {body["source"] for _, body in heard} == {"replay"}
     assert {body["record"]["source"] for _, body in heard if "record" in body} == {"replay"}
@@ -206,20 +207,18 @@ async def test_it_stops_when_a_cluster_starts_but_not_for_a_gateway(nc, nats_url
 async def test_losing_nats_is_a_failure(harness):
     with nats_server() as server:
         player, task = start(server.url, harness, CRAWL)
-        await until(lambda: player.publisher.messages)
+        await until(lambda: player.messages)
     with pytest.raises(ReplayError, match="connection to NATS was lost"):
         await task
 
 
 async def test_damage_ends_the_replay_as_incomplete(nc, nats_url, tmp_path):
     harness = RecorderHarness(tmp_path)
-    harness.add(make_market())
-    harness.rotate()
     harness.stop()
-    harness.paths[1].write_bytes(harness.paths[1].read_bytes() + b"not zstd")
+    write_lines(harness.paths[0], Line(START_US + 1), Line(START_US + 2), b"not a line")
     heard = await overhear(nc)
     with pytest.raises(RecordingError):
         await start(nats_url, harness, ReplayPace(None))[1]
     [end] = await until(lambda: of_type(heard, "end"))
     assert not end["complete"]
-    assert "damaged" in end["reason"]
+    assert "line 4" in end["reason"]

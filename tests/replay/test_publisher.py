@@ -5,7 +5,7 @@ import pytest
 from polybus.replay.publisher import ReplayPublisher
 from polybus.wire.health import SURVIVAL, Coverage, Health
 from polybus.wire.market import Basket, Outcome
-from tests.recording.harness import ManualClock, RecorderHarness, encode
+from tests.recording.harness import RecorderHarness, encode
 from tests.support.markets import make_market
 from tests.support.settings import make_settings
 
@@ -26,15 +26,15 @@ def record_an_opportunity(folder, level=0, healthy_secs=0):
     return harness
 
 
-def replay(harness, wall_secs_a_line=0):
-    published, clock = [], ManualClock()
+def replay(harness):
+    published, settings = [], make_settings()
     playback, lines = harness.read().seek(source="replay")
-    publisher = ReplayPublisher(make_settings(), playback, lambda *message: published.append(message), clock)
+    publisher = ReplayPublisher(
+        settings.strategies, settings.trader, playback, lambda subject, body: published.append((subject, encode(body)))
+    )
     publisher.open()
     for line in lines:
         publisher.play(line)
-        clock.advance(wall_secs_a_line)
-        publisher.repeat()
     publisher.close("the end")
     return published
 
@@ -43,12 +43,11 @@ def trading(published):
     return [payload for subject, payload in published if subject in ("pm.v1.arb.election", "pm.v1.order.election")]
 
 
-def test_strategies_and_paper_trading_do_not_depend_on_the_speed(tmp_path):
+def test_strategies_and_paper_trading_depend_on_the_recording_alone(tmp_path):
     harness = record_an_opportunity(tmp_path)
-    fast, slow = replay(harness), replay(harness, wall_secs_a_line=60)
-    assert len(slow) > len(fast)
-    assert trading(fast) == trading(slow)
-    by_type = {body["type"]: body for body in map(json.loads, trading(fast))}
+    published = replay(harness)
+    assert published == replay(harness)
+    by_type = {body["type"]: body for body in map(json.loads, trading(published))}
     assert by_type.keys() >= {"opened", "approved", "executed", "closed", "settled"}
     assert (by_type["executed"]["result"], by_type["executed"]["profit"]) == ("filled", "10")
     assert {body["source"] for body in by_type.values()} == {"replay"}

@@ -28,17 +28,44 @@ class BookState(Generic[AnyBook]):
     def apply(self: "BookState[Book]", message: BookMessage) -> None:
         """Take on a message that follows this state."""
         if isinstance(message, Update):
-            for levels in message.books:
-                self.books.setdefault(levels.token, Book()).apply(levels)
-        elif isinstance(message, Snapshot):
+            self.apply_update(message)
+            return
+        if isinstance(message, Snapshot):
             self.books = {levels.token: Book(levels.bids, levels.asks) for levels in message.books}
         elif (message.epoch, message.seq) != (self.epoch, self.seq):
             self.books = {}
-        if message.verified_ms is not None or not isinstance(message, Update):
-            self.verified_ms = message.verified_ms
+        self.verified_ms = message.verified_ms
         self.reason = message.reason if isinstance(message, Status) else None
         self.source, self.epoch, self.seq, self.status = message.source, message.epoch, message.seq, message.status
         self.event_ms, self.recv_us = message.event_ms, message.recv_us
+
+    def apply_update(self: "BookState[Book]", update: Update) -> bool:
+        """Returns whether it touched a best level or the status. Most changes are further in, and take no call."""
+        at_top = update.status != self.status
+        for levels in update.books:
+            book = self.books.get(levels.token) or self.books.setdefault(levels.token, Book())
+            for price, size in levels.bids:
+                if price >= book.best_bid:
+                    at_top = True
+                    book.set_bid(price, size)
+                elif size == "0":
+                    book.bids.pop(price, None)
+                else:
+                    book.bids[price] = size
+            for price, size in levels.asks:
+                if price <= book.best_ask:
+                    at_top = True
+                    book.set_ask(price, size)
+                elif size == "0":
+                    book.asks.pop(price, None)
+                else:
+                    book.asks[price] = size
+        if update.verified_ms is not None:
+            self.verified_ms = update.verified_ms
+        self.source, self.epoch, self.seq = update.source, update.epoch, update.seq
+        self.event_ms, self.recv_us, self.status = update.event_ms, update.recv_us, update.status
+        self.reason = None
+        return at_top
 
     def snapshot(self, sent_us: int = 0) -> Snapshot:
         books = [book.levels(token) for token, book in self.books.items()]

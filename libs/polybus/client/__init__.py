@@ -7,25 +7,33 @@ async with connect() as client:
             print(book.slug, book.seconds_left, book.status, book["Up"].midpoint)
 """
 
+from polybus.client.account import Account
 from polybus.client.client import Client, connect
 from polybus.client.feed import Feed
 from polybus.client.replica import Replica
 from polybus.client.streams import FellBehind
-from polybus.client.views import Depth, Gap, Level, MarketBook, OutcomeBook, Trade
+from polybus.client.views import Depth, Gap, Level, MarketBook, MarketChange, OutcomeBook, Timer, Trade
 from polybus.runtime.bus.connection import Unavailable
+from polybus.wire.accounts import Fill, Order, Payout
 from polybus.wire.errors import RequestError
 
 __all__ = [
+    "Account",
     "Client",
     "Depth",
     "Feed",
     "FellBehind",
+    "Fill",
     "Gap",
     "Level",
     "MarketBook",
+    "MarketChange",
+    "Order",
     "OutcomeBook",
+    "Payout",
     "Replica",
     "RequestError",
+    "Timer",
     "Trade",
     "Unavailable",
     "connect",

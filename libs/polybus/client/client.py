@@ -5,23 +5,24 @@ import contextlib
 import logging
 import os
 import secrets
-import time
 import weakref
-from collections.abc import AsyncIterator, Generator, Sequence
+from collections.abc import AsyncIterator, Callable, Generator, Sequence
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 
+from polybus.client.account import Account, Number, as_decimal
 from polybus.client.feed import Feed, Scope, own_name
 from polybus.client.following import FollowBatch, name_of
-from polybus.client.pacing import Pacer
 from polybus.client.replica import HEARTBEAT_SECS
 from polybus.client.requests import FAILURES, ask, ask_once, search
-from polybus.client.streams import MAX_QUEUED, Messages, Stream
+from polybus.client.streams import MAX_QUEUED, Messages, Stream, Streams
+from polybus.client.timeline import Timeline
 from polybus.client.views import Gap
-from polybus.runtime.bus.connection import Bus, Unavailable
+from polybus.runtime.bus.connection import Unavailable
 from polybus.wire import subjects
+from polybus.wire.accounts import OpenAccount
 from polybus.wire.catalogue import (
     EventReply,
     Following,
@@ -61,22 +62,41 @@ def _targets(markets: Sequence[str], event: Names, series: Names) -> list[dict[s
 class Client:
     """Made by `connect`. Use it with `async with`, or await it and `close` it later."""
 
-    def __init__(self, bus: Bus, heartbeat_secs: float, timeout: float) -> None:
+    def __init__(self, bus: Timeline, heartbeat_secs: float, timeout: float) -> None:
         self._bus, self._heartbeat_secs, self._timeout = bus, heartbeat_secs, timeout
         self._connection: asyncio.Task[None] | None = None
-        self._feeds: set[Feed] = set()
-        self._streams: weakref.WeakSet[Messages[Any]] = weakref.WeakSet()
-        self._pacer = Pacer(bus, self._all_streams, lambda: all(feed.joined for feed in self._feeds))
+        self._feeds: dict[Feed, None] = {}
+        self._accounts: list[Account] = []
+        self.on_account: Callable[[Account], None] = lambda account: None
+        self._streams = Streams[Any]()
+        bus.streams, bus.joined = self._all_streams, lambda: all(feed.joined for feed in self._feeds)
 
     @property
     def now_us(self) -> int:
-        """The time of day or, during a replay, the replay's latest clock."""
-        return self._pacer.clock.at_us if self._pacer.clock else time.time_ns() // 1000
+        """The time of day. In a replay or a backtest, the recorded time of the item in hand."""
+        return self._bus.now_us()
 
     @property
     def replay_end(self) -> ReplayEnd | None:
         """Set when the streams have ended because a replay did. It says whether the replay was complete."""
-        return self._pacer.end
+        return self._bus.replay_end
+
+    async def sleep(self, secs: float) -> None:
+        """Wait on the clock of `now_us`."""
+        await self._bus.sleep(secs)
+
+    async def account(self, name: str, *, cash: Number | None = None, cancel_after_secs: float | None = 5.0) -> Account:
+        """Open an account on the trader, which makes it if it is new. A new paper account begins with `cash`.
+
+        Its resting orders are cancelled when the client closes, or `cancel_after_secs` after this program was last
+        heard. With None they stay.
+        """
+        opening = OpenAccount(account=name, cash=as_decimal("cash", cash), cancel_after_secs=cancel_after_secs)
+        account = Account(self._bus, opening, self._timeout)
+        await account.open()
+        self._accounts.append(account)
+        self.on_account(account)
+        return account
 
     async def follow(
         self,
@@ -163,7 +183,7 @@ class Client:
 
     def listen(self, subject: str, shape: type[T], *, limit: int = MAX_QUEUED) -> AsyncIterator[T | Gap]:
         """The messages of any subject that fit `shape`, and a `Gap` wherever some may be missing."""
-        stream, decode = Messages[T](limit), msgspec.json.Decoder(shape).decode
+        stream, decode = Messages[T](self._bus, limit), msgspec.json.Decoder(shape).decode
         kept = weakref.ref(stream)  # a lossless replay would wait for ever for a stream that only we hold
 
         def put(item: T | Gap) -> None:
@@ -181,10 +201,10 @@ class Client:
         return stream
 
     async def close(self) -> None:
-        await asyncio.gather(*(feed.close() for feed in list(self._feeds)))
+        await asyncio.gather(*(each.close() for each in self._accounts), *(each.close() for each in list(self._feeds)))
         for stream in self._streams:
             stream.end()
-        self._pacer.close()
+        self._bus.close()
         await self._bus.flush(0.5)
         while self._connection and not self._connection.done():  # a dial can swallow a cancellation
             self._connection.cancel()
@@ -210,9 +230,10 @@ class Client:
 
     def _open(self, scope: Scope, books: bool) -> Feed:
         async def forget() -> None:
-            self._feeds.discard(feed)
+            self._feeds.pop(feed, None)
 
-        self._feeds.add(feed := Feed(self._bus, scope, self._heartbeat_secs, lambda: self.now_us, books=books))
+        feed = Feed(self._bus, scope, self._heartbeat_secs, books=books)
+        self._feeds[feed] = None
         feed.on_close.append(forget)
         return feed
 
@@ -246,4 +267,4 @@ def connect(
     urls = [url.strip() for each in given for url in each.split(",")]
     if any(url.startswith(("ws:", "wss:")) for url in urls):
         raise ValueError("use the server's nats:// or tls:// address; its WebSocket listener is for browsers")
-    return Client(Bus({"servers": urls, **options}, max_delay_secs=heartbeat_secs), heartbeat_secs, timeout)
+    return Client(Timeline({"servers": urls, **options}, heartbeat_secs), heartbeat_secs, timeout)

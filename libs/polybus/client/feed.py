@@ -2,19 +2,21 @@
 
 import asyncio
 import contextlib
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self, TypeVar
-from weakref import WeakSet
 
 import msgspec
 
+from polybus.client.account import Account
 from polybus.client.requests import ask_once
-from polybus.client.streams import MAX_QUEUED, Every, Latest, Messages, Stream
+from polybus.client.streams import MAX_QUEUED, Events, Every, Latest, Messages, Stream, Streams
+from polybus.client.timeline import Timeline
 from polybus.client.tracker import Tracker
-from polybus.client.views import Gap, MarketBook, Trade, is_open
-from polybus.runtime.bus.connection import Bus, Subscription, Unavailable
+from polybus.client.views import FeedEvent, Gap, MarketBook, MarketChange, Timer, Trade, is_open
+from polybus.runtime.bus.connection import Subscription, Unavailable
 from polybus.runtime.ports import Handler
 from polybus.wire import subjects
 from polybus.wire.books import CLOSED
@@ -90,20 +92,17 @@ class Feed:
     With `books` it keeps full-depth books from the start. Other messages are subscribed to when first asked for.
     """
 
-    def __init__(
-        self, bus: Bus, scope: Scope, heartbeat_secs: float, now_us: Callable[[], int], *, books: bool
-    ) -> None:
+    def __init__(self, bus: Timeline, scope: Scope, heartbeat_secs: float, *, books: bool) -> None:
         self.refused: dict[str, RequestError] = {}
         """The names that `missing="skip"` left out, and why."""
-        self._now_us = now_us
-        self.streams: WeakSet[Stream[Any]] = WeakSet()
+        self.streams = Streams[Any]()
         self.on_close: list[Callable[[], Awaitable[None]]] = []
         self._bus, self._scope, self._heartbeat_secs = bus, scope, heartbeat_secs
         self._listeners: list[Subscription] = []
         self._tasks: list[asyncio.Task[None]] = []
         self._trackers: dict[bool, Tracker] = {}
-        self._trades: WeakSet[Messages[Trade]] = WeakSet()
-        self._lifecycle: WeakSet[Messages[Lifecycle]] = WeakSet()
+        self._trades, self._lifecycle = Streams[Trade | Gap](), Streams[Lifecycle | Gap]()
+        self._changes = Streams[MarketChange]()
         self._hears_trades = self._closed = False
         self._books_asked_for = False
         self._stop_books: list[Callable[[], object]] = []
@@ -140,31 +139,48 @@ class Feed:
         # Without a record, a market that has just appeared beside windows is the next window.
         return "*" in self._scope.groups or not any(record.series for record in self._scope.records.values())
 
+    def events(
+        self, *accounts: Account, timer_secs: float | None = None, limit: int = MAX_QUEUED
+    ) -> AsyncIterator[FeedEvent]:
+        """Books, trades, changes to markets, gaps, and the accounts' orders, fills and payouts, in one order.
+
+        With `timer_secs`, a `Timer` comes at each multiple of that on `Client.now_us`. A slow reader gets a book once,
+        where it last changed.
+        """
+        if timer_secs is not None and not timer_secs >= 0.001:
+            raise ValueError(f"timer_secs must be at least 0.001, and is {timer_secs}")
+        stream = Events(self._bus, limit)
+        self._watch(stream, tops=False)
+        self._hear_trades(stream)
+        self._changes.add(stream)
+        for account in accounts:
+            account.streams.add(stream)
+        if timer_secs and not self._closed:
+            self.spawn(self._keep_timer(weakref.ref(stream), round(timer_secs * 1e6)))
+        return stream
+
     def books(self, *, every: bool = False, limit: int = MAX_QUEUED) -> AsyncIterator[MarketBook]:
         """Each market at full depth: as it is now, and again whenever its levels or its status change.
 
         A slow reader skips to the latest state. With `every` it gets a copy of each state instead, and `FellBehind`
         if more than `limit` are left unread.
         """
-        return self._watch(Every(limit) if every else Latest(), tops=False)
+        return self._watch(Every(self._bus, limit) if every else Latest(self._bus), tops=False)
 
     def tops(self, *, every: bool = False, limit: int = MAX_QUEUED) -> AsyncIterator[MarketBook]:
         """Like `books` with only the best level of each side, for far less traffic in a feed without `books`."""
         self._stop_unwanted_books()
-        return self._watch(Every(limit) if every else Latest(), tops=True)
+        return self._watch(Every(self._bus, limit) if every else Latest(self._bus), tops=True)
 
     def trades(self, *, limit: int = MAX_QUEUED) -> AsyncIterator[Trade | Gap]:
         """Every trade from now on, and a `Gap` wherever some may be missing."""
         self._stop_unwanted_books()
-        if not self._hears_trades:
-            self._hears_trades = True
-            self._listen(subjects.trade, self._on_trade, lambda reason: _put(self._trades, Gap(reason)))
-        self._trades.add(stream := Messages[Trade](limit))
+        self._hear_trades(stream := Messages[Trade](self._bus, limit))
         return self._register(stream)
 
     def lifecycle(self, *, limit: int = MAX_QUEUED) -> AsyncIterator[Lifecycle | Gap]:
         """Every message on `pm.v1.market` from now on, and a `Gap` wherever some may be missing."""
-        self._lifecycle.add(stream := Messages[Lifecycle](limit))
+        self._lifecycle.add(stream := Messages[Lifecycle](self._bus, limit))
         return self._register(stream)
 
     def held(self) -> dict[str, MarketBook]:
@@ -240,7 +256,7 @@ class Feed:
         return self._is_open(book) if name == record.series else name in _names_of(record)
 
     def _is_open(self, book: MarketBook) -> bool:
-        return book.record is not None and book.status != CLOSED and is_open(book.record, self._now_us())
+        return book.record is not None and book.status != CLOSED and is_open(book.record, self._bus.now_us())
 
     def _listen(
         self, subject: Callable[[str, str], str], on_message: Handler, on_loss: Callable[[str], None]
@@ -254,7 +270,7 @@ class Feed:
         self._books_asked_for |= asked and not tops
         if tops not in self._trackers:
             pinned = self._scope.markets.__contains__
-            tracker = Tracker(self._bus, self._heartbeat_secs, tops=tops, pinned=pinned, now_us=self._now_us)
+            tracker = Tracker(self._bus, self._bus, self._heartbeat_secs, tops=tops, pinned=pinned)
             self._trackers[tops] = tracker
             listeners = self._listen(subjects.top if tops else subjects.book, tracker.on_message, tracker.on_loss)
             for record in self.records:
@@ -275,7 +291,27 @@ class Feed:
             for stop in self._stop_books:
                 stop()
 
-    def _watch(self, stream: Stream[MarketBook], *, tops: bool) -> Stream[MarketBook]:
+    def _hear_trades(self, stream: Stream[Any]) -> None:
+        if not self._hears_trades:
+            self._hears_trades = True
+            self._listen(subjects.trade, self._on_trade, lambda reason: self._trades.put(Gap(reason)))
+        self._trades.add(stream)
+
+    async def _keep_timer(self, events: weakref.ref[Events], step_us: int) -> None:
+        at_us = 0
+        while True:
+            now_us = self._bus.now_us()
+            at_us = (
+                max(now_us, at_us if at_us - now_us < step_us else 0) // step_us + 1
+            ) * step_us  # it can wake early
+            await self._bus.sleep((at_us - now_us) / 1e6)
+            if (stream := events()) is None or stream.ended or self._bus.replay_end:
+                return
+            if self._bus.now_us() > at_us - step_us:  # else a replay has set the clock back
+                stream.put(Timer(at_us))
+            del stream
+
+    def _watch(self, stream: Stream[Any], *, tops: bool) -> Stream[Any]:
         tracker = self._tracker(tops=tops)
         tracker.streams.add(self._register(stream))
         for book in tracker.books.values():
@@ -287,28 +323,24 @@ class Feed:
             trade: Trade | Gap = _decode_trade(payload)
         except (ValueError, RecursionError):
             trade = Gap("unreadable", subject.rpartition(".")[2])
-        _put(self._trades, trade)
+        self._trades.put(trade)
 
     def _on_lifecycle(self, subject: str, payload: bytes, reply: str) -> None:
         try:
             news = _decode_lifecycle(payload)
         except (ValueError, RecursionError):
             return  # a type from a later version
-        _put(self._lifecycle, news)
+        self._lifecycle.put(news)
         if news.type == "gap":
-            _put(self._trades, Gap(news.reason or "gap", news.market, news.from_ms, news.to_ms))
+            self._trades.put(Gap(news.reason or "gap", news.market, news.from_ms, news.to_ms))
             return
         if news.market in self._scope.records:
             self._scope.records[news.market] = news.record
         for tracker in self._trackers.values():
             tracker.describe(news.record)
+        self._changes.put(MarketChange.of(news))
 
     def _on_lifecycle_loss(self, reason: str) -> None:
-        _put(self._lifecycle, Gap(reason))
+        self._lifecycle.put(Gap(reason))
         for tracker in self._trackers.values():
             tracker.doubt_records()
-
-
-def _put(streams: Iterable[Messages[T]], item: T | Gap) -> None:
-    for stream in streams:
-        stream.put(item)

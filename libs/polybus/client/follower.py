@@ -24,8 +24,14 @@ decode_book = msgspec.json.Decoder(BookMessage).decode
 class RetryQueue:
     """One kind of request that many markets need at once. `attempt` makes it, and returns whether that was enough."""
 
-    def __init__(self, attempt: Callable[[str], Awaitable[bool]], at_once: int = 16, pause_secs: float = 0) -> None:
-        self._attempt, self._at_once, self._pause_secs = attempt, at_once, pause_secs
+    def __init__(
+        self,
+        attempt: Callable[[str], Awaitable[bool]],
+        at_once: int = 16,
+        pause_secs: float = 0,
+        now: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._attempt, self._at_once, self._pause_secs, self._now = attempt, at_once, pause_secs, now
         self._queue: asyncio.Queue[str] = asyncio.Queue()  # a market is in it at most once
         self._busy: set[str] = set()
         self._failed: dict[str, tuple[int, float]] = {}  # how often, and when the wait ends
@@ -53,7 +59,7 @@ class RetryQueue:
                 self.reset(market)
             else:
                 failures = self._failed.get(market, (0, 0))[0] + 1
-                self._failed[market] = failures, time.monotonic() + BACKOFF.wait(failures)
+                self._failed[market] = failures, self._now() + BACKOFF.wait(failures)
             self._busy.discard(market)
             await asyncio.sleep(self._pause_secs)
 
@@ -72,11 +78,13 @@ def as_snapshot(top: Top) -> Snapshot:
     return Snapshot(top.source, top.market, top.epoch, top.seq, top.status, top.event_ms, top.recv_us, 0, books)
 
 
-async def join(bus: Bus, market: str, book: Joinable, *, tops: bool = False) -> bool:
+async def join(
+    bus: Bus, market: str, book: Joinable, *, tops: bool = False, now: Callable[[], float] = time.monotonic
+) -> bool:
     """Ask once for a snapshot, and return whether that changed the book. Raises one of `FAILURES`."""
     subject, shape = (subjects.GET_TOP, Top) if tops else (subjects.GET_BOOK, Snapshot)
     reply = await ask_once(bus, f"{subject}.{market}", None, shape, FETCH_SECS)
-    return book.reply(as_snapshot(reply) if tops else reply, time.monotonic())
+    return book.reply(as_snapshot(reply) if tops else reply, now())
 
 
 class BookFollower:

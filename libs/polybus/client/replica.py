@@ -39,6 +39,14 @@ class Replica(BookState[Book]):
 
     def receive(self, message: BookMessage, now: float) -> bool:
         """Take a message from the subject."""
+        comes_next = message.seq == self.seq + 1 and message.epoch == self.epoch == self._newest_epoch
+        if comes_next and self._joined and type(message) is Update and message.source == self.source:
+            self.apply_update(message)
+            self.heard = self.changed = now
+            self._reply_us = 0
+            if self._on_accept:
+                self._on_accept(message)
+            return True
         before = self._mark()
         if not self._admit(message, now):
             return False

@@ -1,7 +1,6 @@
 """Typed requests to the cluster."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from functools import cache
 from typing import Any
@@ -41,13 +40,14 @@ async def ask_once(bus: Bus, subject: str, body: object, shape: Any, timeout: fl
 
 async def ask(bus: Bus, subject: str, body: object, shape: Any, timeout: float) -> Any:
     """Like `ask_once`, but waits out a start or a failover for up to `timeout`."""
-    deadline = time.monotonic() + timeout
+    now = asyncio.get_running_loop().time
+    deadline = now() + timeout
     patience = 1.0  # a request that only a standby heard is never answered, so the first try is short
     while True:
         try:
-            return await ask_once(bus, subject, body, shape, min(patience, max(deadline - time.monotonic(), 0.5)))
+            return await ask_once(bus, subject, body, shape, min(patience, max(deadline - now(), 0.5)))
         except (Unavailable, RequestError) as error:
-            if time.monotonic() >= deadline or (isinstance(error, RequestError) and error.code != NOT_READY):
+            if now() >= deadline or (isinstance(error, RequestError) and error.code != NOT_READY):
                 raise
         patience = min(patience + 1, TRY_SECS)
         await asyncio.sleep(RETRY_SECS)

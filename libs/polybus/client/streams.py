@@ -1,10 +1,14 @@
 """The iterators that users read. Each is bounded, and none drops anything silently."""
 
 import asyncio
-from collections import deque
-from typing import Generic, Self, TypeVar
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, Self, TypeVar
 
-from polybus.client.views import Gap, MarketBook
+from polybus.client.timeline import Timeline
+from polybus.client.views import FeedEvent, Gap, MarketBook
+from polybus.wire.accounts import Fill, Order, Payout
 
 MAX_QUEUED = 10_000
 
@@ -18,52 +22,57 @@ class FellBehind(Exception):
 class Stream(Generic[T]):
     """An asynchronous iterator that collects from the moment it is made, and ends when its feed is closed."""
 
-    def __init__(self, limit: int = MAX_QUEUED) -> None:
-        self._limit = limit
-        self._items: deque[T] = deque()
-        self._wake = asyncio.Event()
+    def __init__(self, timeline: Timeline, limit: int = MAX_QUEUED) -> None:
+        self._timeline, self._limit = timeline, limit
+        self._items: OrderedDict[object, T] = OrderedDict()  # a book that is in it only once is its own key
+        self._wake: asyncio.Future[None] | None = None
         self.ended = False
-        self.waiting = False
-        """Its reader has dealt with everything, and asks for more."""
-        self.paced = False
-        """A replay waits for its reader."""
-
-    @property
-    def unread(self) -> int:
-        return len(self._items)
+        self.reader: asyncio.Task[Any] | None = None
+        self.has_items: Callable[[], int] = self._items.__len__
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> T:
-        # A reader that never waits would otherwise keep the connection from being read.
-        await asyncio.sleep(0)
-        while not self._items:
-            if self.ended:
-                raise self._ending()
-            self._wake.clear()
-            self.waiting = True
-            try:
-                await self._wake.wait()
-            finally:
-                self.waiting = False
-        if isinstance(first := self._items[0], MarketBook):
-            await first.described()  # so that its outcomes have their names
-        return self._take()
+        if not self._timeline.pull(self):
+            await self._wait()
+        item = self._items.popitem(last=False)[1]
+        if isinstance(item, MarketBook) and item.record is None:
+            await item.described()  # so that its outcomes have their names
+        return item
 
     def end(self) -> None:
         """What is queued can still be read."""
         self.ended = True
-        self._wake.set()
+        self._wake_reader()
 
     def put(self, item: T) -> None:
-        if not self.ended:
-            self._items.append(item)
-            self.waiting = False
-            self._wake.set()
+        self._put(object(), item)
 
-    def _take(self) -> T:
-        return self._items.popleft()
+    def _put(self, key: object, item: T) -> None:
+        if not self.ended:
+            self._items[key] = item
+            if self._wake:
+                self._wake_reader()
+
+    async def _wait(self) -> None:
+        self.reader = asyncio.current_task()
+        if self._items or self.ended:  # a reader that never waits would otherwise keep the connection from being read
+            await asyncio.sleep(0)
+        while not self._items:
+            if self.ended:
+                raise self._ending()
+            self._wake = self._wake or asyncio.get_running_loop().create_future()
+            try:
+                with self._timeline.parked():
+                    await self._wake
+            finally:
+                self._wake = None
+
+    def _wake_reader(self) -> None:
+        if self._wake and not self._wake.done():
+            self._wake.set_result(None)
+            self._timeline.unpark(self.reader)
 
     def _ending(self) -> Exception:
         return StopAsyncIteration()
@@ -75,27 +84,33 @@ class Messages(Stream[T | Gap]):
     def put(self, item: T | Gap) -> None:
         if len(self._items) >= self._limit:
             item = Gap("overflow")
-        if not (isinstance(item, Gap) and self._items and self._items[-1] == item):
+        if not (isinstance(item, Gap) and self._items and next(reversed(self._items.values())) == item):
+            super().put(item)
+
+
+class Events(Messages[FeedEvent]):
+    """A book stands where it last changed. The account's own news is kept even when the stream is full."""
+
+    def put(self, item: FeedEvent) -> None:
+        if type(item) is MarketBook:
+            if item in self._items:
+                self._items.move_to_end(item)
+            else:
+                self._put(item, item)
+        elif isinstance(item, Order | Fill | Payout):
+            self._put(object(), item)
+        else:
             super().put(item)
 
 
 class Latest(Stream[MarketBook]):
     """Markets that changed since they were last read. A slow reader skips states, and never gets an old one."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._queued: set[MarketBook] = set()
-
     def put(self, item: MarketBook) -> None:
-        if self.paced and len(self._items) < self._limit:  # skipping would make each run of a backtest differ
+        if self._timeline.lossless and len(self._items) < self._limit:
             super().put(item.copy())
-        elif item not in self._queued:
-            self._queued.add(item)
-            super().put(item)
-
-    def _take(self) -> MarketBook:
-        self._queued.discard(item := super()._take())
-        return item
+        else:
+            self._put(item, item)
 
 
 class Every(Stream[MarketBook]):
@@ -112,3 +127,21 @@ class Every(Stream[MarketBook]):
 
     def _ending(self) -> Exception:
         return FellBehind(f"more than {self._limit} states were left unread") if self._overflowed else super()._ending()
+
+
+class Streams(Generic[T]):
+    """Streams in the order in which they were made. One that the program has let go of leaves."""
+
+    def __init__(self) -> None:
+        self._references: list[weakref.ref[Stream[Any]]] = []
+
+    def add(self, stream: Stream[Any]) -> None:
+        self._references = [*(each for each in self._references if each()), weakref.ref(stream)]
+
+    def put(self, item: T) -> None:
+        for reference in self._references:
+            if (stream := reference()) is not None:
+                stream.put(item)
+
+    def __iter__(self) -> Iterator[Stream[Any]]:
+        return filter(None, [reference() for reference in self._references])

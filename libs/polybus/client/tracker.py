@@ -1,21 +1,20 @@
 """Keeps a replica of every market heard on some subjects, and fetches the snapshots and records that they need."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from weakref import WeakSet
 
 import msgspec
 
-from polybus.client.follower import FETCH_SECS, TICK_SECS, RetryQueue, as_snapshot, decode_book, join
+from polybus.client.follower import FETCH_SECS, RetryQueue, as_snapshot, decode_book, join
 from polybus.client.replica import Replica
 from polybus.client.requests import FAILURES, ask_once
-from polybus.client.streams import Latest, Stream
-from polybus.client.views import MarketBook, is_open, wall_us
+from polybus.client.streams import Every, Streams
+from polybus.client.timeline import ClientClock
+from polybus.client.views import MarketBook, is_open
 from polybus.runtime.bus.connection import Bus
 from polybus.wire import subjects
-from polybus.wire.books import CLOSED, Top
+from polybus.wire.books import CLOSED, LIVE, Top
 from polybus.wire.catalogue import SUBSCRIBED, MarketReply, MarketRequest
 from polybus.wire.errors import NOT_SUBSCRIBED, UNKNOWN_MARKET, RequestError
 from polybus.wire.market import Market
@@ -40,20 +39,17 @@ class Tracker:
     """Follows either the `book` subjects or, with `tops`, the `top` subjects."""
 
     def __init__(
-        self,
-        bus: Bus,
-        heartbeat_secs: float,
-        *,
-        tops: bool,
-        pinned: Callable[[str], bool],
-        now_us: Callable[[], int] = wall_us,
+        self, bus: Bus, clock: ClientClock, heartbeat_secs: float, *, tops: bool, pinned: Callable[[str], bool]
     ) -> None:
-        self.streams: WeakSet[Stream[MarketBook]] = WeakSet()
+        self.streams = Streams[MarketBook]()
         self._bus, self._heartbeat_secs, self._tops, self._pinned = bus, heartbeat_secs, tops, pinned
-        self._now_us = now_us
+        self._clock, self._now, self._now_us = clock, clock.now, clock.now_us
         self._entries: dict[str, _Entry] = {}
         # Apart, so that a catalogue that does not answer never holds up a snapshot.
-        self._snapshots, self._records = RetryQueue(self._fetch_snapshot), RetryQueue(self._fetch_record)
+        self._snapshots, self._records = (
+            RetryQueue(self._fetch_snapshot, now=clock.now),
+            RetryQueue(self._fetch_record, now=clock.now),
+        )
         self._current = True
 
     @property
@@ -72,7 +68,7 @@ class Tracker:
 
     def expect(self, record: Market) -> None:
         """Join a market without waiting to hear of it."""
-        self._fetch_if_needed(self._entry(record.market, record), time.monotonic())
+        self._fetch_if_needed(self._entry(record.market, record), self._now())
 
     def describe(self, record: Market) -> None:
         if entry := self._entries.get(record.market):
@@ -91,13 +87,15 @@ class Tracker:
             body = as_snapshot(_decode_top(payload)) if self._tops else decode_book(payload)
         except (ValueError, RecursionError):
             return  # a type from a later version; if it took a `seq`, the replica sees the gap
-        entry, now = self._entries.get(body.market) or self._entry(body.market, None), time.monotonic()
+        entry, now = self._entries.get(body.market) or self._entry(body.market, None), self._now()
         if entry.unwanted:
             entry.unwanted = False
             self._snapshots.reset(body.market)
-        if entry.book.replica.receive(body, now):
-            self._show(entry)
-        self._fetch_if_needed(entry, now)
+        replica = entry.book.replica
+        if replica.receive(body, now) and replica.books:
+            self.streams.put(entry.book)
+        if replica.status != LIVE or entry.needs_record:  # a live book is joined
+            self._fetch_if_needed(entry, now)
 
     def on_loss(self, _reason: str) -> None:
         for market, entry in self._entries.items():
@@ -111,21 +109,22 @@ class Tracker:
                 tasks.create_task(queue.run())
             while True:
                 # Looking at every market costs more the more there are.
-                await asyncio.sleep(TICK_SECS + len(self._entries) / 50_000)
-                self._tick(time.monotonic())
+                await asyncio.sleep(self._clock.tick_secs + len(self._entries) / 50_000)
+                self._tick(self._now())
 
     def _entry(self, market: str, record: Market | None) -> _Entry:
         if market not in self._entries:
-            book = MarketBook(market, Replica(self._heartbeat_secs), lambda: self._bus.current, record, self._now_us)
-            self._entries[market] = _Entry(book, time.monotonic(), needs_record=record is None)
+            book = MarketBook(
+                market, Replica(self._heartbeat_secs), lambda: self._bus.current, record, self._now_us, self._now
+            )
+            self._entries[market] = _Entry(book, self._now(), needs_record=record is None)
             if record is None:
                 book.await_record(FETCH_SECS)
         return self._entries[market]
 
     def _show(self, entry: _Entry) -> None:
         if entry.book.replica.books:
-            for stream in self.streams:
-                stream.put(entry.book)
+            self.streams.put(entry.book)
 
     def _show_if_opened(self, entry: _Entry) -> None:
         """A reader that skips windows until they open must not wait for the next change. A replay's must be exact."""
@@ -133,7 +132,7 @@ class Tracker:
         entry.awaits_opening = bool(record and record.series and not is_open(record, self._now_us()))
         if awaited and not entry.awaits_opening and entry.book.replica.books:
             for stream in self.streams:
-                if isinstance(stream, Latest) and not stream.paced:
+                if not isinstance(stream, Every) and not self._clock.lossless:
                     stream.put(entry.book)
 
     def _tick(self, now: float) -> None:
@@ -175,7 +174,7 @@ class Tracker:
         if (entry := self._entries.get(market)) is None or not entry.book.replica.needs_snapshot:
             return True
         try:
-            if await join(self._bus, market, entry.book.replica, tops=self._tops):
+            if await join(self._bus, market, entry.book.replica, tops=self._tops, now=self._now):
                 self._show(entry)
         except FAILURES as error:
             entry.unwanted = isinstance(error, RequestError) and error.code in (NOT_SUBSCRIBED, UNKNOWN_MARKET)

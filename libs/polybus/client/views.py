@@ -11,8 +11,9 @@ from typing import NamedTuple, Self
 from polybus.book import Book
 from polybus.client.replica import Replica
 from polybus.wire import books as wire
+from polybus.wire.accounts import Fill, Order, Payout
 from polybus.wire.books import CLOSED, LIVE, STALE
-from polybus.wire.market import Market
+from polybus.wire.market import Lifecycle, Market
 
 
 class Level(NamedTuple):
@@ -43,17 +44,17 @@ class OutcomeBook:
     """The book of one outcome. A price that needs an empty side is None."""
 
     def __init__(self, market: "MarketBook", token: str) -> None:
-        self._market, self.token = market, token
+        self.market, self.token = market, token
 
     @property
     def name(self) -> str:
         """Such as `Yes` or `Up`; the token while the market's record is not known."""
-        outcomes = self._market.record.outcomes if self._market.record else ()
+        outcomes = self.market.record.outcomes if self.market.record else ()
         return next((outcome.name for outcome in outcomes if outcome.token == self.token), self.token)
 
     @property
     def status(self) -> str:
-        return self._market.status
+        return self.market.status
 
     @property
     def best_bid(self) -> Level | None:
@@ -87,7 +88,7 @@ class OutcomeBook:
 
     @property
     def _book(self) -> Book:
-        return self._market.replica.books.get(self.token) or Book()
+        return self.market.replica.books.get(self.token) or Book()
 
     def __repr__(self) -> str:
         bid, ask = (f"{level.price} x {level.size}" if level else "-" for level in (self.best_bid, self.best_ask))
@@ -107,13 +108,14 @@ class MarketBook:
         connected: Callable[[], bool],
         record: Market | None,
         now_us: Callable[[], int] = wall_us,
+        now: Callable[[], float] = time.monotonic,
     ) -> None:
         self.market = market
         """The condition id."""
         self.record = record
         """None only while the catalogue does not answer."""
         self.replica = replica
-        self._connected, self._now_us = connected, now_us
+        self._connected, self._now_us, self._now = connected, now_us, now
         self._fixed_status: str | None = None
         self._awaited: asyncio.Future[Market | None] | None = None
 
@@ -127,7 +129,7 @@ class MarketBook:
         if self._fixed_status:
             return self._fixed_status
         replica = self.replica
-        in_touch = time.monotonic() - replica.heard <= replica.heartbeat_secs and self._connected()
+        in_touch = self._now() - replica.heard <= replica.heartbeat_secs and self._connected()
         return replica.status if in_touch or replica.status == CLOSED else STALE
 
     @property
@@ -137,7 +139,7 @@ class MarketBook:
     @property
     def age(self) -> float:
         """Seconds since a change last reached us. A quiet market can be old and live."""
-        return time.monotonic() - self.replica.changed
+        return self._now() - self.replica.changed
 
     @property
     def seconds_left(self) -> float | None:
@@ -145,6 +147,14 @@ class MarketBook:
         if self.record is None or self.record.end_ms is None:
             return None
         return max(0.0, (1000 * self.record.end_ms - self._now_us()) / 1e6)
+
+    @property
+    def tick_size(self) -> Decimal | None:
+        return Decimal(self.record.tick_size) if self.record else None
+
+    @property
+    def min_order_size(self) -> Decimal | None:
+        return Decimal(self.record.min_order_size) if self.record else None
 
     @property
     def source(self) -> str:
@@ -237,3 +247,30 @@ class Gap:
     """None for any market of the stream."""
     from_ms: int | None = None
     to_ms: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class MarketChange:
+    """A lifecycle message: `listed`, `subscribed`, `window_open`, `tick_size`, `dropped`, `closed` or `resolved`."""
+
+    type: str
+    market: str
+    slug: str
+    tick_size: Decimal
+    payouts: dict[str, Decimal] | None
+    """What a share pays, by outcome's name, once the result is final."""
+    record: Market
+
+    @classmethod
+    def of(cls, message: Lifecycle) -> Self:
+        record, final = message.record, message.record.final_payouts()
+        payouts = {each.name: Decimal(final.get(each.token, 0)) for each in record.outcomes} if final else None
+        return cls(message.type, record.market, record.slug, Decimal(record.tick_size or 0), payouts, record)
+
+
+@dataclass(frozen=True, slots=True)
+class Timer:
+    at_us: int
+
+
+FeedEvent = MarketBook | Trade | MarketChange | Order | Fill | Payout | Timer | Gap

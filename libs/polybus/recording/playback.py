@@ -38,40 +38,15 @@ class RecordedMarket(BookState[Book]):
         self._stated_ms, self.sent_us = message.verified_ms, message.sent_us
 
     def advance(self, update: Update) -> bool | None:
-        """`apply` for the update that comes next, at half the cost. Returns whether it changed a best level or the
-        status, or None, with nothing changed, if it does not come next."""
+        """Like `apply_update`, but returns None, with nothing changed, if the update does not come next."""
         books = self.books
         if update.seq != self.seq + 1 or update.epoch != self.epoch or not books:
             return None
         for levels in update.books:
             if levels.token not in books:
                 return None
-        at_top = update.status != self.status
-        for levels in update.books:
-            book = books[levels.token]
-            for price, size in levels.bids:
-                if price >= book.best_bid:
-                    at_top = True
-                    book.set_bid(price, size)
-                elif size == "0":
-                    book.bids.pop(price, None)
-                else:
-                    book.bids[price] = size
-            for price, size in levels.asks:
-                if price <= book.best_ask:
-                    at_top = True
-                    book.set_ask(price, size)
-                elif size == "0":
-                    book.asks.pop(price, None)
-                else:
-                    book.asks[price] = size
-        self._stated_ms = stated_ms = update.verified_ms
-        if stated_ms is not None:
-            self.verified_ms = stated_ms
-        self.source, self.seq, self.status = update.source, update.seq, update.status
-        self.event_ms, self.recv_us, self.sent_us = update.event_ms, update.recv_us, update.sent_us
-        self.reason = None
-        return at_top
+        self._stated_ms, self.sent_us = update.verified_ms, update.sent_us
+        return self.apply_update(update)
 
     def as_snapshot(self) -> Snapshot:
         return self.snapshot(self.sent_us)

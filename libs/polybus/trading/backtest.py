@@ -6,6 +6,7 @@ from polybus.book import Book, BookState, MarketView
 from polybus.runtime.config.trading import StrategySettings, TraderSettings
 from polybus.strategy import Engine, load_strategies
 from polybus.trading.engine import TradingEngine, subject_of
+from polybus.trading.entries import Entry
 from polybus.trading.journal import Journal
 from polybus.trading.ledger import Announcement, Ledger
 from polybus.trading.manager import TradedBook
@@ -55,7 +56,9 @@ class Backtest:
         self._journal = Journal(Ledger(trader.history), self._announce)
         self.engine = TradingEngine(self._journal, trader, self)
         """After a call of it, call `commit`."""
+        self._ordered, self._used = self.engine.paper.markets, self.engine.ledger.state.used
         self.due_us = 0
+        self.on_stored: Callable[[Entry], None] = lambda entry: None
 
     def now_us(self) -> int:
         return self._now_us
@@ -82,6 +85,8 @@ class Backtest:
         """Storage takes no time here."""
         self.engine.advance()
         while self._journal.stored < self._journal.length:
+            for entry in self._journal.unstored:
+                self.on_stored(entry)
             self._journal.mark_stored(self._journal.length)
             self.engine.advance()
         self.due_us = min(self._strategies.due_us, self.engine.due_us)
@@ -90,11 +95,11 @@ class Backtest:
         """The books, status or record of these markets changed."""
         if now_us > self._now_us:
             self._now_us = now_us
-        views, paper, used = list(views), self.engine.paper, self.engine.ledger.state.used
+        views = tuple(views)
         for view in views:
             self._views[market := view.record.market] = view
-            if market in paper.markets or market in used:
-                paper.observe(market, _Recorded(view))
+            if market in self._ordered or market in self._used:
+                self.engine.paper.observe(market, _Recorded(view))
         if self._has_strategies:
             self._strategies.changed(views, self._now_us, now_us)
             self.due_us = min(self.due_us, self._strategies.due_us)

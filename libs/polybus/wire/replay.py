@@ -8,8 +8,24 @@ from polybus.wire.subjects import PREFIX
 
 SOURCE: Final = "replay"
 CLOCK: Final = f"{PREFIX}.replay.clock"
+TIME: Final = f"{PREFIX}.replay.time"
 END: Final = f"{PREFIX}.replay.end"
 ACK: Final = f"{PREFIX}.replay.ack"
+AS_OF: Final = f"{PREFIX}.get.at"
+
+
+def as_of(subject: str, at_us: int, line: int) -> str:
+    """The subject on which a replay answers a request as it would have at that time, and after that `line`."""
+    return f"{AS_OF}.{at_us}.{line}.{subject.removeprefix(f'{PREFIX}.')}"
+
+
+class ReplayTime(Struct, tag="time", kw_only=True, gc=False):
+    """The messages that follow were recorded at this time."""
+
+    source: str = SOURCE
+    at_us: int
+    line: int
+    """Lines played so far. Several can have one time."""
 
 
 class ReplayClock(Struct, tag="clock", kw_only=True):
@@ -21,8 +37,10 @@ class ReplayClock(Struct, tag="clock", kw_only=True):
     step: int
     at_us: int
     """On the recorder's clock."""
+    line: int = 0
     speed: float | None
     """Null is as fast as possible."""
+    lossless: bool = False
     wants_ack: bool = False
     """The replay is waiting for an `Ack` of this step."""
 

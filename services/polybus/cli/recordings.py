@@ -60,20 +60,20 @@ def replay(
         raise CommandError("--lossless needs at least one consumer")
     pacing = ReplayPace(_speed(speed or ("max" if lossless else "1")), lossless, consumers or int(lossless))
     settings = load_running(config).settings
-    with _reading(settings, paths, only, skip_damaged) as recording:
+    with reading(settings, paths, only, skip_damaged) as recording:
         cursor = recording.seek(start, end, only or (), SOURCE)
         began_us = cursor.playback.at_us
         player = Player(settings, recording, cursor, pacing)
-        with _progress(recording, lambda: _doing(player, format_time(cursor.playback.at_us))):
+        with progress(recording, lambda: _doing(player, format_time(cursor.playback.at_us))):
             _run(player)
     publisher, ended_us = player.publisher, cursor.playback.at_us
     span = f"{format_time(began_us)} to {format_time(ended_us)}"
     ledger = publisher.backtest.report(LedgerRequest(orders=0))
     if as_json:
-        counts = {"messages": publisher.messages, "gaps": publisher.gaps}
+        counts = {"messages": player.messages, "gaps": publisher.gaps}
         print_json({"from_us": began_us, "to_us": ended_us, **counts, "ledger": ledger})
         return
-    print(f"Replayed {span}: {publisher.messages:,} messages, {publisher.gaps} gaps")
+    print(f"Replayed {span}: {player.messages:,} messages, {publisher.gaps} gaps")
     orders = ", ".join(f"{count} {name}" for name, count in ledger.counts.items() if count) or "no orders"
     print(f"Paper trading: {orders}; realised ${ledger.realised}, worst case ${ledger.worst_case}")
 
@@ -99,8 +99,8 @@ def export(
     config: ConfigFile = None,
 ) -> None:
     with (
-        _reading(load_running(config).settings, paths, only, skip_damaged) as recording,
-        _progress(recording, lambda: "Exporting"),
+        reading(load_running(config).settings, paths, only, skip_damaged) as recording,
+        progress(recording, lambda: "Exporting"),
     ):
         messages = recording.messages(start, end, only or (), venue_events=False)
         counts = write_tables(messages, out, kind, tables or TABLES, overwrite=force, grid=Grid(every, levels))
@@ -132,7 +132,7 @@ def _default_directory(settings: Settings, warn: Callable[[str], None]) -> Path:
 
 
 @contextmanager
-def _reading(
+def reading(
     settings: Settings, paths: list[Path] | None, only: list[str] | None, skip_damaged: bool
 ) -> Iterator[Recording]:
     def warn(text: str) -> None:
@@ -147,7 +147,7 @@ def _reading(
 
 
 @contextmanager
-def _progress(recording: Recording, doing: Callable[[], str]) -> Iterator[None]:
+def progress(recording: Recording, doing: Callable[[], str]) -> Iterator[None]:
     """A bar on a terminal, and nothing elsewhere."""
     console = Console(stderr=True)
     bar = Progress(TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())

@@ -11,6 +11,7 @@ from msgspec.json import encode
 
 from polybus.client import requests
 from polybus.client.follower import BookFollower, RetryQueue
+from polybus.client.timeline import ClientClock
 from polybus.client.tracker import Tracker
 from polybus.gateway.views import FrameRequest, MarketTable, Opportunities, Panel, depth_view
 from polybus.runtime.bus.connection import Bus, Subscription
@@ -31,7 +32,7 @@ class Tops:
     """The top of every book that the cluster carries."""
 
     def __init__(self, bus: Bus, heartbeat_secs: float) -> None:
-        self.tracker = Tracker(bus, heartbeat_secs, tops=True, pinned=lambda market: False)
+        self.tracker = Tracker(bus, ClientClock(), heartbeat_secs, tops=True, pinned=lambda market: False)
         self.volumes: dict[str, float] = {}
         self._bus = bus
 

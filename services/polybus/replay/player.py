@@ -4,25 +4,30 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import msgspec
 
 from polybus.recording import Recording, RecordingError
 from polybus.recording.format import Line
+from polybus.recording.playback import Playback
 from polybus.recording.reader import Cursor
-from polybus.replay.publisher import REPEAT_SECS, ReplayPublisher
+from polybus.replay.history import History
+from polybus.replay.publisher import ReplayPublisher, current_health
 from polybus.replay.requests import ReplayRequests
 from polybus.runtime.bus.connection import Bus
 from polybus.runtime.cluster import membership
 from polybus.runtime.config import Settings
 from polybus.runtime.log import redact
 from polybus.runtime.messages import reports
-from polybus.runtime.ports import Port, SystemClock
+from polybus.runtime.ports import Port
 from polybus.wire import replay, subjects
-from polybus.wire.replay import Ack, ReplayClock, ReplayEnd
+from polybus.wire.health import Health
+from polybus.wire.replay import Ack, ReplayClock, ReplayEnd, ReplayTime
 
+REPEAT_SECS = 0.25
+HEALTH_SECS = 1.0
 MAX_IDLE_US = 5_000_000
 """A running recorder writes more often than this, so a longer pause is an outage. It is cut short."""
 
@@ -97,12 +102,37 @@ class ConflictDetector:
             self.conflict = "another replay runs on this bus"
 
 
+class Heartbeats:
+    """Subscribers measure silence by their own clocks, whatever the speed, so the state is repeated by ours."""
+
+    def __init__(self, playback: Playback, heartbeat_secs: float) -> None:
+        self.sent_at: dict[str, float] = {}
+        self._playback, self._secs = playback, max(heartbeat_secs / 2 - REPEAT_SECS, 0)
+
+    def due(self, health: Health | None, now: float) -> list[tuple[str, object]]:
+        """Call it every `REPEAT_SECS`."""
+        states: list[tuple[str, Callable[[], object], float]] = [(subjects.HEALTH, lambda: health, HEALTH_SECS)]
+        del states[: health is None]
+        for name, market in self._playback.markets.items():
+            if market.epoch:
+                states.append((subjects.book(market.record.group, name), market.as_status, self._secs))
+                states.append((subjects.top(market.record.group, name), market.as_top, self._secs))
+        self.sent_at = {subject: self.sent_at.get(subject, now) for subject, _, _ in states}
+        due = [(subject, state()) for subject, state, secs in states if now - self.sent_at[subject] >= secs]
+        self.sent_at |= {subject: now for subject, _ in due}
+        return due
+
+
 CONNECT_SECS = 3.0
 STEP_MESSAGES = 500
 STEP_US = 1_000_000
 YIELD_SECS = 0.005
 """The event loop is given to requests and heartbeats this often."""
 DRAIN_SECS = 30.0
+LINGER_SECS = 2.0
+"""After its end, a replay answers a consumer that is behind until that has asked nothing for this long."""
+
+_encode = msgspec.json.Encoder().encode
 
 
 class ReplayError(Exception):
@@ -115,7 +145,12 @@ class Player:
     def __init__(self, settings: Settings, recording: Recording, cursor: Cursor, pacing: ReplayPace) -> None:
         self._run = secrets.token_hex(4)
         self._bus = Bus(settings.nats_options(f"replay-{self._run}"))
-        self.publisher = ReplayPublisher(settings, cursor.playback, self._bus.publish, SystemClock())
+        self.messages, self._told = 0, (0, 0)
+        self._heartbeats, history = (
+            Heartbeats(cursor.playback, settings.heartbeat_secs),
+            History(settings.trader.history),
+        )
+        self.publisher = ReplayPublisher(settings.strategies, settings.trader, cursor.playback, self._publish, history)
         self._cursor, self._pacing = cursor, pacing
         self._servers = redact(", ".join(settings.nats_url))
         self._requests = ReplayRequests(recording, cursor.playback, self.publisher)
@@ -143,6 +178,8 @@ class Player:
                 await self._end(str(error) if known else "the replay was interrupted", tasks[1], complete=False)
                 raise
             await self._end("the recording has ended", tasks[1], complete=True)
+            while not self._pacing.lossless and (secs := self._requests.asked_at + LINGER_SECS - time.monotonic()) > 0:  # noqa: ASYNC110
+                await asyncio.sleep(secs)
         finally:
             self._requests.close()
             for task in tasks:
@@ -164,13 +201,15 @@ class Player:
     async def _play(self, lines: Iterator[Line]) -> None:
         playback, publisher = self._cursor.playback, self.publisher
         await self._barrier(wait=True)
+        if not self._pacing.consumers:  # a client that is there already has yet to act on the first clock
+            await asyncio.sleep(REPEAT_SECS)
         publisher.open()
         schedule = Schedule(self._pacing.speed, playback.at_us, yielded_at := time.monotonic())
         step_messages, step_us = 0, playback.at_us
         for line in lines:
-            if publisher.messages - step_messages >= STEP_MESSAGES or line.at_us - step_us >= STEP_US:
+            if self.messages - step_messages >= STEP_MESSAGES or line.at_us - step_us >= STEP_US:
                 await self._next_step()
-                step_messages, step_us = publisher.messages, line.at_us
+                step_messages, step_us = self.messages, line.at_us
                 if self._pacing.lossless:
                     schedule.resume(time.monotonic())
             due, now = schedule.due(line.at_us), time.monotonic()
@@ -210,14 +249,16 @@ class Player:
         while True:
             await asyncio.sleep(REPEAT_SECS)
             if not self._detector.conflict:
-                self.publisher.repeat()
+                health = current_health(self.publisher.last_health, self._cursor.playback.at_us)
+                for subject, state in self._heartbeats.due(health, time.monotonic()):
+                    self._bus.publish(subject, _encode(state))
                 self._publish_clock()
 
     async def _end(self, reason: str, repeating: asyncio.Task[None], *, complete: bool) -> None:
         repeating.cancel()
         if not complete and not self._detector.conflict:
             self.publisher.close(reason)
-        at_us, messages = self._cursor.playback.at_us, self.publisher.messages
+        at_us, messages = self._cursor.playback.at_us, self.messages
         end = ReplayEnd(replay=self._run, at_us=at_us, messages=messages, complete=complete, reason=reason)
         self._bus.publish(replay.END, msgspec.json.encode(end))
         await self._bus.flush(DRAIN_SECS if complete else 1)
@@ -230,9 +271,25 @@ class Player:
         if self._bus.dropped["too_large"]:
             raise ReplayError("a recorded message exceeds the max_payload of this NATS server")
 
+    def _publish(self, subject: str, message: object) -> None:
+        if (moment := self.publisher.moment) != self._told:
+            self._told = moment
+            self._bus.publish(replay.TIME, _encode(ReplayTime(at_us=moment[0], line=moment[1])))
+        self.messages += 1
+        self._heartbeats.sent_at[subject] = time.monotonic()
+        self._bus.publish(subject, _encode(message))
+
     def _publish_clock(self) -> None:
-        at_us, speed, waiting = self._cursor.playback.at_us, self._pacing.speed, self._waiting_since is not None
-        clock = ReplayClock(replay=self._run, step=self._step, at_us=at_us, speed=speed, wants_ack=waiting)
+        (at_us, line), speed, waiting = self.publisher.moment, self._pacing.speed, self._waiting_since is not None
+        clock = ReplayClock(
+            replay=self._run,
+            step=self._step,
+            at_us=at_us,
+            line=line,
+            speed=speed,
+            lossless=self._pacing.lossless,
+            wants_ack=waiting,
+        )
         self._bus.publish(replay.CLOCK, msgspec.json.encode(clock))
 
     def _on_ack(self, subject: str, payload: bytes, reply: str) -> None:

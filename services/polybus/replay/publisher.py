@@ -2,119 +2,144 @@
 
 from collections.abc import Callable
 
-import msgspec
-
 from polybus.recording.format import Line
 from polybus.recording.playback import Gap, Message, Playback, RecordedMarket
-from polybus.runtime.config import Settings
-from polybus.runtime.ports import Clock
+from polybus.replay.history import History, Moment
+from polybus.runtime.config.trading import StrategySettings, TraderSettings
 from polybus.trading import Backtest
 from polybus.wire import replay, subjects
 from polybus.wire.books import LIVE, Snapshot, Status, Top, Trade, Update
+from polybus.wire.catalogue import CLOSED, RESOLVED
 from polybus.wire.health import OFFLINE, Health
 from polybus.wire.market import Lifecycle, Market
 
-REPEAT_SECS = 0.25
-HEALTH_SECS = 1.0
 HEALTH_LASTS_US = 3_000_000
 
-_encode = msgspec.json.Encoder().encode
+
+def current_health(last: tuple[Health, int] | None, at_us: int) -> Health | None:
+    """None where the cluster was silent."""
+    return last[0] if last and at_us - last[1] <= HEALTH_LASTS_US else None
 
 
 class ReplayPublisher:
-    """What it publishes depends on the recording alone, except for `repeat`, which only the wall clock drives."""
+    """What it publishes depends on the recording and the settings alone."""
 
     def __init__(
-        self, settings: Settings, playback: Playback, publish: Callable[[str, bytes], None], clock: Clock
+        self,
+        strategies: StrategySettings,
+        trader: TraderSettings,
+        playback: Playback,
+        publish: Callable[[str, object], None],
+        history: History | None = None,
     ) -> None:
-        self.messages = self.gaps = 0
-        self.backtest = Backtest(settings.strategies, settings.trader, self._emit)
-        self._playback, self._publish, self._clock = playback, publish, clock
-        self._repeat_secs = max(settings.heartbeat_secs / 2 - REPEAT_SECS, 0)
-        self._views: dict[str, RecordedMarket] = {}
-        self._sent_at: dict[str, float] = {}
-        self._health: tuple[Health, int] | None = None
+        self.gaps = self._lines = 0
+        self.backtest = Backtest(strategies, trader, publish, publish)
+        self.history = history
+        self.last_health: tuple[Health, int] | None = None
+        self._playback, self._publish = playback, publish
+        self._priced: dict[str, tuple[RecordedMarket]] = {}
+        self._subjects: dict[str, str] = {}  # of each market's books
+        if history:
+            self.backtest.on_stored = lambda entry: history.add_entry(entry, self.moment)
+        self.backtest.advance(playback.at_us)
 
     @property
-    def health(self) -> Health | None:
-        """None where the cluster was silent."""
-        if self._health and self._playback.at_us - self._health[1] <= HEALTH_LASTS_US:
-            return self._health[0]
-        return None
+    def moment(self) -> Moment:
+        """That of the message being published, or else of the last."""
+        return self.backtest.now_us(), self._lines
 
     def open(self) -> None:
+        self._lines += 1
         self._publish_all(self._playback.opening())
+
+    def advance(self, at_us: int) -> None:
+        """As in the cluster, nothing is executed while health is silent."""
+        if self.last_health and at_us > (silent_us := self.last_health[1] + HEALTH_LASTS_US):
+            self.backtest.advance(silent_us)
+            self.backtest.level = OFFLINE
+        self.backtest.advance(at_us)
 
     def play(self, line: Line) -> None:
         if line.venue:
             return
+        if self.last_health and line.at_us > self.last_health[1] + HEALTH_LASTS_US:
+            self.advance(line.at_us)
         self.backtest.advance(line.at_us)
         messages = self._playback.apply(line)
-        if self._health:  # as in the cluster, nothing is executed while health is silent
-            self.backtest.level = self._health[0].level if self.health else OFFLINE
+        self._lines += 1
+        if (
+            len(messages) == 1 and type(update := messages[0]) is Update and not self.history
+        ):  # nearly all of a backtest
+            self._publish(self._subjects[update.market], update)
+            self.backtest.changed(self._priced.get(update.market, ()), line.at_us)
+            return
         self._publish_all(messages)
         if line.gone or line.header:
-            for market in [market for market in self._views if market not in self._playback.markets]:
-                self.backtest.removed(self._views.pop(market), line.at_us)
+            for market in [market for market in self._subjects if market not in self._playback.markets]:
+                self._remove(market, line.at_us)
 
     def close(self, reason: str) -> None:
-        self.backtest.advance(self._playback.at_us)
+        self.advance(self._playback.at_us)
+        self._lines += 1
         self._publish_all(self._playback.unrepaired())
         self._publish_all(self._playback.withdraw(reason))
 
-    def repeat(self) -> None:
-        """Call it every `REPEAT_SECS`: subscribers measure silence by their own clocks, whatever the speed."""
-        now, sent_at, self._sent_at = self._clock.now(), self._sent_at, {}
-
-        def repeat_if_due(subject: str, message: Callable[[], object], secs: float) -> None:
-            self._sent_at[subject] = sent_at.get(subject, now)
-            if now - self._sent_at[subject] >= secs:
-                self._sent_at[subject] = now
-                self._publish(subject, _encode(message()))
-
-        for name, market in self._playback.markets.items():
-            if market.epoch:
-                repeat_if_due(subjects.book(market.record.group, name), market.as_status, self._repeat_secs)
-                repeat_if_due(subjects.top(market.record.group, name), market.as_top, self._repeat_secs)
-        if self.health:
-            repeat_if_due(subjects.HEALTH, lambda: self.health, HEALTH_SECS)
-
     def _publish_all(self, messages: list[Message]) -> None:
-        markets, at_us = self._playback.markets, self._playback.at_us
+        markets, at_us, backtest = self._playback.markets, self._playback.at_us, self.backtest
         changed = {}
         for message in messages:
             if isinstance(message, Update | Snapshot | Status | Market):
                 market = markets[message.market]
+                self._publish_state(message)
                 if _can_be_priced(market):
                     changed[message.market] = market
-                elif self._views.pop(message.market, None):
-                    self.backtest.removed(market, at_us)
-                if not isinstance(message, Market):
-                    self._emit(subjects.book(market.record.group, message.market), message)
-            elif isinstance(message, Top | Trade):
-                subject = subjects.top if isinstance(message, Top) else subjects.trade
-                self._emit(subject(markets[message.market].record.group, message.market), message)
+                elif self._priced.pop(message.market, None):
+                    backtest.removed(market, at_us)
+            elif isinstance(message, Top):
+                self._publish(subjects.top(markets[message.market].record.group, message.market), message)
+            elif isinstance(message, Trade):
+                self._publish(subjects.trade(markets[message.market].record.group, message.market), message)
+                backtest.traded(message)
             elif isinstance(message, Health):
-                self._health, self.backtest.level = (message, at_us), message.level
-                self._emit(subjects.HEALTH, message)
+                self._publish_health(message, at_us)
             elif isinstance(message, Lifecycle):
                 self._announce(message)
             elif isinstance(message, Gap) and message.record:
                 self.gaps += 1
                 self._announce(_as_lifecycle(message, message.record, at_us))
         if changed:
-            self._views |= changed
-            self.backtest.changed(list(changed.values()), at_us)
+            self._priced |= {name: (market,) for name, market in changed.items()}
+            backtest.changed(changed.values(), at_us)
+
+    def _publish_state(self, message: Update | Snapshot | Status | Market) -> None:
+        if isinstance(message, Market):
+            self._subjects[message.market] = subjects.book(message.group, message.market)
+            if self.history:
+                self.history.add_record(message, self.moment)
+        else:
+            self._publish(self._subjects[message.market], message)
+            if self.history:
+                self.history.add_book(message, self.moment)
+
+    def _publish_health(self, health: Health, at_us: int) -> None:
+        backtest, self.last_health = self.backtest, (health, at_us)
+        backtest.level, backtest.venue_lag_ms = health.level, health.venue_lag_ms
+        backtest.venue_silence_ms = health.venue_silence_ms
+        self._publish(subjects.HEALTH, health)
+        if self.history:
+            self.history.add_health(health, self.moment)
 
     def _announce(self, message: Lifecycle) -> None:
-        self._emit(subjects.lifecycle(message.record.group, message.record.market), message)
-        if message.type == "resolved" or message.record.final:
+        self._publish(subjects.lifecycle(message.record.group, message.record.market), message)
+        if message.type in (CLOSED, RESOLVED) or message.record.final:
             self.backtest.resolved(message.record, self._playback.at_us)
 
-    def _emit(self, subject: str, message: object) -> None:
-        self.messages += 1
-        self._sent_at[subject] = self._clock.now()
-        self._publish(subject, _encode(message))
+    def _remove(self, market: str, at_us: int) -> None:
+        del self._subjects[market]
+        for view in self._priced.pop(market, ()):
+            self.backtest.removed(view, at_us)
+        if self.history:
+            self.history.add_record(market, self.moment)
 
 
 def _can_be_priced(market: RecordedMarket) -> bool:

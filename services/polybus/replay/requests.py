@@ -1,18 +1,25 @@
-"""Answers the requests that a bot makes of a cluster, as of the replay's present."""
+"""Answers the requests that a bot makes of a cluster, as of the time that it has reached."""
 
 import asyncio
+import re
 import threading
+import time
 from collections.abc import Sequence
+from typing import NamedTuple
 from urllib.parse import parse_qs
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
+from polybus.book import Book, BookState
 from polybus.recording import Recording, RecordingError
-from polybus.recording.playback import Playback, RecordedMarket
-from polybus.replay.publisher import ReplayPublisher
+from polybus.recording.playback import Playback
+from polybus.replay.history import History, Moment
+from polybus.replay.publisher import ReplayPublisher, current_health
 from polybus.runtime.bus.connection import Bus
 from polybus.runtime.bus.requests import parse_request, serve
-from polybus.wire import catalogue, replay, subjects
+from polybus.trading.report import ledger_report
+from polybus.trading.risk import RiskLimits
+from polybus.wire import catalogue, orders, replay, subjects
 from polybus.wire.catalogue import (
     EventReply,
     Factors,
@@ -32,10 +39,27 @@ from polybus.wire.errors import BAD_REQUEST, NOT_READY, NOT_SUBSCRIBED, UNKNOWN_
 from polybus.wire.health import ClusterStatus, GovernorStatus
 from polybus.wire.ids import canonical_id, short_id
 from polybus.wire.market import Market
-from polybus.wire.orders import GET_LEDGER, LedgerRequest
+from polybus.wire.orders import LedgerReport, LedgerRequest
 
 MAX_PAGE = 200
 """Rows that are sure to fit the default `max_payload` of NATS."""
+SEARCH_SECS = 1.0
+REQUESTS_PER_SEC = 100_000
+_AS_OF = re.compile(rf"{re.escape(replay.AS_OF)}\.([0-9]{{1,16}})\.([0-9]{{1,16}})\.(.+)")
+_LISTED: tuple[str, ...] = (
+    "market",
+    "group",
+    "slug",
+    "question",
+    "event",
+    "parent_event",
+    "outcomes",
+    "series",
+    "start_ms",
+    "end_ms",
+)
+_LISTED += ("tick_size", "min_order_size", "neg_risk", "fee", "taker_delay_ms")
+"""All that is told of a market that has not entered the recording yet."""
 _NO_SCORE = Factors(0, 0, 0, 0, 0)
 
 
@@ -100,7 +124,9 @@ def _is_open(record: Market) -> bool:
     return record.state not in (catalogue.CLOSED, catalogue.RESOLVED)
 
 
-SEARCH_SECS = 1.0
+class _AsOf(NamedTuple):
+    history: History
+    moment: Moment
 
 
 class ReplayRequests:
@@ -108,95 +134,123 @@ class ReplayRequests:
 
     def __init__(self, recording: Recording, playback: Playback, publisher: ReplayPublisher) -> None:
         self._recording, self._playback, self._publisher = recording, playback, publisher
-        self._ahead: dict[str, Market] = {}
-        self._search: threading.Thread | None = None
+        self._history, self._from_us = publisher.history, playback.at_us
+        self._ahead: list[Market] = []
+        self._searching: threading.Thread | None = None
         self._closed = False
+        self.asked_at = float("-inf")
+        """When a consumer last asked as of its own time."""
 
     def serve(self, bus: Bus) -> None:
-        serve(bus, f"{subjects.GET_BOOK}.*", self._book)
-        serve(bus, f"{subjects.GET_TOP}.*", self._top)
-        serve(bus, f"{subjects.GET_SERIES}.*", self._series)
-        serve(bus, subjects.GET_MARKET, self._market)
-        serve(bus, subjects.GET_MARKETS, self._markets)
-        serve(bus, subjects.GET_STATUS, self._status)
-        serve(bus, subjects.FOLLOW, self._follow)
-        serve(bus, subjects.UNFOLLOW, self._unfollow)
-        serve(bus, GET_LEDGER, self._ledger)
+        for subject in (f"{subjects.PREFIX}.get.>", subjects.FOLLOW, subjects.UNFOLLOW):
+            serve(bus, subject, self.answer, REQUESTS_PER_SEC)
+        serve(bus, f"{subjects.PREFIX}.trading.*", self.answer)
 
     def close(self) -> None:
         self._closed = True
 
-    async def _book(self, subject: str, payload: bytes) -> object:
-        return self._with_book(subject).as_snapshot()
+    def record(self, name: str) -> Market:
+        return self._named(name, self._records(None))
 
-    async def _top(self, subject: str, payload: bytes) -> object:
-        return self._with_book(subject).as_top()
+    async def answer(self, subject: str, payload: bytes) -> object:
+        past = None
+        if as_of := _AS_OF.fullmatch(subject):
+            moment, subject = (int(as_of[1]), int(as_of[2])), f"{subjects.PREFIX}.{as_of[3]}"
+            self.asked_at = time.monotonic()
+            if self._history and moment < self._publisher.moment:
+                past = _AsOf(self._history, max(moment, (self._from_us, 1)))  # the state at the start is line 1
+        kind, _, name = subject.rpartition(".")
+        if kind in (subjects.GET_BOOK, subjects.GET_TOP):
+            record, book = self._book(name, past)
+            return book.snapshot() if kind == subjects.GET_BOOK else book.top_message(record, record.tick_size)
+        if kind == subjects.GET_SERIES:
+            return await self._find(MarketRequest(series=name), past)
+        match subject:
+            case subjects.GET_MARKET:
+                return await self._find(parse_request(payload, MarketRequest), past)
+            case subjects.GET_MARKETS:
+                return search(parse_request(payload, SearchRequest), list(self._records(past).values()))
+            case subjects.FOLLOW:
+                follow = parse_request(payload, FollowRequest)
+                return following(follow, await self._find(follow, past))
+            case subjects.UNFOLLOW:
+                request = parse_request(payload, UnfollowRequest)
+                of: catalogue.Kind = "series" if request.series else "event" if request.event else "market"
+                return Unfollowed(of, wanted(request), request.owner, removed=False, other_owners=[])
+            case subjects.GET_STATUS:
+                return self._status(past)
+            case orders.GET_LEDGER:
+                return self._ledger(parse_request(payload, LedgerRequest), past)
+        raise RequestError(
+            BAD_REQUEST, "a recording cannot answer that; for accounts and orders, use `polybus backtest`"
+        )
 
-    async def _series(self, subject: str, payload: bytes) -> object:
-        return await self._find(MarketRequest(series=subject.rpartition(".")[2]))
-
-    async def _market(self, subject: str, payload: bytes) -> object:
-        return await self._find(parse_request(payload, MarketRequest))
-
-    async def _markets(self, subject: str, payload: bytes) -> object:
-        return search(parse_request(payload, SearchRequest), list(self._present().values()))
-
-    async def _follow(self, subject: str, payload: bytes) -> object:
-        request = parse_request(payload, FollowRequest)
-        return following(request, await self._find(request))
-
-    async def _unfollow(self, subject: str, payload: bytes) -> object:
-        request = parse_request(payload, UnfollowRequest)
-        kind: catalogue.Kind = "series" if request.series else "event" if request.event else "market"
-        return Unfollowed(kind, wanted(request), request.owner, removed=False, other_owners=[])
-
-    async def _status(self, subject: str, payload: bytes) -> object:
-        if self._publisher.health is None:
+    def _status(self, past: _AsOf | None) -> ClusterStatus:
+        last = past.history.health(past.moment) if past else self._publisher.last_health
+        if (health := current_health(last, self._time(past))) is None:
             raise RequestError(NOT_READY, "this is a replay, and it has no health at this point of the recording")
         governor = GovernorStatus(enabled=False, budget_tokens=0, limit_tokens=0)
-        return ClusterStatus(health=self._publisher.health, members=[], shards=[], governor=governor, plan_version=0)
+        return ClusterStatus(health=health, members=[], shards=[], governor=governor, plan_version=0)
 
-    async def _ledger(self, subject: str, payload: bytes) -> object:
-        return self._publisher.backtest.report(parse_request(payload, LedgerRequest))
+    def _ledger(self, request: LedgerRequest, past: _AsOf | None) -> LedgerReport:
+        engine = self._publisher.backtest.engine
+        ledger = past.history.ledger(past.moment) if past else engine.ledger
+        risk = RiskLimits(ledger, "paper", engine.manager.risk["paper"].limits)
+        return ledger_report(ledger, risk, request, self._time(past))
 
-    def _with_book(self, subject: str) -> RecordedMarket:
-        asked, markets = canonical_id(subject.rpartition(".")[2]), self._playback.markets
-        market = markets.get(asked) or markets.get(short_id(asked) or asked)
-        if market is None:
-            raise RequestError(NOT_SUBSCRIBED, "the market is not in the recording at this point")
-        if not market.books:
+    def _book(self, name: str, past: _AsOf | None) -> tuple[Market, BookState[Book]]:
+        record = self._named(name, self._records(past))
+        book = past.history.book(record.market, past.moment) if past else self._playback.markets[record.market]
+        if not book or not book.books:
             raise RequestError(NOT_READY, "the recording has no book of the market at this point")
-        return market
+        return record, book
 
-    def _present(self) -> dict[str, Market]:
-        return {name: market.record for name, market in self._playback.markets.items() if market.record.outcomes}
+    def _time(self, past: _AsOf | None) -> int:
+        return (past or self._publisher).moment[0]
 
-    async def _find(self, request: MarketRequest) -> Found:
+    def _records(self, past: _AsOf | None) -> dict[str, Market]:
+        if past:
+            return past.history.records(past.moment)
+        return {name: market.record for name, market in self._playback.markets.items()}
+
+    def _named(self, name: str, records: dict[str, Market]) -> Market:
+        asked = canonical_id(name)
+        if (record := records.get(asked) or records.get(short_id(asked) or asked)) is None:
+            raise RequestError(NOT_SUBSCRIBED, "the market is not in the recording at this point")
+        return record
+
+    async def _find(self, request: MarketRequest, past: _AsOf | None) -> Found:
+        records, now_ms = self._records(past), self._time(past) // 1000
         # A client asks for the record of every market that it hears of, so a look-up by id must be cheap.
-        known = self._playback.markets.get(request.market or "")
-        if known and known.record.outcomes and (found := find(request, [known.record], 0)):
+        known = [records[request.market]] if request.market in records else records.values()
+        if found := find(request, [record for record in known if record.outcomes], now_ms):
             return found
         for _ in range(int(SEARCH_SECS / 0.05)):
-            finished = self._search is not None and not self._search.is_alive()
-            records = list((self._ahead | self._present()).values())
-            if found := find(request, records, self._playback.at_us // 1000):
+            finished = not self._search().is_alive()
+            if found := next(filter(None, (find(request, [record], now_ms) for record in self._ahead)), None):
                 return found
             if finished:
                 raise RequestError(UNKNOWN_MARKET, f"the replay has nothing named {wanted(request)!a}")
-            if self._search is None:
-                # A daemon, so that a long search does not delay the exit.
-                self._search = threading.Thread(target=self._read_ahead, args=[self._playback.at_us], daemon=True)
-                self._search.start()
             await asyncio.sleep(0.05)
         raise RequestError(NOT_READY, "the replay is still searching the recording for that name")
 
-    def _read_ahead(self, from_us: int) -> None:
-        """Each record is the market's first, so it does not reveal the result."""
+    def _search(self) -> threading.Thread:
+        """A daemon, so that a long search does not delay the exit. A backtest's time stands still for it."""
+        if self._searching is None:
+            self._searching = threading.Thread(target=self._read_ahead, daemon=True)
+            self._searching.start()
+        if self._history is None:
+            self._searching.join()
+        return self._searching
+
+    def _read_ahead(self) -> None:
         try:
-            for record in self._recording.records(from_us):
+            for record in self._recording.records(self._from_us):
                 if self._closed:
                     return
                 if self._playback.is_chosen(record):
-                    self._ahead[record.market] = replace(record, source=replay.SOURCE)
+                    self._ahead.append(
+                        Market(source=replay.SOURCE, **{name: getattr(record, name) for name in _LISTED})
+                    )
         except RecordingError:
             return  # the replay reports it when it gets there

@@ -42,10 +42,10 @@ def may_reply_to(reply: str) -> bool:
     return bool(reply) and reply.isprintable() and not f"{reply}.".startswith(_OURS)
 
 
-def serve(bus: Bus, subject: str, answer: Answer) -> None:
+def serve(bus: Bus, subject: str, answer: Answer, per_sec: float = REQUESTS_PER_SEC) -> None:
     """Reply to requests on `subject`. `answer` refuses one by raising `RequestError`."""
     running: set[asyncio.Task[None]] = set()
-    allowance = TokenBucket(REQUESTS_PER_SEC, 2 * REQUESTS_PER_SEC)
+    allowance = TokenBucket(per_sec, 2 * per_sec)
 
     def refuse(reply: str, code: str, message: str) -> None:
         bus.publish(reply, msgspec.json.encode(RequestError(code, message).failure))

@@ -1,0 +1,11 @@
+"""Runs a bot on recordings, in one process and in recorded time.
+
+result = backtest("bot.py", "recordings/", params={"size": 20})
+print(result.profit, len(result.fills))
+"""
+
+from polybus.backtest.bot import BotError
+from polybus.backtest.result import BacktestResult
+from polybus.backtest.run import backtest
+
+__all__ = ["BacktestResult", "BotError", "backtest"]

@@ -1,0 +1,64 @@
+"""A bot: a file with `async def main(client, ...)`, and the parameters that it is given."""
+
+import inspect
+import sys
+from collections.abc import Callable, Coroutine, Mapping
+from functools import partial
+from importlib.machinery import SourceFileLoader
+from os import PathLike
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import msgspec
+
+from polybus.client import Client
+
+Bot = Callable[..., Coroutine[Any, Any, object]]
+MODULE = "polybus_bot"
+
+
+class BotError(Exception):
+    """The bot cannot be started. The text says why, for the person who wrote it."""
+
+
+def load_bot(
+    bot: Bot | str | PathLike[str], params: Mapping[str, object]
+) -> Callable[[Client], Coroutine[Any, Any, object]]:
+    """A parameter given as text takes the type of its annotation or, without one, of its default."""
+    main = bot if callable(bot) else _main_of(Path(bot))
+    if not inspect.iscoroutinefunction(main) or not (taken := inspect.signature(main, eval_str=True).parameters):
+        raise BotError(f"{bot} must define `async def main(client)`")
+    named = {name: each for name, each in list(taken.items())[1:] if each.kind != each.VAR_KEYWORD}
+    if (unknown := params.keys() - named.keys()) and len(named) == len(taken) - 1:
+        raise BotError(f"the bot has no parameter {min(unknown)!a}; it has {', '.join(named) or 'none'}")
+    if missing := [name for name, each in named.items() if each.default is each.empty and name not in params]:
+        raise BotError(f"the bot needs a value for {missing[0]}")
+    return partial(main, **{name: _convert(named[name], v) if name in named else v for name, v in params.items()})
+
+
+def _main_of(path: Path) -> Any:
+    """The file runs as `python` would run it, except that it is not `__main__`."""
+    if not path.is_file():
+        raise BotError(f"{path} is not a file")
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.insert(0, folder)
+    module = sys.modules[MODULE] = ModuleType(MODULE)
+    module.__file__ = str(path)
+    exec(SourceFileLoader(MODULE, str(path)).source_to_code(path.read_bytes(), path), module.__dict__)
+    return getattr(module, "main", None)
+
+
+def _convert(parameter: inspect.Parameter, value: object) -> object:
+    has_default = parameter.default not in (parameter.empty, None)
+    kind = (
+        parameter.annotation
+        if parameter.annotation is not parameter.empty
+        else type(parameter.default)
+        if has_default
+        else str
+    )
+    try:
+        return msgspec.convert(value, kind, strict=False) if isinstance(value, str) else value
+    except (msgspec.ValidationError, TypeError) as error:
+        raise BotError(f"{parameter.name}={value!a}: {error}") from None

@@ -1,0 +1,159 @@
+"""Stands in for the cluster: a bus in this process, on which the recording is published and requests are answered."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from decimal import Decimal
+
+import msgspec
+
+from polybus.backtest.loop import RecordedTimeLoop
+from polybus.backtest.result import Tally
+from polybus.client.timeline import Paced, Timeline
+from polybus.recording import Recording
+from polybus.recording.reader import Cursor
+from polybus.replay.publisher import ReplayPublisher
+from polybus.replay.requests import ReplayRequests
+from polybus.runtime.bus.connection import Subscription
+from polybus.runtime.bus.local import LocalSubscriptions, matches
+from polybus.runtime.bus.requests import parse_request
+from polybus.runtime.config.trading import StrategySettings, TraderSettings
+from polybus.runtime.ports import Handler
+from polybus.trading.report import account_report, accounts_report, midpoint
+from polybus.wire import accounts, subjects
+from polybus.wire.accounts import AccountsRequest, AccountUpdate, CancelOrders, OpenAccount, PlaceOrder
+from polybus.wire.books import Snapshot, Status, Update
+from polybus.wire.errors import RequestError
+from polybus.wire.replay import ReplayEnd
+
+ENDED = "the recording has ended"
+
+_encode = msgspec.json.Encoder().encode
+
+
+class RecordedCluster(Timeline):
+    """A request takes no time. Only orders and cancels do, on their way to the book."""
+
+    tick_secs = 1.0
+    current = True
+
+    def __init__(
+        self, recording: Recording, cursor: Cursor, strategies: StrategySettings, trader: TraderSettings
+    ) -> None:
+        self._subscriptions = LocalSubscriptions()
+        super().__init__({}, float("inf"))
+        self._playback, self._lines = cursor
+        self._playback.tops = False
+        self.loop = RecordedTimeLoop(self._playback.at_us, self._step)
+        self.finished = asyncio.Event()
+        self.refusals: Counter[str] = Counter()
+        self.publisher = ReplayPublisher(strategies, trader, self._playback, self._hand_over)
+        self._backtest = self.publisher.backtest
+        self.tally = Tally(self._backtest, self._playback)
+        self._answers = ReplayRequests(recording, self._playback, self.publisher)
+        self._next = next(self._lines, None)
+        self._failure: Exception | None = None
+        self.now = self.loop.time  # type: ignore[method-assign]
+        self.publisher.open()
+
+    def now_us(self) -> int:
+        return self.loop.at_us
+
+    async def sleep(self, secs: float) -> None:
+        await asyncio.sleep(secs)
+
+    def pull(self, stream: Paced) -> bool:
+        return self.loop.play_until(stream.has_items)
+
+    def subscribe(self, subject: str, handler: Handler, on_loss: Callable[[str], None] | None = None) -> Subscription:
+        if matches(".".join(subject.split(".")[:3]), f"{subjects.PREFIX}.top"):
+            self._playback.tops = True
+        return self._subscriptions.add(Subscription(subject, handler))
+
+    def unsubscribe(self, subscription: Subscription) -> None:
+        self._subscriptions.remove(subscription)
+
+    async def request(self, subject: str, payload: bytes = b"", timeout: float = 2) -> bytes:
+        await asyncio.sleep(0)
+        self.publisher.advance(self.loop.at_us)
+        try:
+            return _encode(self._trade(subject, payload) or await self._answers.answer(subject, payload))
+        except RequestError as error:
+            self.refusals.update([error.code] if subject == accounts.PLACE else [])
+            return _encode(error.failure)
+
+    def raise_failure(self) -> None:
+        """Such as a damaged file."""
+        if self._failure:
+            raise self._failure
+
+    def _trade(self, subject: str, payload: bytes) -> object:
+        engine, reply = self._backtest.engine, object()
+        if subject == accounts.OPEN_ACCOUNT:
+            engine.open_account(opening := parse_request(payload, OpenAccount))
+            reply = account_report(engine.ledger, opening.account, self._mark)
+        elif subject == accounts.PLACE:
+            request = parse_request(payload, PlaceOrder)
+            reply = engine.repeat_of(request) or engine.place(request, self._answers.record(request.market))
+        elif subject == accounts.CANCEL:
+            reply = engine.cancel(parse_request(payload, CancelOrders))
+        elif subject == accounts.GET_ACCOUNTS:
+            reply = accounts_report(engine.ledger, parse_request(payload, AccountsRequest), self._mark)
+        else:
+            return None
+        self._backtest.commit()
+        return reply
+
+    def _mark(self, market: str, token: str) -> Decimal | None:
+        return midpoint(self._backtest.book(market), token)
+
+    def _step(self, until_us: int) -> bool:
+        """One line, or one instant at which an order or a sample is due."""
+        line, loop, tally = self._next, self.loop, self.tally
+        if line is None:
+            if not self.finished.is_set():
+                self._finish()
+                return True
+            loop.at_us = max(loop.at_us, until_us)
+            return False
+        due_us = self._backtest.due_us if self._backtest.due_us < tally.due_us else tally.due_us
+        if line.at_us < due_us and line.at_us < until_us:
+            loop.at_us = line.at_us
+            try:
+                self.publisher.play(line)
+                self._next = next(self._lines, None)
+            except Exception as error:  # this can run inside the bot's `async for`, which must not catch it
+                self._next, self._failure = None, error
+            return True
+        loop.at_us = max(loop.at_us, min(due_us, until_us))
+        if until_us < due_us:
+            return False
+        self.publisher.advance(loop.at_us)
+        if tally.due_us <= loop.at_us:
+            tally.sample()
+        return True
+
+    def _finish(self) -> None:
+        self.publisher.advance(self.loop.at_us)
+        self.tally.finish()
+        self.publisher.close(ENDED)
+        messages = self.tally.events
+        self.replay_end = ReplayEnd(
+            replay="backtest", at_us=self.loop.at_us, messages=messages, complete=True, reason=ENDED
+        )
+        for stream in self.streams():
+            stream.end()
+        self.finished.set()
+
+    def _hand_over(self, subject: str, message: object) -> None:
+        subscriptions, tally = self._subscriptions[subject], self.tally
+        if type(message) is Update or isinstance(message, Snapshot | Status):
+            tally.events += 1
+            if subscriptions and tally.statuses.get(message.market) != message.status:
+                tally.note_status(message.market, message.status)
+        elif isinstance(message, AccountUpdate):
+            tally.note(message)
+        if subscriptions:
+            payload = _encode(message)
+            for subscription in subscriptions:
+                subscription.on_message(subject, payload, "")

@@ -1,0 +1,111 @@
+"""`polybus run` and `polybus backtest`."""
+
+import asyncio
+import contextlib
+import random
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from polybus.backtest import BacktestResult, BotError, backtest
+from polybus.backtest.bot import load_bot
+from polybus.backtest.report import render
+from polybus.cli.connection import load_running, with_client
+from polybus.cli.recordings import End, Only, Paths, SkipDamaged, Start, progress, reading
+from polybus.cli.tables import table
+from polybus.cli.terminal import AsJson, CommandError, ConfigFile, plain, print_json
+from polybus.client import Client
+from polybus.recording.format import format_time
+
+BotFile = Annotated[Path, typer.Argument(metavar="BOT.py", help="A file with `async def main(client, ...)`.")]
+Params = Annotated[
+    list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="For the bot's `main`. Repeatable.")
+]
+
+
+def run(bot: BotFile, params: Params = None, config: ConfigFile = None) -> None:
+    try:
+        main = load_bot(bot, _parse(params))
+    except BotError as error:
+        raise CommandError(str(error)) from None
+
+    async def until_stopped(client: Client) -> None:
+        client.on_account = lambda account: typer.echo(
+            f"The account {account.name} trades {_WHERE[account.mode]}.", err=True
+        )
+        task = asyncio.create_task(main(client))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    with_client(config, until_stopped, timeout=10)
+
+
+_WHERE = {"paper": "on paper", "live": "LIVE, with real orders"}
+
+
+def run_backtest(
+    bot: BotFile,
+    paths: Paths = None,
+    params: Params = None,
+    start: Start = None,
+    end: End = None,
+    only: Only = None,
+    latency_ms: Annotated[
+        int | None, typer.Option(min=0, max=60_000, help="Of orders and cancels. Default: trader.fill_delay_ms.")
+    ] = None,
+    strategies: Annotated[bool, typer.Option("--strategies", help="Run the configured strategies too.")] = False,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Draw the result in one file.")] = None,
+    skip_damaged: SkipDamaged = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    if report and (report.is_dir() or not report.parent.is_dir()):
+        raise CommandError(f"--report must name a file in a directory that exists, not {report}")
+    settings = load_running(config).settings
+    random.seed(0)
+    with (
+        reading(settings, paths, only, skip_damaged) as recording,
+        progress(recording, lambda: "Backtesting"),
+        contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout),
+    ):
+        try:
+            result = backtest(
+                bot,
+                recording,
+                params=_parse(params),
+                start=start,
+                end=end,
+                only=only or (),
+                latency_ms=latency_ms,
+                strategies=strategies,
+                settings=settings,
+            )
+        except BotError as error:
+            raise CommandError(str(error)) from None
+    if as_json:
+        print_json(result)
+    else:
+        _summarise(result)
+    if report:
+        try:
+            report.write_text(render(result, bot.name), encoding="utf-8")
+        except OSError as error:
+            raise CommandError(f"cannot write the report: {error}") from None
+
+
+def _parse(params: list[str] | None) -> dict[str, str]:
+    if wrong := [each for each in params or () if "=" not in each]:
+        raise CommandError(f"--param takes NAME=VALUE, not {wrong[0]!a}")
+    pairs = (each.partition("=") for each in params or ())
+    return {name.strip().replace("-", "_"): value.strip() for name, _, value in pairs}
+
+
+def _summarise(result: BacktestResult) -> None:
+    typer.echo(f"Backtest of {format_time(result.from_us)} to {format_time(result.to_us)}, on paper")
+    Console().print(table(["", ">"], [(name, plain(value)) for name, value in result.summary().items()]))
