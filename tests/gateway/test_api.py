@@ -13,6 +13,8 @@ from tests.gateway.harness import gateway
 from tests.support.settings import make_settings
 from tests.support.waiting import until
 
+API_ONLY = {"gateway.keep_history": False}  # so that every request on the bus is the API's
+
 
 async def exchange(port, request):
     """All that the gateway sends before it closes the connection."""
@@ -26,7 +28,7 @@ async def exchange(port, request):
 async def test_markets_and_books_by_any_name():
     one, two = Source(1), Source(2)
     one.update(bids=[("0.000001", "123456789012345678.000001")])
-    async with gateway(one, two) as harness:
+    async with gateway(one, two, values=API_ONLY) as harness:
         status, page = await harness.get("/api/v1/markets?query=market&state=subscribed&followed=true&limit=5")
         assert (status, page["type"], page["total"]) == (200, "markets", 2)
         asked = {"query": "market", "state": "subscribed", "followed": True, "limit": 5}
@@ -48,7 +50,7 @@ async def test_markets_and_books_by_any_name():
 
 async def test_each_mistake_gets_its_status_and_its_cause():
     one, two = Source(1), Source(2)
-    async with gateway(one, two) as harness:
+    async with gateway(one, two, values=API_ONLY) as harness:
         harness.replies[subjects.GET_MARKET, "race"] = EventReply("race", "race", [one.record, two.record])
         harness.replies[f"{subjects.GET_BOOK}.{two.record.market}"] = Failure("follow it first", NOT_SUBSCRIBED)
         for path, status, cause in [
@@ -80,7 +82,7 @@ async def test_each_mistake_gets_its_status_and_its_cause():
 
 
 async def test_the_guards_stand_before_every_route(caplog):
-    async with gateway(Source()) as harness:
+    async with gateway(Source(), values=API_ONLY) as harness:
         for path in ("/", "/page/main.js", "/api/v1/status", "/stream"):
             assert (await harness.get(path, headers={"Host": "other.test"}))[0] == 421
             assert (await harness.get(path, headers={"Origin": "http://other.test"}))[0] == 403

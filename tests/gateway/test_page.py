@@ -97,7 +97,7 @@ async def test_a_market_shows_exact_numbers_and_its_trades_with_their_gaps(brows
         await expect(page.locator(".trades tbody tr")).to_have_count(2)
         assert await cells(page.locator(".trades tbody tr")) == [
             ["Trades may be missing here: cut"],
-            ["00:00:01.500", "buy", "Yes", "0.070", "2.01"],
+            ["00:00:01.500", "buy", "0.070", "2.01", "Yes"],
         ]
         await expect(page.locator(".prices circle")).to_have_count(1)
 
@@ -300,7 +300,7 @@ async def test_it_fits_a_phone_in_both_themes(browser):
 async def test_a_series_shows_its_open_window_with_the_time_left_and_never_another(browser):
     async with gateway(*(sources := windows())) as harness, visiting(browser, f"{harness.url}/#/markets/btc") as page:
         await expect(page.locator("#market h1")).to_have_text("Market 2?")
-        await expect(page.locator("#market .times")).to_contain_text("Time left")
+        await expect(page.locator("#market .window")).to_contain_text("Time left")
         await expect(page.locator(".snippet pre")).to_contain_text('follow("btc")')
         harness.replies[subjects.GET_MARKET, "btc"] = SeriesReply("btc", "btc", None, sources[2].record)
         ended = replace(sources[1].record, end_ms=sources[1].record.start_ms + 1)

@@ -27,7 +27,7 @@ async def has_subscriber(harness, subject):
         return True
 
 
-async def test_it_subscribes_only_to_what_a_page_shows(monkeypatch):
+async def test_without_history_it_subscribes_only_to_what_a_page_shows(monkeypatch):
     monkeypatch.setattr(stream, "LINGER_SECS", 0)
     one, two = Source(1), Source(2)
     names = [
@@ -42,7 +42,7 @@ async def test_it_subscribes_only_to_what_a_page_shows(monkeypatch):
 
         await until(so)
 
-    async with gateway(one, two) as harness:
+    async with gateway(one, two, values={"gateway.keep_history": False}) as harness:
         await hears(False, False, False, False)
         assert harness.publisher.requests == []
         for _ in range(2):

@@ -33,14 +33,14 @@ def test_a_page_gets_everything_once_and_then_only_the_latest_of_what_changed():
     update(table, 0, one, two)
     first = frame(cursor, table, health=b"1")
     assert [listing["slug"] for listing in first["listings"]] == ["market-1", "market-2"]
-    assert first["quotes"][0] == [1, "live", ["0.4", "10"], ["0.6", "20"], None]
+    assert first["quotes"][0] == [1, "live", ["0.4", "10"], ["0.6", "20"], None, [None, None]]
     update(table, 1, one, two)
     assert frame(cursor, table, health=b"1") == {"stamp": 7, "listings": [], "quotes": [], "gone": [], "sections": {}}
     for price in ("0.41", "0.42", "0.43"):
         one.bid(price)
         update(table, 2, one)
     late = frame(cursor, table, health=b"2")
-    assert late["quotes"] == [[1, "live", ["0.43", "1"], ["0.6", "20"], None]]
+    assert late["quotes"] == [[1, "live", ["0.43", "1"], ["0.6", "20"], None, [None, None]]]
     assert (late["listings"], late["gone"], late["sections"]) == ([], [2], {"health": 2})
 
 
@@ -81,7 +81,7 @@ def test_a_run_of_gaps_does_not_push_the_trades_out():
     update(table, 0, held)
     row = table.rows[held.market]
     row.add_trade(held.source.trade(1), 0)
-    for _ in range(100):
+    for _ in range(2 * MAX_TRADES):
         row.add_gap("disconnected")
     update(table, 1, held)
     assert (len(row.trades), row.trades[-1], row.quote.last) == (2, GapEntry("disconnected"), "0.07")
@@ -95,3 +95,21 @@ def test_a_market_is_shown_by_its_id_until_its_record_comes():
     held.book.record = held.source.record
     update(table, 1, held)
     assert frame(cursor, table)["listings"][0]["question"] == "Market 1?"
+
+
+def test_a_change_needs_a_live_book_at_both_ends():
+    table, held, seen = MarketTable(), Held(), {}
+    for second in range(400):
+        held.connected = not 100 <= second < 110
+        held.bid("0.5", str(int(second >= 30)))
+        update(table, 1000 * second, held)
+        seen[second] = table.rows[held.market].quote.changes
+    assert [seen[second] for second in (59, 60, 90, 105, 165, 329, 330)] == [
+        (None, None),
+        ("0.05", None),
+        ("0", None),
+        (None, None),
+        (None, None),
+        ("0", "0.05"),
+        ("0", "0"),
+    ]

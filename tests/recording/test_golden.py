@@ -1,11 +1,14 @@
-"""Format version 1 must stay readable. These files came from a simulated run, and are never to be made anew.
+"""Every version of the format must stay readable. These files came from simulated runs, and are never to be made anew.
 
-The sockets were cut, a tick changed, the recorder was killed and started again, and a market resolved.
+In version 1 the sockets were cut, a tick changed, the recorder was killed and started again, and a market resolved.
+Version 2 has 8 s windows with their prices, a cut, a missing tick and a checkpoint.
 """
 
+import re
 import subprocess
 import sys
 from collections import Counter
+from decimal import Decimal
 from pathlib import Path
 
 import msgspec
@@ -18,6 +21,7 @@ from polybus.wire.market import Market
 from tests.support.cluster import ROOT
 
 GOLDEN = Path(__file__).parent / "golden/v1"
+V2 = GOLDEN.parent / "v2"
 COMET = "will-the-quillmere-observatory-find-a-new-comet-500000"
 
 
@@ -79,3 +83,30 @@ def test_a_file_whose_time_goes_back_opens_whole():
     counts = Counter(type(message).__name__ for message in messages)
     assert [counts[kind] for kind in ("Snapshot", "Update", "Trade", "VenueEvent", "Gap")] == [2, 2, 2, 2, 0]
     assert Recording(path).book_at("market-2", times[-1]).books[0].bids == [("0.45", "3"), ("0.4", "10")]
+
+
+def test_version_2_opens_whole():
+    recording = Recording(V2)
+    counts = Counter(type(message).__name__ for _, message in recording.messages())
+    assert [counts[kind] for kind in ("Snapshot", "Update", "Trade", "Price", "PriceGap", "Gap")] == [8, 103, 49, 78, 2, 2]
+    assert recording.parts[0].reader(recording.start_us + 35 * 10**6).offset > 0
+    book = recording.book_at("btc-updown-5m-1798556600", "+35s")
+    assert (book.status, book.seq, book.books[0].bids[0]) == ("live", 26, ("0.68", "55.82"))
+    row = recording.markets("btc-updown-5m-1798556592").row(0, named=True)
+    assert (row["winner_name"], f"{row['price_to_beat']:.9f}") == ("Up", "65015.467667604")
+
+
+def test_the_research_guide_answers_in_under_15_lines(tmp_path):
+    answer, more = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/research.md").read_text(), re.DOTALL)
+    assert len(answer.splitlines()) < 15
+    (tmp_path / "polybus-data/demo").mkdir(parents=True)
+    (tmp_path / "polybus-data/demo/recordings").symlink_to(V2)
+    shown = 'print(late.filter(slug="btc-updown-5m-1798556600", secs=0).row(0), len(axes[1].lines))'
+    argv = [sys.executable, "-c", "\n".join((answer, more, shown))]
+    done = subprocess.run(argv, capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    book = Recording(V2).book_at("btc-updown-5m-1798556600", 1798556608 * 10**6).books[0]
+    spread = Decimal(book.asks[0][0]) - Decimal(book.bids[0][0])
+    shares = sum(Decimal(size) for _, size in book.bids[:5] + book.asks[:5])
+    assert f"'Up', 0, Decimal('{spread:.6f}'), Decimal('{shares:.6f}')) 6" in done.stdout, done.stdout
+    assert (tmp_path / "last-minute.png").read_bytes().startswith(b"\x89PNG")

@@ -130,6 +130,8 @@ class MarketMaker:
         price = self.edges[passed]
         size = book.sides[passed].get(price)
         self.edges = [bid, ask]
+        if self.pegged and 0 < (furthest := self._slot(passed, self.depth - 1)) < ONE:
+            book.place(passed, furthest, self.size())  # or a run in one direction would empty that side
         if size and rng.getrandbits(1):
             # A taker lifts the whole level, and what is left of its order rests there.
             book.place(1 - passed, price, self.size())

@@ -62,5 +62,6 @@ def _export(service: Service, server: Server, stream: PageSockets, counts: Count
         "browsers": len(stream.browsers),
         "watching": stream.subscriber is not None,
         "viewed_markets": viewed(),
+        "rows": len(stream.subscriber.table.rows) if stream.subscriber else 0,
         "counts": counts,
     }

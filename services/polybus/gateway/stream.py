@@ -17,6 +17,8 @@ from polybus.runtime.pacing import TokenBucket
 
 LINGER_SECS = 20.0
 """So that reloading the only page keeps the price history."""
+IDLE_SECS = 1.0
+"""Between samples of the history while no page is open."""
 MESSAGES_PER_SEC = 100
 
 _decode = msgspec.json.Decoder(FrameRequest).decode
@@ -34,13 +36,15 @@ class Browser:
 
 
 class PageSockets:
-    """The feed is subscribed to only while a page is open."""
+    """Without `keep_history`, the feed is subscribed to only while a page is open."""
 
     def __init__(self, settings: GatewaySettings, new_subscriber: Callable[[], Subscriber], counts: Counts) -> None:
         self.browsers: set[Browser] = set()
         self.subscriber: Subscriber | None = None
         self._settings, self._new_subscriber, self._counts = settings, new_subscriber, counts
         self._wanted = asyncio.Event()
+        if settings.keep_history:
+            self._wanted.set()
 
     async def run(self) -> None:
         while await self._wanted.wait():
@@ -77,7 +81,7 @@ class PageSockets:
     async def _serve_frames(self, subscriber: Subscriber) -> None:
         """Returns when no page has been open for a while. It never waits for one."""
         last_seen = time.monotonic()
-        while self.browsers or time.monotonic() - last_seen < LINGER_SECS:
+        while self._settings.keep_history or self.browsers or time.monotonic() - last_seen < LINGER_SECS:
             wants = {browser: browser.want for browser in self.browsers if browser.want}
             for want in wants.values():
                 subscriber.prepare(want)
@@ -90,7 +94,10 @@ class PageSockets:
                     )
             if self.browsers:
                 last_seen = time.monotonic()
-            await asyncio.sleep(self._settings.refresh_secs)
+            for _ in range(round(IDLE_SECS / self._settings.refresh_secs)):
+                await asyncio.sleep(self._settings.refresh_secs)
+                if self.browsers:
+                    break
 
     async def _receive(self, browser: Browser) -> None:
         socket, allowance = browser.socket, TokenBucket(MESSAGES_PER_SEC, MESSAGES_PER_SEC)

@@ -4,18 +4,22 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Collection
-from typing import TypeVar
+from decimal import Decimal
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.json import encode
 
+from polybus.book import spell
 from polybus.client import requests
 from polybus.client.follower import BookFollower, RetryQueue
 from polybus.client.timeline import ClientClock
 from polybus.client.tracker import Tracker
+from polybus.gateway.prices import ReferencePrices
 from polybus.gateway.views import FrameRequest, MarketTable, Opportunities, Panel, depth_view
 from polybus.runtime.bus.connection import Bus, Subscription
 from polybus.wire import replay, subjects
+from polybus.wire.accounts import GET_ACCOUNTS, Accounts, AccountsRequest, account_subject
 from polybus.wire.arb import Opportunity
 from polybus.wire.books import Trade
 from polybus.wire.catalogue import MarketReply, MarketRequest, SearchRequest
@@ -23,6 +27,7 @@ from polybus.wire.errors import NOT_READY, Failure
 from polybus.wire.health import ClusterStatus, Health
 from polybus.wire.market import Lifecycle, Market
 from polybus.wire.orders import GET_LEDGER, LedgerReport, LedgerRequest
+from polybus.wire.prices import Price, PriceGap, PriceMessage
 from polybus.wire.replay import ReplayClock, ReplayEnd
 
 CATALOGUE_SECS = 30.0
@@ -60,6 +65,8 @@ class Tops:
 SILENCE_SECS = 3.0
 """Health comes once a second."""
 POLL_SECS = 1.0
+LEAST_POLL_SECS = 0.25
+"""Accounts are asked for this soon after one has changed."""
 ASK_SECS = 2.0
 
 T = TypeVar("T")
@@ -67,7 +74,17 @@ T = TypeVar("T")
 _PANELS: dict[Panel, tuple[str, object, type]] = {
     "status": (subjects.GET_STATUS, None, ClusterStatus),
     "ledger": (GET_LEDGER, LedgerRequest(orders=40), LedgerReport),
+    "accounts": (GET_ACCOUNTS, AccountsRequest(), Accounts),
 }
+
+
+def _spelled(value: object) -> object:
+    """With decimals as the page reads them: without an exponent or needless zeros."""
+    if isinstance(value, dict):
+        return {key: _spelled(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_spelled, value))
+    return spell(value) if isinstance(value, Decimal) else value
 
 
 class Subscriber:
@@ -82,7 +99,8 @@ class Subscriber:
         self._bus, self._heartbeat_secs, self._nats_url = bus, heartbeat_secs, nats_url
         self._tops = Tops(bus, heartbeat_secs)
         self._new_feed = asyncio.Event()
-        self._opportunities = Opportunities()
+        self._opportunities, self._prices = Opportunities(), ReferencePrices()
+        self._account_changed = False
         self._listeners: list[Subscription] = []
         self._health: Health | None = None
         self._replay: ReplayClock | ReplayEnd | None = None
@@ -99,6 +117,8 @@ class Subscriber:
         self._listen(subjects.arb(), Opportunity, self._on_opportunity, self._lose_opportunities)
         self._listen(subjects.trade(), Trade, self._on_trade, self._lose_trades)
         self._listen(subjects.lifecycle(), Lifecycle, self._on_lifecycle, lambda _: self._tops.tracker.doubt_records())
+        self._listen(subjects.price(), PriceMessage, self._on_price)
+        self._listeners.append(self._bus.subscribe(account_subject(), self._on_account))
         try:
             await asyncio.gather(self._keep_tops(), self.depths.run(), self._look_ups.run(), *map(self._poll, _PANELS))
         finally:
@@ -151,8 +171,11 @@ class Subscriber:
         if (record := (row and row.record) or self._records.get(market)) is None:
             self._look_ups.want(market, time.monotonic())
         since_ms, points, trades = (row.since_ms, list(row.points), list(row.trades)) if row else (None, [], [])
+        connected = self._bus.current
+        underlying = record and self._prices.view(record, time.monotonic(), self._now_ms, connected=connected)
         return {
-            "depth": encode(depth_view(market, record, self.depths, self._bus.current)),
+            "underlying": encode(underlying),
+            "depth": encode(depth_view(market, record, self.depths, connected)),
             "prices": encode({"market": market, "since_ms": since_ms, "points": points}),
             "trades": encode({"market": market, "since_ms": since_ms, "trades": trades}),
         }
@@ -170,7 +193,7 @@ class Subscriber:
         return market in self._records or market not in self.depths.replicas
 
     def _listen(
-        self, subject: str, shape: type[T], handle: Callable[[T], None], lose: Callable[[str], None] = lambda _: None
+        self, subject: str, shape: Any, handle: Callable[[T], None], lose: Callable[[str], None] = lambda _: None
     ) -> None:
         decode = msgspec.json.Decoder(shape).decode
 
@@ -195,6 +218,7 @@ class Subscriber:
     def _start_afresh(self) -> None:
         """Another feed now publishes on the bus. It may repeat the same epochs and times, so nothing old can stay."""
         self._tops, self._opportunities = Tops(self._bus, self._heartbeat_secs), Opportunities()
+        self._prices = ReferencePrices()
         self.table.rows.clear()
         self._close_depths(keep=())
         self._new_feed.set()
@@ -202,12 +226,23 @@ class Subscriber:
     async def _poll(self, panel: Panel) -> None:
         subject, body, shape = _PANELS[panel]
         while await self._wanted[panel].wait():
+            self._account_changed &= panel != "accounts"
             try:
                 answer = await requests.ask_once(self._bus, subject, body, shape, ASK_SECS)
             except requests.FAILURES as error:
                 answer = Failure(str(error), NOT_READY)
-            self._answers[panel] = encode(answer)
-            await asyncio.sleep(POLL_SECS)
+            self._answers[panel] = encode(_spelled(msgspec.to_builtins(answer, builtin_types=[Decimal])))
+            for _ in range(round(POLL_SECS / LEAST_POLL_SECS)):
+                await asyncio.sleep(LEAST_POLL_SECS)
+                if panel == "accounts" and self._account_changed:
+                    break
+
+    def _on_account(self, subject: str, payload: bytes, reply: str) -> None:
+        self._account_changed = True
+
+    def _on_price(self, message: Price | PriceGap) -> None:
+        if isinstance(message, Price):
+            self._prices.receive(message, time.monotonic())
 
     def _on_health(self, health: Health) -> None:
         self._health, self._health_at = health, time.monotonic()

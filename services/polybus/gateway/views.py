@@ -4,27 +4,46 @@ The page ships with the gateway, so this is no public format.
 """
 
 import sys
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Mapping
+from decimal import Decimal
+from functools import lru_cache
+from operator import itemgetter
 from typing import Annotated, Literal
 
 from msgspec import Meta, Raw, Struct
 from msgspec.json import encode
 from msgspec.structs import replace
 
+from polybus.book import spell
 from polybus.client import MarketBook
 from polybus.client.follower import BookFollower
 from polybus.wire.arb import Opportunity
 from polybus.wire.books import LIVE, Level, Trade
-from polybus.wire.market import Market
+from polybus.wire.market import Market, Outcome
 from polybus.wire.subjects import MAX_PART
 
-MAX_POINTS = 300
-MAX_TRADES = 40
+MAX_POINTS = 360
+MAX_TRADES = 100
+CHANGES_MS = 60_000, 300_000
+LEADING = ("yes", "up", "over")
 SAMPLE_MS = 1000
 
 Prices = tuple[str | None, ...]
 """The best bid and ask of each outcome in turn. Empty while the book is not live."""
+
+
+def outcomes_of(record: Market) -> list[Outcome]:
+    """Yes, Up or Over first, however the venue lists them, so that all rows are for the same side."""
+    return sorted(record.outcomes, key=lambda outcome: outcome.name.lower() not in LEADING)
+
+
+@lru_cache(8192)
+def _change(before: Prices, after: Prices) -> str | None:
+    """Of the midpoint, from one bid and ask to another."""
+    prices = [Decimal(price) for price in (*before, *after) if price]
+    return spell((prices[2] + prices[3] - prices[0] - prices[1]) / 2) if len(prices) == 4 else None
 
 
 class RowListing(Struct, gc=False):
@@ -45,19 +64,22 @@ class RowListing(Struct, gc=False):
 
 
 class RowQuote(Struct, array_like=True, gc=False):
-    """The rest of a row. Its prices are those of the first outcome."""
+    """The rest of a row. Its prices are those of the leading outcome."""
 
     id: int
     status: str
     bid: Level | None = None
     ask: Level | None = None
     last: str | None = None
+    changes: tuple[str | None, ...] = ()
+    """Of the midpoint, over each of `CHANGES_MS`. Null unless the book was live at both ends."""
 
 
 class TradeEntry(Struct, tag="trade", gc=False):
     at_ms: int
     """When it reached us, on the clock of the price history."""
     event_ms: int
+    token: str
     outcome: str
     side: str
     price: str
@@ -83,6 +105,8 @@ class Row:
         self._mark: object = None
         self._prices: Prices = ()
         self._last: str | None = None
+        self._tokens: list[str] = []
+        self._compared_ms = 0
 
     def update(self, book: MarketBook, volume: float | None, version: int, now_ms: int) -> None:
         if book.record is not self.record or volume != self.listing.volume_24h or not self.listed:
@@ -93,11 +117,17 @@ class Row:
             self._mark, self.quoted = mark, version
             self._read(book, status)
         self._sample(now_ms)
+        if self.quoted == version or abs(now_ms - self._compared_ms) >= SAMPLE_MS:
+            self._compared_ms = now_ms
+            changes = tuple(_change(self._at(now_ms - back_ms)[:2], self._prices[:2]) for back_ms in CHANGES_MS)
+            if changes != self.quote.changes:
+                self.quote.changes, self.quoted = changes, version
 
     def add_trade(self, trade: Trade, now_ms: int) -> None:
-        self.trades.append(TradeEntry(now_ms, trade.event_ms, trade.outcome, trade.side, trade.price, trade.size))
-        if self.record and self.record.tokens[:1] == (trade.token,):
-            self._last = trade.price
+        made = trade.token, trade.outcome, trade.side, trade.price, trade.size
+        self.trades.append(TradeEntry(now_ms, trade.event_ms, *made))
+        if trade.token in self._tokens:
+            self._last = trade.price if trade.token == self._tokens[0] else spell(1 - Decimal(trade.price))
 
     def add_gap(self, reason: str) -> None:
         if not self.trades or self.trades[-1] != GapEntry(reason):
@@ -110,11 +140,19 @@ class Row:
             listing.slug, listing.question, listing.group = record.slug, record.question, record.group
             listing.event, listing.series = record.event, record.series
             listing.start_ms, listing.end_ms = record.start_ms, record.end_ms
-            listing.outcome, listing.tick_size = record.outcomes[0].name if record.outcomes else "", record.tick_size
+            outcomes = outcomes_of(record)
+            listing.outcome, listing.tick_size = outcomes[0].name if outcomes else "", record.tick_size
+            if (tokens := [outcome.token for outcome in outcomes]) != self._tokens:
+                self._tokens = tokens
+                self.points.clear()  # they may be in another order
+
+    def _at(self, at_ms: int) -> Prices:
+        after = bisect_right(self.points, at_ms, key=itemgetter(0))
+        return self.points[after - 1][1] if after else ()
 
     def _read(self, book: MarketBook, status: str) -> None:
         books = book.replica.books
-        outcomes = [books[token] for token in (self.record.tokens if self.record else books) if token in books]
+        outcomes = [books[token] for token in self._tokens or books if token in books]
         best = [level for outcome in outcomes for level in (outcome.bid, outcome.ask)]
         bid, ask = best[:2] or (None, None)
         self.quote = RowQuote(self.quote.id, status, bid, ask, self._last)
@@ -176,6 +214,8 @@ class DepthView(Struct):
     event_ms: int
     verified_ms: int | None
     books: list[OutcomeDepth]
+    outcomes: list[Outcome] | None
+    """In the order of the table's prices."""
 
 
 def _side(levels: list[Level]) -> Side:
@@ -187,9 +227,8 @@ def depth_view(market: str, record: Market | None, books: BookFollower, connecte
     status = MarketBook(market, replica, lambda: connected, record).status
     reason = None if status == LIVE else replica.reason or books.refusals.get(market)
     ladders = [OutcomeDepth(t, _side(b.bid_levels()), _side(b.ask_levels())) for t, b in replica.books.items()]
-    return DepthView(
-        market, record, status, reason, replica.epoch, replica.seq, replica.event_ms, replica.verified_ms, ladders
-    )
+    state = replica.epoch, replica.seq, replica.event_ms, replica.verified_ms
+    return DepthView(market, record, status, reason, *state, ladders, outcomes_of(record) if record else None)
 
 
 MAX_OPEN = 2000
@@ -234,7 +273,7 @@ class Opportunities:
             self._closed.appendleft(replace(held[0], type="closed", reason=reason, sent_us=sent_us))
 
 
-Panel = Literal["status", "ledger"]
+Panel = Literal["status", "ledger", "accounts"]
 
 
 class FrameRequest(Struct, forbid_unknown_fields=True):

@@ -16,6 +16,9 @@ class GatewaySettings(Section):
     max_request_bytes: int = Field(
         8192, ge=1024, le=2**16, description="The longest request line, header, or message from a page"
     )
+    keep_history: bool = Field(
+        True, description="Read tops and trades while no page is open too, so that charts open with the recent past"
+    )
     refresh_secs: float = Field(0.2, ge=0.02, le=1, description="Changes are gathered for this long for each page")
     slow_client_secs: float = Field(
         10, ge=1, le=300, description="A page that is this far behind is cut off, and so is a connection this idle"

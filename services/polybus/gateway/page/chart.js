@@ -1,14 +1,22 @@
-// What the two charts share: their size, scales, axes and the pointer.
+// What the charts share: their size, scales, axes and the pointer.
 
 import { h } from "./dom.js";
+import { clock } from "./format.js";
 
 const MARGIN = { left: 10, right: 46, top: 10, bottom: 20 };
+const STEPS_SECS = [5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600];
 
 /** Round values between `low` and `high`, about `wanted` of them, at least `finest` apart. */
 export function ticks(low, high, wanted, finest = 0) {
   const rough = Math.max((high - low) / wanted, finest);
   const power = 10 ** Math.floor(Math.log10(rough) + 1e-9);
   return multiples(low, high, power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.999));
+}
+
+/** Round times with their labels, at most `room` of them. */
+export function timeTicks(start, end, room) {
+  const stepSecs = STEPS_SECS.find((secs) => secs * 1000 * room >= end - start) ?? (end - start) / 4000;
+  return multiples(start, end, stepSecs * 1000).map((ms) => [ms, clock(ms).slice(0, stepSecs < 60 ? 8 : 5)]);
 }
 
 export function multiples(low, high, step) {
@@ -27,13 +35,13 @@ export class Chart {
   }
 
   /** Sets the ranges of the axes. The size is the one that the style sheet gave the last drawing. */
-  scale([x0, x1], [y0, y1]) {
+  scale([x0, x1], [y0, y1], labelWidth = MARGIN.right) {
     const box = document.querySelector(`.${this.#name} svg`)?.getBoundingClientRect();
     this.measured = Boolean(box);
     if (!box) this.#redraw();
     this.left = MARGIN.left;
     this.top = MARGIN.top;
-    this.right = (box?.width ?? 400) - MARGIN.right;
+    this.right = (box?.width ?? 400) - labelWidth;
     this.bottom = (box?.height ?? 200) - MARGIN.bottom;
     const width = this.right - this.left;
     this.x = (value) => +(this.left + ((value - x0) / (x1 - x0)) * width).toFixed(1);

@@ -1,10 +1,11 @@
 // The columns of the market table: what each shows, and what it sorts by. An empty value sorts last either way.
 
-import { spread } from "./decimal.js";
+import { rounded, spread } from "./decimal.js";
 import { h } from "./dom.js";
 import { NONE, compact, date, price, remaining, size } from "./format.js";
 import { statusMark } from "./parts.js";
-import { link } from "./route.js";
+import { go, link } from "./route.js";
+import { watchlist } from "./watchlist.js";
 
 const MOVED_MS = 900;
 const WORST_FIRST = ["suspect", "stale", "closed", "live"];
@@ -26,6 +27,28 @@ function shares(side, title) {
   return { title, kind: "num", value: (row) => number(row[side]?.[1]), cell: (row) => size(row[side]?.[1]) };
 }
 
+/** Of the midpoint. It sorts by size, up or down, so the movers come first. */
+function change(position, title) {
+  const read = (row, store) => (store.status(row) === "live" ? (row.changes[position] ?? null) : null);
+  const cell = (row, store) => {
+    const text = read(row, store);
+    if (text === null || text === "0") return h("span.dim", text ?? NONE);
+    const fell = text.startsWith("-");
+    return h("span", { class: fell ? "bad" : "good", title: text }, fell ? "−" : "+", price(rounded(text.replace("-", ""), 3), "0.001"));
+  };
+  return { title, kind: "num", value: (row, store) => number(read(row, store)?.replace("-", "")), cell };
+}
+
+function star(row) {
+  const watched = watchlist.has(row);
+  const toggle = (event) => {
+    event.stopPropagation();
+    watchlist.toggle(row);
+    go({});
+  };
+  return h("button", { "aria-pressed": watched, "aria-label": "Watch", tabindex: -1, onclick: toggle }, watched ? "★" : "☆");
+}
+
 function text(title, read) {
   return { title, kind: "outside", value: (row) => read(row).toLowerCase(), cell: read };
 }
@@ -33,6 +56,7 @@ function text(title, read) {
 const question = (row) => row.question || row.slug;
 
 export const COLUMNS = {
+  watch: { title: "★", value: (row) => Number(!watchlist.has(row)), cell: star },
   status: {
     title: "Status",
     value: (row, store) => WORST_FIRST.indexOf(store.status(row)),
@@ -60,6 +84,8 @@ export const COLUMNS = {
     value: (row) => number(row.last),
     cell: (row) => price(row.last, row.tick_size),
   },
+  change1: change(0, "1 min"),
+  change5: change(1, "5 min"),
   volume: {
     title: "24h vol",
     kind: "num",

@@ -22,6 +22,10 @@ export function spread(bid, ask) {
   return bid && ask ? spell(units(ask[0]) - units(bid[0])) : null;
 }
 
+export function complement(price) {
+  return spell(units("1") - units(price));
+}
+
 export function midpoint(bid, ask) {
   return bid && ask ? spell((units(ask[0]) + units(bid[0])) / 2n) : null;
 }

@@ -53,3 +53,8 @@ export function duration(secs) {
 export function remaining(endMs, nowMs) {
   return endMs == null ? NONE : endMs > nowMs ? duration((endMs - nowMs) / 1000) : "ended";
 }
+
+export function countdown(ms) {
+  const secs = Math.ceil(ms / 1000);
+  return secs < 3600 ? `${Math.floor(secs / 60)}:${String(secs % 60).padStart(2, "0")}` : duration(secs);
+}

@@ -32,6 +32,7 @@ export function listenToKeys(table, drawNow) {
     k: () => table.move(-1),
     o: () => go({ outcome: route.outcome === "0" ? "1" : "0" }),
     a: () => go({ levels: route.levels === "all" ? "best" : "all" }),
+    w: () => table.toggleWatched(),
     Escape: () => go(route.name ? { name: "" } : { q: "" }),
   };
   const inSearch = {

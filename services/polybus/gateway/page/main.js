@@ -1,5 +1,6 @@
 // Joins the stream, the address and the views. Whatever happens, the page is drawn at most once a screen frame.
 
+import { drawAccounts } from "./accounts.js";
 import { drawArbitrage } from "./arbitrage.js";
 import { drawCluster } from "./cluster.js";
 import { Connection } from "./connection.js";
@@ -12,7 +13,7 @@ import { Store } from "./store.js";
 import { Table } from "./table.js";
 import { restoreTheme } from "./theme.js";
 
-const PANELS = { arbitrage: "ledger", cluster: "status" };
+const PANELS = { arbitrage: "ledger", cluster: "status", accounts: "accounts" };
 
 const store = new Store();
 const selection = new Selection(store);
@@ -30,7 +31,7 @@ function judge() {
 function changed() {
   judge();
   selected = selection.resolve(route.view === "markets" ? route.name : "");
-  connection.want({ market: selected.market, panel: PANELS[route.view] });
+  connection.want({ market: selected.market, panel: selected.market ? "accounts" : PANELS[route.view] });
   setTitle(store, connection, selected.market && store.find(selected.market));
   redraw();
 }
@@ -58,6 +59,7 @@ function drawNow() {
 function drawView() {
   for (const view of VIEWS) document.getElementById(view).hidden = view !== route.view;
   if (route.view === "arbitrage") return drawArbitrage(store);
+  if (route.view === "accounts") return drawAccounts(store);
   if (route.view === "cluster") return drawCluster(store);
   document.getElementById("market").hidden = !route.name;
   document.getElementById("markets").classList.toggle("split", Boolean(route.name));

@@ -1,5 +1,6 @@
 // One market: its state, its book, charts and trades.
 
+import { accountsIn, inTermsOf, positionsCard } from "./accounts.js";
 import { midpoint, spread } from "./decimal.js";
 import { DepthChart } from "./depth-chart.js";
 import { draw, h } from "./dom.js";
@@ -10,6 +11,7 @@ import { PriceChart } from "./price-chart.js";
 import { go, link, route } from "./route.js";
 import { Snippet } from "./snippet.js";
 import { tradeList } from "./trades.js";
+import { UnderlyingChart, windowSummary } from "./underlying.js";
 
 const EMPTY = { levels: [], count: 0 };
 const MEANINGS = {
@@ -24,16 +26,18 @@ export class MarketView {
   #store;
   #depthChart;
   #priceChart;
+  #underlyingChart;
   #snippet;
 
   constructor(store, redraw) {
     this.#store = store;
     this.#depthChart = new DepthChart(redraw);
     this.#priceChart = new PriceChart(redraw);
+    this.#underlyingChart = new UnderlyingChart(redraw);
     this.#snippet = new Snippet(redraw);
   }
 
-  draw({ market, window, choices, error }) {
+  draw({ market, choices, error }) {
     if (!market) {
       pane.className = "";
       const links = choices?.map((record) => h("li", marketLink(record.slug, record.question || record.slug)));
@@ -52,37 +56,47 @@ export class MarketView {
     pane.className = status && status !== "live" ? "not-live" : "";
     draw(
       pane,
-      title(record?.question || row?.question || row?.slug || route.name, status, record),
+      title(record?.question || row?.question || row?.slug || route.name, status, depth.outcomes),
       pane.className && warning(status, store.trusted ? depth : {}),
-      this.#body(depth, record?.tick_size ?? row?.tick_size ?? "0.01", window?.series),
+      this.#body(depth, record?.tick_size ?? row?.tick_size ?? "0.01"),
     );
   }
 
-  #body(depth, tick, series) {
+  #body(depth, tick) {
     const store = this.#store;
     const { market, record } = depth;
-    const outcomes = record?.outcomes ?? depth.books;
+    const outcomes = depth.outcomes ?? depth.books;
     const position = outcomes[Number(route.outcome)] ? Number(route.outcome) : 0;
     const outcome = outcomes[position];
     const book = depth.books.find(({ token }) => token === outcome?.token) ?? { bids: EMPTY, asks: EMPTY };
     const tape = store.about(market, "trades");
-    const trades = tape?.trades.filter((trade) => trade.type === "trade" && trade.outcome === outcome?.name) ?? [];
+    const asShown = (each) => (each.type === "gap" ? each : { ...inTermsOf(outcome.token, each), made: each });
+    const entries = (outcome && tape?.trades.map(asShown)) ?? [];
+    const trades = entries.filter(({ type }) => type === "trade");
+    const accounts = accountsIn(market, store);
+    const orders = outcome ? accounts.flatMap((each) => each.orders).map(asShown) : [];
+    const prices = store.about(market, "underlying");
+    const isWindow = record?.series && record.start_ms && record.end_ms;
+    const hasUnderlying = isWindow && record.underlying;
     const points = store.history.market === market ? store.history.points : [];
     return [
-      summary(depth, book, trades.at(-1), tick, store.now),
-      h(".cards", { key: "cards" },
-        ladder(book, tick),
+      isWindow && windowSummary(record, prices, store),
+      summary(depth, book, trades.at(-1), tick),
+      positionsCard(accounts),
+      h(".cards", { key: "cards", class: hasUnderlying ? "with-underlying" : null },
+        ladder(book, tick, orders),
+        hasUnderlying && this.#underlyingChart.card(record, prices, store.now),
         this.#priceChart.card(points, position, trades, tick, store.now),
         this.#depthChart.card(book, tick),
-        tradeList(tape, tick),
-        this.#snippet.card(market, series ?? record?.slug, store.sections.bus?.url),
+        tradeList(entries, tape?.since_ms, tick),
+        this.#snippet.card(market, record, store.sections.bus?.url),
         facts(depth, store.now)),
     ];
   }
 }
 
-function title(question, status, record) {
-  const outcomes = record?.outcomes.map(({ name }, at) => [String(at), h("span.outside", name)]) ?? [];
+function title(question, status, listed) {
+  const outcomes = listed?.map(({ name }, at) => [String(at), h("span.outside", name)]) ?? [];
   return h("header.title", { key: "title" },
     h("h1.outside", { title: question }, question),
     h("span", status && statusMark(status)),
@@ -103,8 +117,7 @@ function warning(status, { record, reason, books }) {
     h("span", meaning, " ", h("span.outside", result ?? (cause && `Cause: ${cause}.`))));
 }
 
-function summary(depth, book, last, tick, now) {
-  const left = depth.record?.series ? [timeLeft(depth.record, now)] : [];
+function summary(depth, book, last, tick) {
   const [bid, ask] = [book.bids.levels[0], book.asks.levels[0]];
   return h(".summary", { key: "summary" },
     h(".priced", figures(
@@ -113,11 +126,7 @@ function summary(depth, book, last, tick, now) {
       ["Mid", price(midpoint(bid, ask), tick)],
       ["Spread", price(spread(bid, ask), tick)],
       ["Last", price(last?.price, tick)])),
-    h(".times", figures(...left, ["Last change", fineClock(depth.event_ms)], verified(depth))));
-}
-
-function timeLeft({ start_ms, end_ms }, now) {
-  return start_ms > now ? ["Opens in", remaining(start_ms, now)] : ["Time left", remaining(end_ms, now)];
+    h(".times", figures(["Last change", fineClock(depth.event_ms)], verified(depth))));
 }
 
 /** Both times are the venue's, so neither is compared with a clock of ours. */
@@ -141,6 +150,10 @@ function facts({ market, record, epoch, seq }, now) {
       ["Tick, least order", `${record.tick_size}, ${record.min_order_size} shares`],
       ["Taker fee", charge ?? "unknown"],
     );
+    const { rebate_rate, reward_min_size, reward_max_spread, resolution_source } = record;
+    if (rebate_rate) entries.push(["Maker rebate", `${rebate_rate} of takers' fees`]);
+    if (reward_max_spread) entries.push(["Rewards", `from ${reward_min_size ?? 0} shares, within ${reward_max_spread} of the mid`]);
+    if (resolution_source) entries.push(["Resolves by", resolution_source]);
   }
   entries.push(["Epoch, seq", epoch ? `${epoch}, ${count(seq)}` : NONE]);
   return card("facts", "Market", null,

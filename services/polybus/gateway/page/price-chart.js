@@ -1,13 +1,12 @@
 // The best bid and ask over time, with trades. The lines break wherever the book was not live.
 
-import { Chart, multiples, ticks } from "./chart.js";
+import { Chart, ticks, timeTicks } from "./chart.js";
 import { places } from "./decimal.js";
 import { h } from "./dom.js";
 import { clock, price } from "./format.js";
 import { card, note } from "./parts.js";
 
 const LEAST_SPAN_MS = 30_000;
-const STEPS_SECS = [5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600];
 
 export class PriceChart extends Chart {
   constructor(redraw) {
@@ -32,8 +31,7 @@ export class PriceChart extends Chart {
     const step = Number(tick);
     const [low, high] = [Math.max(0, Math.min(...values) - step), Math.min(1, Math.max(...values) + step)];
     this.scale([start, end], [low, high]);
-    const stepSecs = STEPS_SECS.find((secs) => secs * 1000 * this.room.x >= end - start) ?? (end - start) / 4000;
-    const xTicks = multiples(start, end, stepSecs * 1000).map((ms) => [ms, clock(ms).slice(0, stepSecs < 60 ? 8 : 5)]);
+    const xTicks = timeTicks(start, end, this.room.x);
     const yTicks = ticks(low, high, this.room.y, step).map((value) => [value, value.toFixed(places(tick))]);
     const dot = ({ at_ms, price: at, side }) =>
       h("circle", { class: side === "BUY" ? "bid" : "ask", cx: this.x(at_ms), cy: this.y(Number(at)), r: 2.5 });

@@ -1,6 +1,6 @@
 // The address holds the whole view, so any view can be linked: #/markets/SLUG?q=btc&sort=-spread&outcome=1
 
-export const VIEWS = ["markets", "arbitrage", "cluster"];
+export const VIEWS = ["markets", "arbitrage", "cluster", "accounts"];
 const DEFAULTS = { q: "", sort: "-volume", show: "all", outcome: "0", levels: "best" };
 
 export const route = {};

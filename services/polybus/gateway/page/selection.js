@@ -12,7 +12,7 @@ export class Selection {
     this.#store = store;
   }
 
-  /** Gives `{market}`, with `window` for a series; `{choices}` for an event, `{error}`, or nothing yet. */
+  /** Gives `{market}`, with its `window` for a series; `{choices}` for an event, `{error}`, or nothing yet. */
   resolve(name) {
     if (this.#lookup.name !== name) this.#lookup = { name, result: {}, due: 0 };
     const lookup = this.#lookup;

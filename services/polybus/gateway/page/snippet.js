@@ -22,8 +22,9 @@ const KINDS = {
     "asyncio.run(main())",
   ],
   Terminal: ({ name, url }) => [`${url ? `POLYBUS_NATS_URL='${url}' ` : ""}polybus watch ${name}`],
-  NATS: ({ market, url }) => {
+  NATS: ({ market, series, url }) => {
     const nats = url ? `nats -s '${url}'` : "nats";
+    if (series) return [`${nats} request pm.v1.get.series.${series} ''`, `${nats} subscribe 'pm.v1.top.${series}.*'`];
     return [`${nats} request pm.v1.get.book.${market} ''`, `${nats} subscribe 'pm.v1.book.*.${market}'`];
   },
   HTTP: ({ name }) => [`curl '${new URL(`api/v1/books/${name}?depth=10`, location.href)}'`],
@@ -40,9 +41,10 @@ export class Snippet {
   }
 
   /** The gateway takes only a `market` that is one part of a subject. */
-  card(market, slug, natsUrl) {
-    const name = HARMLESS.test(slug ?? "") ? slug : market;
-    const lines = KINDS[this.#kind]({ market, name, url: ADDRESS.test(natsUrl) ? natsUrl : null });
+  card(market, record, natsUrl) {
+    const [series, slug] = [record?.series, record?.slug].map((text) => (HARMLESS.test(text ?? "") ? text : null));
+    const name = series ?? slug ?? market;
+    const lines = KINDS[this.#kind]({ market, series, name, url: ADDRESS.test(natsUrl) ? natsUrl : null });
     const text = `${lines.join("\n")}${lines.length > 1 ? "\n" : ""}`;
     const choose = (kind) => {
       this.#kind = kind;

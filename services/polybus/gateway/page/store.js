@@ -60,12 +60,12 @@ export class Store {
     this.rows.set(listing.id, Object.assign(this.rows.get(listing.id) ?? {}, listing, { text }));
   }
 
-  #quote(id, status, bid, ask, last) {
+  #quote(id, status, bid, ask, last, changes) {
     const row = this.rows.get(id);
     const moved = (side, level) => row[side] && level && row[side][0] !== level[0];
     if (moved("bid", bid)) row.bidMoved = this.now;
     if (moved("ask", ask)) row.askMoved = this.now;
-    Object.assign(row, { status, bid, ask, last });
+    Object.assign(row, { status, bid, ask, last, changes });
   }
 
   #remember({ market, since_ms, points }) {

@@ -5,6 +5,7 @@ import { draw, h } from "./dom.js";
 import { count } from "./format.js";
 import { choice, marketLink, note } from "./parts.js";
 import { go, route } from "./route.js";
+import { watchlist } from "./watchlist.js";
 
 const SPARE_ROWS = 6;
 const RESORT_MS = 2000;
@@ -56,6 +57,12 @@ export class Table {
     go({ name: row.slug }, { step: !route.name });
   }
 
+  toggleWatched() {
+    const row = this.#store.find(this.#selected);
+    if (row) watchlist.toggle(row);
+    go({});
+  }
+
   /** Opens the first match. A text that matches nothing may be a link, a token or a market that is not subscribed. */
   openFirst() {
     this.#arrange();
@@ -68,13 +75,14 @@ export class Table {
     const store = this.#store;
     const view = JSON.stringify([route.q, route.sort, route.show]);
     const before = this.#arranged;
-    const settled = Date.now() - Math.max(before.at, this.#pointerAt) < RESORT_MS;
+    const settled = Date.now() - Math.max(before.at, this.#pointerAt) < RESORT_MS && before.names === watchlist.names;
     if (settled && before.view === view && before.shape === store.shape && before.trusted === store.trusted) return;
     const terms = route.q.toLowerCase().split(/\s+/).filter(Boolean);
-    const shown = (row) => route.show !== (store.status(row) === "live" ? "not-live" : "live");
+    const shown = (row) =>
+      route.show === "watched" ? watchlist.has(row) : route.show !== (store.status(row) === "live" ? "not-live" : "live");
     const matches = (row) => terms.every((term) => row.text.includes(term) || row.market === term);
     this.#order = sorted([...store.rows.values()].filter((row) => shown(row) && matches(row)), route.sort, store);
-    this.#arranged = { view, shape: store.shape, trusted: store.trusted, at: Date.now() };
+    this.#arranged = { view, shape: store.shape, trusted: store.trusted, names: watchlist.names, at: Date.now() };
     if (before.view !== view) table.scrollTop = 0;
   }
 
@@ -120,6 +128,7 @@ export class Table {
       ["all", ["All ", h("b", count(store.rows.size))]],
       ["live", ["Live ", h("b", count(live))]],
       ["not-live", ["Not live ", h("b", { class: rest > closed ? "warn" : null }, count(rest))]],
+      ["watched", "Watchlist"],
     ];
     return choice(options, route.show, (show) => go({ show }));
   }
@@ -127,6 +136,7 @@ export class Table {
   #whyEmpty() {
     const query = route.q.trim();
     if (query) return note("No market in this table matches. ", marketLink(query, "Look it up in the catalogue"), ".");
+    if (route.show === "watched") return note("None is starred. Press ☆ beside a market, or w.");
     if (this.#store.rows.size) return note(route.show === "live" ? "No market is live." : "Every market is live.");
     return note("No market has been heard of yet. They appear here as the cluster subscribes to them.");
   }
