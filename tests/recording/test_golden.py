@@ -88,7 +88,14 @@ def test_a_file_whose_time_goes_back_opens_whole():
 def test_version_2_opens_whole():
     recording = Recording(V2)
     counts = Counter(type(message).__name__ for _, message in recording.messages())
-    assert [counts[kind] for kind in ("Snapshot", "Update", "Trade", "Price", "PriceGap", "Gap")] == [8, 103, 49, 78, 2, 2]
+    assert [counts[kind] for kind in ("Snapshot", "Update", "Trade", "Price", "PriceGap", "Gap")] == [
+        8,
+        103,
+        49,
+        78,
+        2,
+        2,
+    ]
     assert recording.parts[0].reader(recording.start_us + 35 * 10**6).offset > 0
     book = recording.book_at("btc-updown-5m-1798556600", "+35s")
     assert (book.status, book.seq, book.books[0].bids[0]) == ("live", 26, ("0.68", "55.82"))
