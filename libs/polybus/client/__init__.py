@@ -12,10 +12,11 @@ from polybus.client.client import Client, connect
 from polybus.client.feed import Feed
 from polybus.client.replica import Replica
 from polybus.client.streams import FellBehind
-from polybus.client.views import Depth, Gap, Level, MarketBook, MarketChange, OutcomeBook, Timer, Trade
+from polybus.client.views import Depth, Gap, Level, MarketBook, MarketChange, OutcomeBook, Price, Timer, Trade
 from polybus.runtime.bus.connection import Unavailable
 from polybus.wire.accounts import Fill, Order, Payout
 from polybus.wire.errors import RequestError
+from polybus.wire.prices import PriceGap
 
 __all__ = [
     "Account",
@@ -31,6 +32,8 @@ __all__ = [
     "Order",
     "OutcomeBook",
     "Payout",
+    "Price",
+    "PriceGap",
     "Replica",
     "RequestError",
     "Timer",

@@ -6,16 +6,17 @@ import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 
 from polybus.client.account import Account
+from polybus.client.prices import PriceTracker
 from polybus.client.requests import ask_once
 from polybus.client.streams import MAX_QUEUED, Events, Every, Latest, Messages, Stream, Streams
 from polybus.client.timeline import Timeline
 from polybus.client.tracker import Tracker
-from polybus.client.views import FeedEvent, Gap, MarketBook, MarketChange, Timer, Trade, is_open
+from polybus.client.views import FeedEvent, Gap, MarketBook, MarketChange, Price, Timer, Trade, is_open
 from polybus.runtime.bus.connection import Subscription, Unavailable
 from polybus.runtime.ports import Handler
 from polybus.wire import subjects
@@ -106,7 +107,11 @@ class Feed:
         self._hears_trades = self._closed = False
         self._books_asked_for = False
         self._stop_books: list[Callable[[], object]] = []
+        self._prices = PriceTracker(bus, heartbeat_secs, lambda symbol: symbol in self._underlyings)
+        self._underlyings: set[str] = set()
         self._listen(subjects.lifecycle, self._on_lifecycle, self._on_lifecycle_loss)
+        for record in self.records:
+            self._hear_prices_of(record)
         if books:
             self._tracker(tops=False, asked=False)
 
@@ -139,10 +144,19 @@ class Feed:
         # Without a record, a market that has just appeared beside windows is the next window.
         return "*" in self._scope.groups or not any(record.series for record in self._scope.records.values())
 
+    def price(self, market: MarketBook, kind: Literal["spot", "twap"] = "twap") -> Price | None:
+        """The latest of a window's underlying, in whatever status. None if it has none, or none has been heard."""
+        if kind not in ("spot", "twap"):
+            raise ValueError(f'kind must be "spot" or "twap", not {kind!r}')
+        if (record := market.record) is None or record.underlying is None:
+            return None
+        self._hear_prices_of(record)
+        return self._prices.latest((record.underlying, kind, (record.twap_secs or 0) if kind == "twap" else 0))
+
     def events(
         self, *accounts: Account, timer_secs: float | None = None, limit: int = MAX_QUEUED
     ) -> AsyncIterator[FeedEvent]:
-        """Books, trades, changes to markets, gaps, and the accounts' orders, fills and payouts, in one order.
+        """Books, trades, reference prices, changes to markets, gaps, and the accounts' news, in one order.
 
         With `timer_secs`, a `Timer` comes at each multiple of that on `Client.now_us`. A slow reader gets a book once,
         where it last changed.
@@ -153,6 +167,7 @@ class Feed:
         self._watch(stream, tops=False)
         self._hear_trades(stream)
         self._changes.add(stream)
+        self._prices.streams.add(stream)
         for account in accounts:
             account.streams.add(stream)
         if timer_secs and not self._closed:
@@ -213,6 +228,7 @@ class Feed:
             stream.end()
         for tracker in self._trackers.values():
             tracker.on_loss("closed")
+        self._prices.on_loss("closed")
         for task in self._tasks:
             task.cancel()
         steps, self.on_close = self.on_close, []
@@ -297,6 +313,14 @@ class Feed:
             self._listen(subjects.trade, self._on_trade, lambda reason: self._trades.put(Gap(reason)))
         self._trades.add(stream)
 
+    def _hear_prices_of(self, record: Market) -> None:
+        if record.underlying and not self._closed:
+            if not self._underlyings:
+                prices = self._prices
+                self._listeners.append(self._bus.subscribe(subjects.price(), prices.on_message, prices.on_loss))
+                self.spawn(prices.run())
+            self._underlyings.add(record.underlying)
+
     async def _keep_timer(self, events: weakref.ref[Events], step_us: int) -> None:
         at_us = 0
         while True:
@@ -338,6 +362,7 @@ class Feed:
             self._scope.records[news.market] = news.record
         for tracker in self._trackers.values():
             tracker.describe(news.record)
+        self._hear_prices_of(news.record)
         self._changes.put(MarketChange.of(news))
 
     def _on_lifecycle_loss(self, reason: str) -> None:

@@ -72,7 +72,7 @@ class Tracker:
 
     def describe(self, record: Market) -> None:
         if entry := self._entries.get(record.market):
-            entry.book.record, entry.needs_record = record, False
+            entry.book.record, entry.needs_record = record.after(entry.book.record), False
             entry.book.stop_awaiting_record()
         elif record.state == SUBSCRIBED:
             self._entry(record.market, record)

@@ -14,6 +14,7 @@ from polybus.wire import books as wire
 from polybus.wire.accounts import Fill, Order, Payout
 from polybus.wire.books import CLOSED, LIVE, STALE
 from polybus.wire.market import Lifecycle, Market
+from polybus.wire.prices import PriceGap
 
 
 class Level(NamedTuple):
@@ -157,6 +158,11 @@ class MarketBook:
         return Decimal(self.record.min_order_size) if self.record else None
 
     @property
+    def price_to_beat(self) -> Decimal | None:
+        """Of an up-or-down window. None until it opens, and while it is not known."""
+        return Decimal(self.record.price_to_beat) if self.record and self.record.price_to_beat else None
+
+    @property
     def source(self) -> str:
         """`venue`, `sim` or `replay`."""
         return self.replica.source
@@ -238,6 +244,27 @@ class Trade:
 
 
 @dataclass(frozen=True, slots=True)
+class Price:
+    """A reference price. Its `kind` is `spot` or `twap`, and its `value` is None before the first tick."""
+
+    source: str
+    symbol: str
+    kind: str
+    window_secs: int
+    provider: str
+    value: Decimal | None
+    status: str
+    reason: str | None
+    epoch: int
+    seq: int
+    event_ms: int
+
+    @property
+    def live(self) -> bool:
+        return self.status == LIVE
+
+
+@dataclass(frozen=True, slots=True)
 class Gap:
     """Messages may be missing at this point of a stream."""
 
@@ -251,7 +278,7 @@ class Gap:
 
 @dataclass(frozen=True, slots=True)
 class MarketChange:
-    """A lifecycle message: `listed`, `subscribed`, `window_open`, `tick_size`, `dropped`, `closed` or `resolved`."""
+    """A lifecycle message, such as `subscribed`, `window_open`, `price_to_beat`, `tick_size` or `resolved`."""
 
     type: str
     market: str
@@ -260,6 +287,10 @@ class MarketChange:
     payouts: dict[str, Decimal] | None
     """What a share pays, by outcome's name, once the result is final."""
     record: Market
+
+    @property
+    def price_to_beat(self) -> Decimal | None:
+        return Decimal(self.record.price_to_beat) if self.record.price_to_beat else None
 
     @classmethod
     def of(cls, message: Lifecycle) -> Self:
@@ -273,4 +304,4 @@ class Timer:
     at_us: int
 
 
-FeedEvent = MarketBook | Trade | MarketChange | Order | Fill | Payout | Timer | Gap
+FeedEvent = MarketBook | Trade | Price | PriceGap | MarketChange | Order | Fill | Payout | Timer | Gap

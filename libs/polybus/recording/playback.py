@@ -173,7 +173,10 @@ class Playback:
     def opening(self) -> list[Message]:
         """The messages that a new subscriber needs at this point."""
         books = [message for market in self.markets.values() for message in self._current_state(market)]
-        return books + [price for price in self.prices.values() if self._wants(price.symbol)]
+        return [*books, *self.chosen_prices()]
+
+    def chosen_prices(self) -> list[Price]:
+        return [price for price in self.prices.values() if self._wants(price.symbol)]
 
     def unrepaired(self) -> list[Message]:
         """The gaps that are still open."""

@@ -184,8 +184,9 @@ class Tabulator:
                 return "market_versions", _market(at_us, message)
             case Lifecycle() if message.type != "gap" and message.market in self._records:
                 # A result can come after the market has left the recording.
-                if message.record != self._records[message.market][1]:
-                    return self._row(at_us, message.record)
+                _, before = self._records[message.market]
+                if (record := message.record.after(before)) != before:
+                    return self._row(at_us, record)
             case Gap():
                 times = at_us, message.from_us, message.to_us, message.from_ms, message.to_ms
                 return "gaps", (

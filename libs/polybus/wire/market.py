@@ -83,6 +83,12 @@ class Market(Struct, frozen=True, kw_only=True, gc=False):
         winner = self.tokens[payouts.index("1")] if final and payouts and "1" in payouts else None
         return replace(self, winner=winner, payouts=payouts, final=final)
 
+    def after(self, before: "Market | None") -> Self:
+        """This record in the place of `before`, whose price to beat it keeps: the governor's copy may lack it."""
+        if self.price_to_beat is None and before and before.price_to_beat and before.start_ms == self.start_ms:
+            return replace(self, price_to_beat=before.price_to_beat, price_to_beat_source=before.price_to_beat_source)
+        return self
+
     def won_by(self, token: str) -> Self:
         return self.with_result(tuple("1" if each == token else "0" for each in self.tokens), final=True)
 

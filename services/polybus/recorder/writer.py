@@ -120,7 +120,7 @@ class MarketWriter:
 
     def describe(self, record: Market) -> None:
         self.wants_record = False
-        if record != self.record:
+        if (record := record.after(self.record)) != self.record:
             self.record = record
             self._buffer.write(Line(self._buffer.now_us(), record=record))
 

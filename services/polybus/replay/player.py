@@ -24,6 +24,7 @@ from polybus.runtime.messages import reports
 from polybus.runtime.ports import Port
 from polybus.wire import replay, subjects
 from polybus.wire.health import Health
+from polybus.wire.prices import HEARTBEAT_SECS
 from polybus.wire.replay import Ack, ReplayClock, ReplayEnd, ReplayTime
 
 REPEAT_SECS = 0.25
@@ -107,6 +108,7 @@ class Heartbeats:
 
     def __init__(self, playback: Playback, heartbeat_secs: float) -> None:
         self.sent_at: dict[str, float] = {}
+        self._prices_at = float("-inf")
         self._playback, self._secs = playback, max(heartbeat_secs / 2 - REPEAT_SECS, 0)
 
     def due(self, health: Health | None, now: float) -> list[tuple[str, object]]:
@@ -120,6 +122,9 @@ class Heartbeats:
         self.sent_at = {subject: self.sent_at.get(subject, now) for subject, _, _ in states}
         due = [(subject, state()) for subject, state, secs in states if now - self.sent_at[subject] >= secs]
         self.sent_at |= {subject: now for subject, _ in due}
+        if now - self._prices_at >= HEARTBEAT_SECS:
+            self._prices_at = now
+            due += [(subjects.price(price.symbol), price) for price in self._playback.chosen_prices()]
         return due
 
 

@@ -12,6 +12,7 @@ from polybus.wire.books import LIVE, Snapshot, Status, Top, Trade, Update
 from polybus.wire.catalogue import CLOSED, RESOLVED
 from polybus.wire.health import OFFLINE, Health
 from polybus.wire.market import Lifecycle, Market
+from polybus.wire.prices import Price, PriceGap
 
 HEALTH_LASTS_US = 3_000_000
 
@@ -100,6 +101,8 @@ class ReplayPublisher:
             elif isinstance(message, Trade):
                 self._publish(subjects.trade(markets[message.market].record.group, message.market), message)
                 backtest.traded(message)
+            elif isinstance(message, Price | PriceGap):
+                self._publish(subjects.price(message.symbol), message)
             elif isinstance(message, Health):
                 self._publish_health(message, at_us)
             elif isinstance(message, Lifecycle):

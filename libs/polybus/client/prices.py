@@ -1,0 +1,82 @@
+"""Keeps the latest of each reference price, and says when one is stale or has skipped a tick."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from decimal import Decimal
+
+import msgspec
+
+from polybus.client.streams import Streams
+from polybus.client.timeline import Timeline
+from polybus.client.views import Price
+from polybus.wire import prices as wire
+from polybus.wire.books import STALE
+from polybus.wire.prices import SILENT_SECS, PriceGap
+
+Key = tuple[str, str, int]
+
+_decode = msgspec.json.Decoder(wire.PriceMessage).decode
+
+
+class PriceTracker:
+    """`streams` get the prices whose symbol is `wanted`, without their heartbeats."""
+
+    def __init__(self, bus: Timeline, heartbeat_secs: float, wanted: Callable[[str], bool]) -> None:
+        self.streams = Streams[Price | PriceGap]()
+        self._bus, self._wanted = bus, wanted
+        self._silent_secs = max(SILENT_SECS, heartbeat_secs)
+        self._prices: dict[Key, Price] = {}
+        self._heard_at: dict[Key, float] = {}
+
+    def latest(self, key: Key) -> Price | None:
+        """Judged as it is read, so it is right even in a program that has blocked its event loop."""
+        price = self._prices.get(key)
+        if price and price.live and not self._bus.current:
+            return replace(price, status=STALE, reason="disconnected")
+        if price and price.live and self._bus.now() - self._heard_at[key] > self._silent_secs:
+            return replace(price, status=STALE, reason="nothing has been heard of it")
+        return price
+
+    def on_message(self, subject: str, payload: bytes, reply: str) -> None:
+        try:
+            message = _decode(payload)
+        except (ValueError, RecursionError):
+            return  # if it was a tick, the next `seq` shows the loss
+        if isinstance(message, PriceGap):
+            self._put(message)
+        elif wire.is_amount(message.value or "0"):
+            self._take(message)
+
+    def on_loss(self, reason: str) -> None:
+        for key, price in self._prices.items():
+            if price.live:
+                self._keep(key, replace(price, status=STALE, reason=reason))
+
+    async def run(self) -> None:
+        while self._silent_secs < float("inf"):
+            await asyncio.sleep(self._bus.tick_secs)
+            for key in self._prices:
+                if price := self.latest(key):
+                    self._keep(key, price)
+
+    def _take(self, message: wire.Price) -> None:
+        last = self._prices.get(message.key)
+        if last and last.seq and message.seq > (last.seq + 1 if message.epoch == last.epoch else 1):
+            self._put(message.gap_since(last.event_ms, "this client missed a message"))
+        self._heard_at[message.key] = self._bus.now()
+        value = None if message.value is None else Decimal(message.value)
+        about = message.source, *message.key, message.provider
+        self._keep(
+            message.key,
+            Price(*about, value, message.status, message.reason, message.epoch, message.seq, message.event_ms),
+        )
+
+    def _keep(self, key: Key, price: Price) -> None:
+        if self._prices.get(key) != price:
+            self._prices[key] = price
+            self._put(price)
+
+    def _put(self, item: Price | PriceGap) -> None:
+        if self._wanted(item.symbol):
+            self.streams.put(item)
