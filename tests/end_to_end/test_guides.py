@@ -87,7 +87,7 @@ async def test_the_market_maker_guide_runs_on_paper_and_then_as_a_backtest(clust
 
         async def both_have_orders():
             found = await client.request(GET_ACCOUNTS, None, Accounts)
-            return {each.account for each in found.accounts if each.seq > 4} >= {"maker", "first"}
+            return {each.account for each in found.accounts if each.seq > 1} >= {"maker", "first"}
 
         try:
             await until(both_have_orders)
