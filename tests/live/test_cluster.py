@@ -1,7 +1,11 @@
 """Real processes and the real SDK, trading on the simulator."""
 
 import asyncio
+import contextlib
 import json
+import signal
+import subprocess
+import sys
 from decimal import Decimal
 
 import nats
@@ -23,6 +27,7 @@ from polybus.wire.errors import RequestError
 from polybus.wire.live import GET_WALLET, Wallet
 from polybus.wire.orders import GET_LEDGER, LedgerReport, LedgerRequest
 from tests.live.cluster import LiveCluster
+from tests.support.cluster import ROOT
 from tests.support.waiting import until
 
 VALUES = {
@@ -104,6 +109,27 @@ async def test_a_basket_is_traded_live_and_never_published_as_approved(cluster, 
         await client.request(GET_LEDGER, LedgerRequest(mode=mode), LedgerReport) for mode in ("paper", "live")
     ]
     assert (paper.has_live, paper.counts["approved"], paper.positions, len(live.positions)) == (True, 0, [], 4)
+
+
+async def test_the_example_market_maker_trades_live_unchanged(cluster, client):
+    argv = [sys.executable, "-m", "polybus.cli", "run", str(ROOT / "examples/market_maker.py")]
+    bot = await asyncio.create_subprocess_exec(*argv, env=cluster.environ(), cwd=cluster.folder, stdout=subprocess.PIPE)
+    window = next(each for each in await cluster.sim("markets") if each["series"])
+
+    async def traded():
+        assert bot.returncode is None
+        await cluster.sim("trade", market=window["market"])
+        account = (await cluster.live_accounts(client)).get("maker")
+        return account and len(account.fills) >= 4
+
+    try:
+        await until(traded)
+        bot.send_signal(signal.SIGINT)
+        await bot.communicate()
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            bot.kill()
+    await cluster.assert_journal_equals_venue(client)
 
 
 async def test_a_trader_is_killed_with_an_order_at_each_step_of_its_life(cluster, client):
