@@ -9,7 +9,7 @@ def run(rosters, start, end):
             for roster in rosters:
                 roster.hear(beat, now)
         for roster in rosters:
-            roster.advance(now)
+            roster.advance()
 
 
 def test_a_member_listens_for_a_time_out_before_it_counts():
@@ -35,7 +35,7 @@ def test_a_stall_of_our_own_is_not_blamed_on_a_peer():
     us, peer = Roster("a"), Roster("b")
     run([us, peer], 0, 2.5)
     run([us], 3, 3)
-    us.advance(4.9)
+    us.advance()
     assert us.members() == {"a", "b"}
 
 

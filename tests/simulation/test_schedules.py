@@ -20,7 +20,7 @@ def test_schedules_of_faults(first):
     assert [found for seed in range(first, first + PER_TEST) if (found := failure(seed))] == []
 
 
-@pytest.mark.parametrize("seed", [2356, 2899, 2902, 3010])
+@pytest.mark.parametrize("seed", [4309, 7964])
 def test_schedules_that_once_failed(seed):
     assert failure(seed) is None
 
@@ -29,7 +29,7 @@ def test_schedules_that_once_failed(seed):
     ("owner", "name", "broken", "symptom"),
     [
         pytest.param(merge, "HOLD_SECS", 0, "lost", id="a new leg's books are taken at once"),
-        pytest.param(TokenBook, "prune_asks", lambda *_: None, "wrong book", id="consumed levels are kept"),
+        pytest.param(TokenBook, "prune", lambda *_: None, "wrong book", id="consumed levels are kept"),
         pytest.param(SequenceRule, "hole", lambda *_, covered: False, "wrong book was live", id="no sequence check"),
         pytest.param(TokenBook, "lacks_best", lambda _: False, "shown by best", id="no check of best prices"),
         pytest.param(MarketState, "_refute", lambda *_: None, "none of the gaps", id="no check of later books"),

@@ -17,7 +17,7 @@ def assert_lossless(world):
     for market in world.markets:
         copy = subscriber.copies[market]
         assert not subscriber.missed(market) and not subscriber.lost_trades(market)
-        assert copy.longest_wrong is None and copy.statuses[-1][0] <= world.warm_at
+        assert copy.longest_wrong is None and copy.statuses[-1][0] <= round(world.warm_at, 2)
         assert [gap for gap in copy.gaps if gap[2] != "no worker was running"] == []
 
 

@@ -136,7 +136,9 @@ class AssignedMarkets:
                 and target is not None
                 and any(leg.answered for leg in target.legs.all)
             )
-            if carried or blocked or not stream.arbiter.covered:
+            # While a market is being handed to us, its holder relies on the events that the old shard's legs hold.
+            whole = stream.arbiter.covered or (stream.arbiter.paused and stream.arbiter.ready_ms() is not None)
+            if carried or blocked or not whole:
                 arrived.append(stream)
         for stream in arrived:
             del self._moving[stream]

@@ -73,9 +73,16 @@ class Roster:
         self.lease_until, self._listening_since = float("-inf"), None
         self._peers.clear()
 
-    def advance(self, now: float) -> None:
+    def awaits_proof(self, now: float) -> bool:
+        """A time-out has passed, and counts once a beat that we send from now on has come back."""
+        waits = [at for _, at in self._peers.values()]
+        if self.state == JOINING and self._listening_since is not None:
+            waits.append(self._listening_since)
+        return any(now - at >= TIMEOUT_SECS for at in waits)
+
+    def advance(self) -> None:
         # A peer's silence counts only as far as our own beats prove that we could have heard it.
-        listened_until = min(now, self.lease_until - TIMEOUT_SECS + BEAT_SECS)
+        listened_until = self.lease_until - TIMEOUT_SECS
         self._peers = {name: peer for name, peer in self._peers.items() if listened_until - peer[1] < TIMEOUT_SECS}
         self._joining_since = {name: at for name, at in self._joining_since.items() if name in self._peers}
         since = self._listening_since
@@ -160,8 +167,8 @@ class Membership:
             self._patient_until, self._next_beat = now + 2 * TIMEOUT_SECS, now
             self._lapse()
         before = roster.state
-        roster.advance(now)
-        if self._connection and (now >= self._next_beat or roster.state != before):
+        roster.advance()
+        if self._connection and (now >= self._next_beat or roster.state != before or roster.awaits_proof(now)):
             self._send(now)
 
     def leave(self) -> None:
