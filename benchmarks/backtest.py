@@ -5,7 +5,6 @@
 The bot reads `feed.events()` of 50 markets and does nothing. Each run is a process of its own.
 """
 
-import argparse
 import multiprocessing
 import resource
 import tempfile
@@ -35,10 +34,9 @@ def measure(folder: Path) -> tuple[int, float, int]:
     return events, time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
 
 
-def main() -> bool:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mb", type=float, default=6, help="of the shorter recording; the longer has ten times that")
-    size, memory, rates = parser.parse_args().mb * 2**20, [], []
+def compare(size: int = 6 * 2**20) -> bool:
+    """Whether a recording of ten times `size` bytes ran quickly enough, in hardly more memory."""
+    memory, rates = [], []
     for times in (1, 10):
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -53,4 +51,4 @@ def main() -> bool:
 
 
 if __name__ == "__main__":
-    raise SystemExit(not main())
+    raise SystemExit(not compare())

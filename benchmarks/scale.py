@@ -42,6 +42,10 @@ async def measure(cluster: Cluster, markets: int, secs: float) -> None:
     print(f"\n{markets} markets: all live after {live_secs:.1f} s; then {events / secs:.0f} book events a second")
     for name, cost, process in zip(SERVICES, costs, processes, strict=True):
         print(f"  {name:10} {cost:6.1f} µs an event {process.memory_info().rss / 2**20:6.0f} MB")
+    pauses = [(await cluster.samples(cluster.running[n][0], "gc_longest_pause_seconds"))[0].value for n in SERVICES]
+    print(
+        "  longest collection, ms:", *(f"{name} {1000 * each:.1f}" for name, each in zip(SERVICES, pauses, strict=True))
+    )
     still = (await cluster.stats(worker))["books"]["live"]
     print(f"  {'together':10} {sum(costs):6.1f} µs an event; {still} live at the end", flush=True)
 
