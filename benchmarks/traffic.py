@@ -35,14 +35,15 @@ def simulated(markets: int, depth: int, secs: int, rate: float = 2000) -> Traffi
     for step in range(secs * 10 + 1):
         venue.advance(START_MS + 100 * step)
         events += [event for socket in sockets for frame in socket.due() for event in codec.split(frame.encode())]
-    books = {event.token: event.raw for event in events if event.kind == stream.OPENING}
+    books = {event.token: event.raw for event in reversed(events) if event.kind == stream.BOOK}
     records, rows = {}, {}
     for key, market in venue.markets.items():
         names = {"market": key, "group": "bench", "slug": market.slug, "question": market.question}
         outcomes = tuple(map(Outcome, market.outcomes, market.tokens))
         records[key] = Market(outcomes=outcomes, tick_size="0.001", min_order_size="5", **names)
         rows[market.slug] = market_row(market, None, 1) | {"orderPriceMinTickSize": 0.001}
-    changes = sorted((event for event in events if event.kind < stream.OPENING), key=lambda event: event.ms)
+    changes = [each for each in events if each.kind <= stream.BOOK and each.raw is not books.get(each.token)]
+    changes.sort(key=lambda event: event.ms)
     return Traffic(
         records, rows, {key: [books[token] for token in each.tokens] for key, each in records.items()}, changes
     )
