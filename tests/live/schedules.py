@@ -15,12 +15,12 @@ import msgspec
 from polybus.exchange.executor import Signed
 from polybus.polymarket.trading.messages import (
     Accepted,
+    AccountSnapshot,
     Cancel,
     Failed,
     Read,
-    Snapshot,
+    UserTrade,
     VenueOrder,
-    VenueTrade,
     decode_events,
 )
 from polybus.polymarket.trading.tracker import OrderTracker
@@ -28,7 +28,7 @@ from polybus.runtime.config.live import LiveSettings
 from polybus.runtime.config.trading import TraderSettings
 from polybus.sim import SimSettings, Venue
 from polybus.sim.book import ONE
-from polybus.sim.orders import Refused, UserOrder
+from polybus.sim.orders import OrderRefused, UserOrder
 from polybus.sim.timeline import Timeline
 from polybus.trader.live import holdings_of
 from polybus.trading.engine import LiveTrading, TradingEngine
@@ -151,14 +151,14 @@ class Trader:
 
             def read_trades():
                 recent = [each.json for each in wallet.trades if int(each.json["match_time"]) >= request.trades_after]
-                answer(Snapshot(resting, *held, msgspec.convert(recent, list[VenueTrade])))
+                answer(AccountSnapshot(resting, *held, msgspec.convert(recent, list[UserTrade])))
 
             self.world.network.after(self.world.latency(), read_trades)
 
         def beat(answer):
             try:
                 self.heartbeat_id = orders.heartbeat(KEY, self.heartbeat_id)
-            except Refused as stale:
+            except OrderRefused as stale:
                 self.heartbeat_id = orders.heartbeat(KEY, stale.body["heartbeat_id"])
             answer(None)
 
@@ -176,7 +176,7 @@ class Trader:
         world.seen[f"lost {fate}"] += 1
 
         def answer(reply):
-            if isinstance(reply, Refused):
+            if isinstance(reply, OrderRefused):
                 restriction = {425: "restarting", 429: "rate_limited", 503: "cancel_only"}.get(reply.status)
                 reply = Failed(str(reply), True, restriction)
             if fate is None:
@@ -186,7 +186,7 @@ class Trader:
             world.venue.advance(world.network.now)
             try:
                 work(answer)
-            except Refused as refusal:
+            except OrderRefused as refusal:
                 answer(refusal)
 
         if fate:

@@ -8,14 +8,14 @@ import pytest
 from polybus.exchange.executor import Discrepancy, Matched, MatchFailed, StateChanged
 from polybus.polymarket.trading.messages import (
     Accepted,
+    AccountSnapshot,
     Cancel,
     Failed,
     Heartbeat,
     MakerOrder,
     Read,
-    Snapshot,
+    UserTrade,
     VenueOrder,
-    VenueTrade,
 )
 from polybus.polymarket.trading.tracker import OrderTracker
 from polybus.runtime.config.live import LiveSettings
@@ -28,7 +28,7 @@ TOKEN = MARKET.tokens[0]
 
 def trade(status, order="a"):
     price, size = Decimal("0.4"), Decimal(10)
-    return VenueTrade(f"trade-{order}", "other", status, price, size, [MakerOrder(order, TOKEN, price, size)])
+    return UserTrade(f"trade-{order}", "other", status, price, size, [MakerOrder(order, TOKEN, price, size)])
 
 
 class Rig:
@@ -50,7 +50,9 @@ class Rig:
             for request in self.tracker.due(self.now):
                 self.requests.append(request)
                 if isinstance(request, Read):
-                    self.tracker.read(request, Snapshot(self.orders, self.cash, self.shares, self.trades), self.now)
+                    self.tracker.read(
+                        request, AccountSnapshot(self.orders, self.cash, self.shares, self.trades), self.now
+                    )
                 elif isinstance(request, Cancel):
                     self.tracker.cancelled(request, self.cancel_fails or dict.fromkeys(request.ids, False), self.now)
                 else:

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from polybus.sim import SimSettings, Venue
-from polybus.sim.orders import Refused, UserOrder
+from polybus.sim.orders import OrderRefused, UserOrder
 
 START_MS = 1_800_000_000_000
 
@@ -52,7 +52,7 @@ def test_without_heartbeats_only_that_keys_orders_are_cancelled(user):
     ours, other = user.buy(4100, 10), user.buy(4100, 10, key="other")
     first = user.venue.orders.heartbeat("key", "")
     user.wait(9)
-    with pytest.raises(Refused, match="Invalid Heartbeat ID"):
+    with pytest.raises(OrderRefused, match="Invalid Heartbeat ID"):
         user.venue.orders.heartbeat("key", "stale")
     user.venue.orders.heartbeat("key", first)
     user.wait(9)

@@ -100,6 +100,12 @@ def test_a_book_that_has_just_changed_is_current_whatever_another_shard_does(pap
     assert paper.order(paper.place(view, "BUY", "10", "0.4")).state == "sent"
 
 
+def test_traffic_with_the_timestamps_of_another_day_can_be_traded_on_paper_only(paper, live, view):
+    paper.health = live.health = Conditions(0, venue_lag_ms=86_400_000)
+    assert paper.place(view, "BUY", "10", "0.4")
+    assert refusal(live, view, "BUY", "10", "0.4") == "venue_lag"
+
+
 def test_an_unknown_fee_is_never_taken_for_none(paper, view):
     view.record = replace(view.record, fee=None)
     assert refusal(paper, view, "BUY", "10", "0.4") == "fee_unknown"

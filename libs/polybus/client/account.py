@@ -11,7 +11,7 @@ import msgspec
 
 from polybus.client.requests import FAILURES, ask, ask_once
 from polybus.client.streams import Streams
-from polybus.client.timeline import Timeline
+from polybus.client.timeline import ClientTimeline
 from polybus.client.views import Gap, MarketBook, OutcomeBook
 from polybus.wire import accounts
 from polybus.wire.accounts import (
@@ -60,7 +60,7 @@ class Account:
     cash: Decimal
     realised: Decimal
 
-    def __init__(self, timeline: Timeline, opening: OpenAccount, timeout: float) -> None:
+    def __init__(self, timeline: ClientTimeline, opening: OpenAccount, timeout: float) -> None:
         self.name = opening.account
         self.streams = Streams[object]()
         """They get each `Order`, `Fill` and `Payout`, and a `Gap` where some may be missing."""

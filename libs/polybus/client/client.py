@@ -18,7 +18,7 @@ from polybus.client.following import FollowBatch, name_of
 from polybus.client.replica import HEARTBEAT_SECS
 from polybus.client.requests import FAILURES, ask, ask_once, search
 from polybus.client.streams import MAX_QUEUED, Messages, Stream, Streams
-from polybus.client.timeline import Timeline
+from polybus.client.timeline import ClientTimeline
 from polybus.client.views import Gap
 from polybus.runtime.bus.connection import Unavailable
 from polybus.wire import subjects
@@ -62,7 +62,7 @@ def _targets(markets: Sequence[str], event: Names, series: Names) -> list[dict[s
 class Client:
     """Made by `connect`. Use it with `async with`, or await it and `close` it later."""
 
-    def __init__(self, bus: Timeline, heartbeat_secs: float, timeout: float) -> None:
+    def __init__(self, bus: ClientTimeline, heartbeat_secs: float, timeout: float) -> None:
         self._bus, self._heartbeat_secs, self._timeout = bus, heartbeat_secs, timeout
         self._connection: asyncio.Task[None] | None = None
         self._feeds: dict[Feed, None] = {}
@@ -267,4 +267,4 @@ def connect(
     urls = [url.strip() for each in given for url in each.split(",")]
     if any(url.startswith(("ws:", "wss:")) for url in urls):
         raise ValueError("use the server's nats:// or tls:// address; its WebSocket listener is for browsers")
-    return Client(Timeline({"servers": urls, **options}, heartbeat_secs), heartbeat_secs, timeout)
+    return Client(ClientTimeline({"servers": urls, **options}, heartbeat_secs), heartbeat_secs, timeout)

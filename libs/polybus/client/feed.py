@@ -14,7 +14,7 @@ from polybus.client.account import Account
 from polybus.client.prices import PriceTracker
 from polybus.client.requests import ask_once
 from polybus.client.streams import MAX_QUEUED, Events, Every, Latest, Messages, Stream, Streams
-from polybus.client.timeline import Timeline
+from polybus.client.timeline import ClientTimeline
 from polybus.client.tracker import Tracker
 from polybus.client.views import FeedEvent, Gap, MarketBook, MarketChange, Price, Timer, Trade, is_open
 from polybus.runtime.bus.connection import Subscription, Unavailable
@@ -93,7 +93,7 @@ class Feed:
     With `books` it keeps full-depth books from the start. Other messages are subscribed to when first asked for.
     """
 
-    def __init__(self, bus: Timeline, scope: Scope, heartbeat_secs: float, *, books: bool) -> None:
+    def __init__(self, bus: ClientTimeline, scope: Scope, heartbeat_secs: float, *, books: bool) -> None:
         self.refused: dict[str, RequestError] = {}
         """The names that `missing="skip"` left out, and why."""
         self.streams = Streams[Any]()

@@ -8,7 +8,7 @@ from decimal import Decimal
 import msgspec
 
 from polybus.client.streams import Streams
-from polybus.client.timeline import Timeline
+from polybus.client.timeline import ClientTimeline
 from polybus.client.views import Price
 from polybus.wire import prices as wire
 from polybus.wire.books import STALE
@@ -22,7 +22,7 @@ _decode = msgspec.json.Decoder(wire.PriceMessage).decode
 class PriceTracker:
     """`streams` get the prices whose symbol is `wanted`, without their heartbeats."""
 
-    def __init__(self, bus: Timeline, heartbeat_secs: float, wanted: Callable[[str], bool]) -> None:
+    def __init__(self, bus: ClientTimeline, heartbeat_secs: float, wanted: Callable[[str], bool]) -> None:
         self.streams = Streams[Price | PriceGap]()
         self._bus, self._wanted = bus, wanted
         self._silent_secs = max(SILENT_SECS, heartbeat_secs)

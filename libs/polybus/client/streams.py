@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
-from polybus.client.timeline import Timeline
+from polybus.client.timeline import ClientTimeline
 from polybus.client.views import FeedEvent, Gap, MarketBook
 from polybus.wire.accounts import Fill, Order, Payout
 
@@ -22,7 +22,7 @@ class FellBehind(Exception):
 class Stream(Generic[T]):
     """An asynchronous iterator that collects from the moment it is made, and ends when its feed is closed."""
 
-    def __init__(self, timeline: Timeline, limit: int = MAX_QUEUED) -> None:
+    def __init__(self, timeline: ClientTimeline, limit: int = MAX_QUEUED) -> None:
         self._timeline, self._limit = timeline, limit
         self._items: OrderedDict[object, T] = OrderedDict()  # a book that is in it only once is its own key
         self._wake: asyncio.Future[None] | None = None

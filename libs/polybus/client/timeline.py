@@ -55,7 +55,7 @@ class ClientClock:
         return time.time_ns() // 1000
 
 
-class Timeline(Bus, ClientClock):
+class ClientTimeline(Bus, ClientClock):
     """On a live cluster it is a `Bus` with the wall clock.
 
     A replay runs ahead of its consumers. Once one is heard, the whole feed is received into a queue, and each message

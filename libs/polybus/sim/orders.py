@@ -33,14 +33,14 @@ GTD_EARLY_SECS = 60
 STRANGER = "0x" + "5" * 40
 
 
-class Refused(Exception):
+class OrderRefused(Exception):
     def __init__(self, status: int, message: str, **more: object) -> None:
         super().__init__(message)
         self.status, self.body = status, {"error": message, **more}
 
 
 @dataclass(eq=False)
-class Wallet:
+class SimWallet:
     """`cash` and `shares` change when a trade is confirmed."""
 
     address: str
@@ -56,7 +56,7 @@ class Wallet:
 class UserOrder:
     id: str
     key: str
-    wallet: Wallet
+    wallet: SimWallet
     market: SimMarket
     outcome: int
     side: str
@@ -120,10 +120,10 @@ class Trade:
 
 
 class OrderEngine:
-    """Orders come here once their signatures are checked. Whatever is refused raises `Refused`."""
+    """Orders come here once their signatures are checked. Whatever is refused raises `OrderRefused`."""
 
     def __init__(self, settings: SimSettings, timeline: Timeline, engine: MatchingEngine, faults: Faults) -> None:
-        self.wallets: dict[str, Wallet] = {}
+        self.wallets: dict[str, SimWallet] = {}
         self.orders: dict[str, UserOrder] = {}
         self.open: dict[str, UserOrder] = {}
         self.posts: Counter[str] = Counter()
@@ -137,16 +137,16 @@ class OrderEngine:
         self._matching = False
         engine.on_change, engine.on_trade, engine.on_remove = self._book_changed, self._traded, self._market_ended
 
-    def wallet(self, address: str) -> Wallet:
+    def wallet(self, address: str) -> SimWallet:
         """A new one is funded."""
-        return self.wallets.setdefault(address.lower(), Wallet(address, self._settings.wallet_cash))
+        return self.wallets.setdefault(address.lower(), SimWallet(address, self._settings.wallet_cash))
 
-    def place(self, order: UserOrder, reply: Callable[[Json | Refused], None]) -> None:
+    def place(self, order: UserOrder, reply: Callable[[Json | OrderRefused], None]) -> None:
         """`reply` is called once, which for a taker in a crypto market is after the taker delay."""
         self.posts[order.id] += 1
         try:
             book = self._admit(order)
-        except Refused as refusal:
+        except OrderRefused as refusal:
             return reply(refusal)
         self.orders[order.id] = self.open[order.id] = order
         order.received_ms = order.received_ms or self._timeline.now
@@ -160,7 +160,7 @@ class OrderEngine:
             reply(self._execute(order))
         return None
 
-    def cancel(self, wallet: Wallet, ids: list[str]) -> Json:
+    def cancel(self, wallet: SimWallet, ids: list[str]) -> Json:
         self._check_mode(None)
         if not wallet.cancel_limit.take(self._timeline.now / 1000, len(ids)):
             raise self._rate_limited("cancel_rate")
@@ -179,7 +179,7 @@ class OrderEngine:
     def heartbeat(self, key: str, given: str) -> str:
         """The next id. Unless it comes back in time, the key's orders are cancelled."""
         if given != (expected := self._heartbeats.get(key, "")):
-            raise Refused(400, "Invalid Heartbeat ID", error_msg="Invalid Heartbeat ID", heartbeat_id=expected)
+            raise OrderRefused(400, "Invalid Heartbeat ID", error_msg="Invalid Heartbeat ID", heartbeat_id=expected)
         self._heartbeats[key] = issued = self._new_id()[:32]
 
         def expire() -> None:
@@ -201,45 +201,45 @@ class OrderEngine:
         if not order.wallet.order_limit.take(self._timeline.now / 1000):
             raise self._rate_limited("order_rate")
         if order.id in self.orders:
-            raise Refused(400, f"order {order.id} is invalid. Duplicated.")
+            raise OrderRefused(400, f"order {order.id} is invalid. Duplicated.")
         if (book := self._engine.book(order.market)) is None:
-            raise Refused(400, "the market is not yet ready to process new orders")
+            raise OrderRefused(400, "the market is not yet ready to process new orders")
         if order.price % book.tick or not 0 < order.price < ONE:
-            raise Refused(400, f"order {order.id} is invalid. Price breaks minimum tick size rule")
+            raise OrderRefused(400, f"order {order.id} is invalid. Price breaks minimum tick size rule")
         if order.amount is None and order.size < MIN_ORDER_SIZE:
-            raise Refused(400, f"order {order.id} is invalid. Size lower than the minimum: {MIN_ORDER_SIZE}")
+            raise OrderRefused(400, f"order {order.id} is invalid. Size lower than the minimum: {MIN_ORDER_SIZE}")
         if order.amount is not None and order.amount < 1:
-            raise Refused(400, "invalid amount for a marketable BUY order, min size: $1")
+            raise OrderRefused(400, "invalid amount for a marketable BUY order, min size: $1")
         too_soon = order.expiration < self._timeline.now / 1000 + GTD_AHEAD_SECS
         if too_soon if order.kind == "GTD" else order.expiration:
-            raise Refused(400, "invalid expiration")
+            raise OrderRefused(400, "invalid expiration")
         if order.post_only and self._matches(order, book):
-            raise Refused(400, "invalid post-only order: order crosses book")
+            raise OrderRefused(400, "invalid post-only order: order crosses book")
         if self._faults.trigger("no_approval") or _needs(order) > self._available(order):
-            raise Refused(400, "not enough balance / allowance")
+            raise OrderRefused(400, "not enough balance / allowance")
         return book
 
     def _check_mode(self, order: UserOrder | None) -> None:
         """None stands for a cancel."""
         if order and self._faults.trigger("geoblock"):
-            raise Refused(403, "Trading restricted in your region")
+            raise OrderRefused(403, "Trading restricted in your region")
         active = self._faults.trigger("restriction")
         mode = active and (active.fault.variant or "restarting")
         if mode == "restarting":
-            raise Refused(425, "the matching engine is restarting")
+            raise OrderRefused(425, "the matching engine is restarting")
         if mode == "disabled":
-            raise Refused(503, "Trading is currently disabled")
+            raise OrderRefused(503, "Trading is currently disabled")
         if mode == "rate_limited":
-            raise Refused(429, "Too Many Requests", retry_after_seconds=1)
+            raise OrderRefused(429, "Too Many Requests", retry_after_seconds=1)
         if order and mode == "cancel_only":
-            raise Refused(503, "Trading is currently cancel-only")
+            raise OrderRefused(503, "Trading is currently cancel-only")
         if order and mode == "post_only" and not order.post_only:
             message = "post-only mode: only post-only orders and cancels are allowed"
-            raise Refused(503, message, code="post_only_mode", retry_after_seconds=2)
+            raise OrderRefused(503, message, code="post_only_mode", retry_after_seconds=2)
 
-    def _rate_limited(self, provocation: str) -> Refused:
+    def _rate_limited(self, provocation: str) -> OrderRefused:
         self._engine.channel.provocations[provocation] += 1
-        return Refused(429, "Too Many Requests", retry_after_seconds=1)
+        return OrderRefused(429, "Too Many Requests", retry_after_seconds=1)
 
     def _available(self, order: UserOrder) -> Decimal:
         """Cash for a buy and shares for a sale, less what open orders and unsettled trades will take."""
@@ -281,7 +281,7 @@ class OrderEngine:
             money = None if money is None else money - size * price / ONE
         return found
 
-    def _execute(self, order: UserOrder) -> Json | Refused:
+    def _execute(self, order: UserOrder) -> Json | OrderRefused:
         book = self._engine.book(order.market)
         matches = self._matches(order, book) if book else []
         shares, value = sum((each.size for each in matches), ZERO), _value(matches)
@@ -289,8 +289,8 @@ class OrderEngine:
         if book is None or (order.kind == "FOK" and not whole) or (order.kind == "FAK" and not matches):
             self._end(order, "CANCELED")
             if order.kind == "FOK":
-                return Refused(400, "order couldn't be fully filled. FOK orders are fully filled or killed.")
-            return Refused(400, "no orders found to match with FAK order." if book else "the market is closed")
+                return OrderRefused(400, "order couldn't be fully filled. FOK orders are fully filled or killed.")
+            return OrderRefused(400, "no orders found to match with FAK order." if book else "the market is closed")
         meets_itself = self._own_best(order) is not None
         order.status = "LIVE"
         if not (whole or meets_itself or order.kind in ("FOK", "FAK")):

@@ -15,7 +15,7 @@ from polybus.sim.catalogue import CRYPTO, SimCatalogue, SimMarket, digest
 from polybus.sim.faults import Faults, Kind
 from polybus.sim.http import Reply
 from polybus.sim.matching import MatchingEngine
-from polybus.sim.orders import Json, OrderEngine, Refused, UserOrder, Wallet
+from polybus.sim.orders import Json, OrderEngine, OrderRefused, SimWallet, UserOrder
 from polybus.sim.timeline import Timeline
 
 MAX_SKEW_SECS = 30
@@ -48,7 +48,7 @@ class ApiKey(NamedTuple):
     secret: str
     passphrase: str
     signer: str
-    wallet: Wallet
+    wallet: SimWallet
 
 
 class _Posted(msgspec.Struct, rename="camel"):
@@ -108,7 +108,7 @@ class TradingApi:
             if request.method == "POST" and request.path in ("/order", "/orders"):
                 return self._post(key, request, respond)
             return respond(http.ok(self._private(key, request)))
-        except Refused as refusal:
+        except OrderRefused as refusal:
             return respond(_refusal(refusal))
         except (msgspec.DecodeError, ValueError, LookupError, TypeError, ArithmeticError, RecursionError):
             return respond(http.error(400, "Invalid payload"))
@@ -158,11 +158,11 @@ class TradingApi:
                 return orders.cancel(wallet, [msgspec.json.decode(request.body, type=dict[str, str])["orderID"]])
             case "DELETE", "/orders":
                 if len(ids := msgspec.json.decode(request.body, type=list[str])) > MAX_CANCELS:
-                    raise Refused(400, "Too many orders in payload")
+                    raise OrderRefused(400, "Too many orders in payload")
                 return orders.cancel(wallet, ids)
             case "DELETE", "/cancel-all":
                 return orders.cancel(wallet, [order.id for order in orders.resting(key.key)])
-        raise Refused(404, "not found")
+        raise OrderRefused(404, "not found")
 
     # Authentication
 
@@ -171,10 +171,12 @@ class TradingApi:
 
         address, timestamp, nonce, signature = self._headers(request, "ADDRESS", "TIMESTAMP", "NONCE", "SIGNATURE")
         if signatures.auth_signer(address, timestamp, int(nonce), signature) != address:
-            raise Refused(401, "Invalid L1 Request headers")
+            raise OrderRefused(401, "Invalid L1 Request headers")
         name, secret, passphrase = (digest(address, int(nonce), part) for part in range(3))
         if (name[:32] in self._keys) == (request.method == "POST"):
-            raise Refused(400, "Could not create api key" if request.method == "POST" else "Could not derive api key!")
+            raise OrderRefused(
+                400, "Could not create api key" if request.method == "POST" else "Could not derive api key!"
+            )
         wallet = self._orders.wallet(signatures.deposit_wallet(address))
         key = ApiKey(name[:32], base64.urlsafe_b64encode(bytes.fromhex(secret)).decode(), passphrase, address, wallet)
         return self._keys.setdefault(key.key, key)
@@ -188,7 +190,7 @@ class TradingApi:
             expected = base64.urlsafe_b64encode(hmac.digest(base64.urlsafe_b64decode(key.secret), message, "sha256"))
             if (address, phrase, signature) == (key.signer, key.passphrase, expected.decode()):
                 return key
-        raise Refused(401, "Unauthorized/Invalid api key")
+        raise OrderRefused(401, "Unauthorized/Invalid api key")
 
     def _headers(self, request: Request, *names: str) -> list[str]:
         values = [request.headers.get(f"POLY_{name}", "") for name in names]
@@ -196,7 +198,7 @@ class TradingApi:
             not all(values)
             or abs(int(request.headers["POLY_TIMESTAMP"]) - self._timeline.timestamp / 1000) > MAX_SKEW_SECS
         ):
-            raise Refused(401, "Unauthorized/Invalid api key")
+            raise OrderRefused(401, "Unauthorized/Invalid api key")
         return values
 
     # Orders
@@ -204,17 +206,19 @@ class TradingApi:
     def _post(self, key: ApiKey, request: Request, respond: Respond) -> None:
         if request.path == "/order":
             order = self._order(key, msgspec.json.decode(request.body, type=_Posted), request)
-            self._orders.place(order, lambda got: respond(_refusal(got) if isinstance(got, Refused) else http.ok(got)))
+            self._orders.place(
+                order, lambda got: respond(_refusal(got) if isinstance(got, OrderRefused) else http.ok(got))
+            )
             return
         batch = msgspec.json.decode(request.body, type=list[_Posted])
         if not 0 < len(batch) <= MAX_BATCH:
-            raise Refused(400, f"a batch holds 1 to {MAX_BATCH} orders")
+            raise OrderRefused(400, f"a batch holds 1 to {MAX_BATCH} orders")
         results: dict[int, Json] = {}
 
-        def collect(index: int, result: Json | Refused) -> None:
+        def collect(index: int, result: Json | OrderRefused) -> None:
             blank = dict.fromkeys(("orderID", "status", "makingAmount", "takingAmount"), "")
             results[index] = (
-                {"success": True, "errorMsg": str(result), **blank} if isinstance(result, Refused) else result
+                {"success": True, "errorMsg": str(result), **blank} if isinstance(result, OrderRefused) else result
             )
             if len(results) == len(batch):
                 respond(http.ok([results[each] for each in sorted(results)]))
@@ -228,19 +232,19 @@ class TradingApi:
         fields, wallet = posted.order, key.wallet
         market = self._market(fields["tokenId"])
         if posted.owner != key.key:
-            raise Refused(400, "the order owner has to be the owner of the API KEY")
+            raise OrderRefused(400, "the order owner has to be the owner of the API KEY")
         if (fields["signatureType"], fields["maker"], fields["signer"]) != (DEPOSIT_WALLET, *[wallet.address] * 2):
-            raise Refused(400, "maker address not allowed, please use the deposit wallet flow")
+            raise OrderRefused(400, "maker address not allowed, please use the deposit wallet flow")
         name, signer = signatures.order_signer(fields, neg_risk=market.neg_risk)
         if signer != key.signer:
-            raise Refused(400, "invalid signature")
+            raise OrderRefused(400, "invalid signature")
         given, taken = (Decimal(int(fields[each])) / MILLION for each in ("makerAmount", "takerAmount"))
         buying, at_once = fields["side"] == "BUY", posted.order_type in ("FOK", "FAK")
         money, shares = (given, taken) if buying else (taken, given)
         if min(money, shares) <= 0 or (money if buying and at_once else shares) * 100 % 1:
-            raise Refused(400, "invalid amounts")
+            raise OrderRefused(400, "invalid amounts")
         if posted.post_only and at_once:
-            raise Refused(400, "invalid post-only order: only GTC and GTD order types are supported")
+            raise OrderRefused(400, "invalid post-only order: only GTC and GTD order types are supported")
         return UserOrder(
             id=name,
             key=key.key,
@@ -262,11 +266,11 @@ class TradingApi:
     def _market(self, name: str) -> SimMarket:
         if market := self._catalogue.find(name):
             return market
-        raise Refused(404, "market not found")
+        raise OrderRefused(404, "market not found")
 
     def _market_info(self, market: SimMarket) -> Json:
         if (book := self._engine.book(market)) is None:
-            raise Refused(404, "market not found")
+            raise OrderRefused(404, "market not found")
         return {
             "t": [{"t": token, "o": name} for token, name in zip(market.tokens, market.outcomes, strict=True)],
             "mts": PRICE_TEXT[book.tick],
@@ -315,7 +319,7 @@ def _fault_kind(request: Request) -> Kind | None:
     return "read_error" if request.path.startswith(("/data/", "/balance-allowance", "/markets-by-token/")) else None
 
 
-def _refusal(refusal: Refused) -> Reply:
+def _refusal(refusal: OrderRefused) -> Reply:
     return Reply(refusal.status, msgspec.json.encode(refusal.body))
 
 

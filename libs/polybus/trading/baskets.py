@@ -15,7 +15,7 @@ from polybus.trading.journal import Journal
 from polybus.trading.liquidity import Liquidity
 from polybus.trading.manager import OrderManager, TradingContext
 from polybus.trading.positions import Commitment
-from polybus.trading.risk import Refusal
+from polybus.trading.risk import RiskRefusal
 from polybus.trading.rules import MIN_MARKETABLE_BUY
 from polybus.trading.state import STRATEGY_ACCOUNTS
 from polybus.wire.accounts import Mode, PlaceOrder
@@ -108,7 +108,7 @@ class BasketTrader:
         about = {name: getattr(opportunity, name) for name in ("source", "id", "strategy", "group")}
         about |= {"sent_us": now_us, "mode": mode}
         verdict = self._objection(opportunity, mode, now_us) or self._size(opportunity, mode, now_us)
-        if isinstance(verdict, Refusal):
+        if isinstance(verdict, RiskRefusal):
             rejected = Rejected(reason=verdict.code, detail=verdict.detail, **about)
             can_store = self._context.conditions().can_store
             self._journal.append(entries.BasketDecided(opportunity.key, rejected), announce_now=not can_store)
@@ -122,16 +122,16 @@ class BasketTrader:
         except RequestError as error:
             self._journal.append(entries.BasketRefused(decision.id, error.code))
 
-    def _objection(self, opportunity: Opportunity, mode: Mode, now_us: int) -> Refusal | None:
+    def _objection(self, opportunity: Opportunity, mode: Mode, now_us: int) -> RiskRefusal | None:
         if refusal := self._manager.refusal(mode):
             return refusal
         if now_us >= opportunity.expires_us:
-            return Refusal("expired", f"it expired {(now_us - opportunity.expires_us) // 1000} ms ago")
+            return RiskRefusal("expired", f"it expired {(now_us - opportunity.expires_us) // 1000} ms ago")
         if (risk := self._manager.risk[mode]).breaker_tripped(now_us):
-            return Refusal("daily_loss", f"today's loss reached the limit of {spell(risk.limits.max_daily_loss)}")
+            return RiskRefusal("daily_loss", f"today's loss reached the limit of {spell(risk.limits.max_daily_loss)}")
         heard_us = self._ledger.state.unfinished.get(opportunity.key)
         if heard_us is not None and now_us < heard_us + SAME_OPPORTUNITY_US:
-            return Refusal("duplicate", "it continues an opportunity that was already decided")
+            return RiskRefusal("duplicate", "it continues an opportunity that was already decided")
         return None
 
     def _offers(self, leg: Leg, mode: Mode) -> list[Offer]:
@@ -146,32 +146,32 @@ class BasketTrader:
         offers: Iterable[Offer] = ((price, size) for price, size in shown.items() if size > 0)
         return list(self._liquidity.left(leg.market, leg.token, offers) if mode == "paper" else offers)
 
-    def _size(self, opportunity: Opportunity, mode: Mode, now_us: int) -> dict[str, Any] | Refusal:
+    def _size(self, opportunity: Opportunity, mode: Mode, now_us: int) -> dict[str, Any] | RiskRefusal:
         sizing = Sizing(opportunity, [self._offers(leg, mode) for leg in opportunity.legs])
         account, risk = STRATEGY_ACCOUNTS[mode], self._manager.risk[mode]
         event = self._ledger.event_of(account, record_of(opportunity.legs[0], opportunity))
 
-        def refusal(lots: int) -> Refusal | None:
+        def refusal(lots: int) -> RiskRefusal | None:
             return risk.refusal(account, event, list(map(_commitment, sizing.legs(lots * LOT))), now_us)
 
-        lots, reason = int(sizing.largest / LOT), Refusal("within_limits", "at full size")
+        lots, reason = int(sizing.largest / LOT), RiskRefusal("within_limits", "at full size")
         if sizing.largest < Decimal(opportunity.size):
-            reason = Refusal("liquidity_taken", "earlier orders leave")
+            reason = RiskRefusal("liquidity_taken", "earlier orders leave")
         if lots and refusal(lots):
             lots = bisect_left(range(1, lots + 1), True, key=lambda each: refusal(each) is not None)
-            reason = Refusal((refusal(lots + 1) or reason).code, "the limit leaves room for")
+            reason = RiskRefusal((refusal(lots + 1) or reason).code, "the limit leaves room for")
         size = lots * LOT
         if size < Decimal(opportunity.size):
-            reason = Refusal(reason.code, f"{reason.detail} {spell(size)} of {opportunity.size} shares")
+            reason = RiskRefusal(reason.code, f"{reason.detail} {spell(size)} of {opportunity.size} shares")
         if size < (smallest := sizing.smallest(size)):
             code = "min_size" if reason.code == "within_limits" else reason.code
-            return Refusal(code, f"{reason.detail}; the minimum order is {spell(smallest)}")
+            return RiskRefusal(code, f"{reason.detail}; the minimum order is {spell(smallest)}")
         legs = sizing.legs(size)
         cost, fees = total(leg.cost for leg in legs), total(leg.fee for leg in legs)
         payout = Decimal(opportunity.payout) * size / Decimal(opportunity.size)
         profit, least = payout - cost - fees, self._settings.min_profit
         if profit < least:
-            return Refusal("min_profit", f"{spell(size)} shares make {spell(profit)}, less than {spell(least)}")
+            return RiskRefusal("min_profit", f"{spell(size)} shares make {spell(profit)}, less than {spell(least)}")
         max_cost = total(_commitment(leg).cost for leg in legs)
         amounts = {"size": size, "cost": cost, "fees": fees, "max_cost": max_cost, "payout": payout, "profit": profit}
         kept = {name: getattr(opportunity, name) for name in ("basket", "exhaustive", "expires_us")}

@@ -58,7 +58,7 @@ class FillConfirmed(_Entry, frozen=True):
     id: str
 
 
-class MarketResolved(_Entry, frozen=True):
+class MarketSettled(_Entry, frozen=True):
     record: Market
     at_us: int
 
@@ -118,7 +118,7 @@ Entry = (
     | CancelRequested
     | OrderFilled
     | FillConfirmed
-    | MarketResolved
+    | MarketSettled
     | MarketEnded
     | WalletChosen
     | HaltChanged

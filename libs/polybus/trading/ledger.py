@@ -164,7 +164,7 @@ class Ledger:
             case entries.FillConfirmed() if sold := self.find(entry.order):
                 del self._position(sold).unconfirmed[entry.id]
                 self._reassess(sold.order.account, sold.event)
-            case entries.MarketResolved():
+            case entries.MarketSettled():
                 for name in state.accounts:
                     self._settle(name, entry.record, entry.record.final_payouts() or {}, entry.at_us)
                 state.used.pop(entry.record.market, None)

@@ -25,7 +25,7 @@ from polybus.strategy.money import exact, total
 from polybus.trading import entries
 from polybus.trading.journal import Journal
 from polybus.trading.ledger import digest
-from polybus.trading.risk import Conditions, MoneyLimits, Refusal, RiskLimits, feed_refusal
+from polybus.trading.risk import Conditions, MoneyLimits, RiskLimits, RiskRefusal, feed_refusal
 from polybus.trading.rules import commitment, in_range, make_order, plain
 from polybus.trading.state import OrderRecord
 from polybus.wire.accounts import Fill, Mode, Order, PlaceOrder
@@ -174,7 +174,7 @@ class OrderManager:
         lots = (lot for account in state.accounts.values() for lot in account.lots.values())
         if final and self._ledger.is_news(record):
             self._begin_day()
-            self._journal.append(entries.MarketResolved(record, self._context.now_us()))
+            self._journal.append(entries.MarketSettled(record, self._context.now_us()))
         elif any(lot.market == record.market and lot.ended != ended for lot in lots):
             self._journal.append(entries.MarketEnded(record.market, ended))
 
@@ -205,33 +205,37 @@ class OrderManager:
             self.cancel(self._ledger.state.open.values(), "halted")
         self._send_cancels()
 
-    def refusal(self, mode: Mode, event_ms: int = 0) -> Refusal | None:
+    def refusal(self, mode: Mode, event_ms: int = 0) -> RiskRefusal | None:
         """Why nothing may be sent now. `event_ms` is the time of the last change to the book in question."""
         conditions = self._context.conditions()
         if (reason := self._ledger.state.halt_reason) is not None:
-            return Refusal("halted", reason)
+            return RiskRefusal("halted", reason)
         if mode not in self._executors:
-            return Refusal("live_disabled", "live trading is not turned on")
+            return RiskRefusal("live_disabled", "live trading is not turned on")
         if not conditions.can_store:
-            return Refusal("ledger_unavailable", "the journal cannot be stored")
-        return feed_refusal(conditions, self._settings, self._context.now_us() // 1000 - event_ms)
+            return RiskRefusal("ledger_unavailable", "the journal cannot be stored")
+        return feed_refusal(conditions, self._settings, mode, self._context.now_us() // 1000 - event_ms)
 
-    def _placing_refusal(self, placed: list[tuple[Order, Market]], send_by_us: int, of_basket: bool) -> Refusal | None:
+    def _placing_refusal(
+        self, placed: list[tuple[Order, Market]], send_by_us: int, of_basket: bool
+    ) -> RiskRefusal | None:
         """A basket's books are checked when it is sent, since they are followed only from now on."""
         ledger, now_us, (first, record) = self._ledger, self._context.now_us(), placed[0]
         if now_us > send_by_us:
-            return Refusal(TIMED_OUT, f"send_by_us passed {(now_us - send_by_us) // 1000} ms ago")
+            return RiskRefusal(TIMED_OUT, f"send_by_us passed {(now_us - send_by_us) // 1000} ms ago")
         if refusal := self.refusal(first.mode) if of_basket else self._sending_refusal(first, record):
             return refusal
         if len(ledger.open_orders(first.account)) + len(placed) > MAX_OPEN_ORDERS:
-            return Refusal("too_many_orders", f"an account may have {MAX_OPEN_ORDERS} open orders")
+            return RiskRefusal("too_many_orders", f"an account may have {MAX_OPEN_ORDERS} open orders")
         for order, each in placed:
             if order.side == "SELL" and order.size > (free := self._free_shares(order)):
-                return Refusal("not_enough_shares", f"the account has {spell(free)} shares that no order is selling")
+                return RiskRefusal(
+                    "not_enough_shares", f"the account has {spell(free)} shares that no order is selling"
+                )
             if order.side == "BUY" and order.mode == "paper" and not of_basket:
                 free = ledger.state.accounts[order.account].cash - ledger.exposure(order.account).reserved
                 if (cost := commitment(order, each).cost) > free:
-                    return Refusal("not_enough_cash", f"it can cost {spell(cost)}, and {spell(free)} is available")
+                    return RiskRefusal("not_enough_cash", f"it can cost {spell(cost)}, and {spell(free)} is available")
         new = [commitment(order, each) for order, each in placed]
         return self.risk[first.mode].refusal(first.account, ledger.event_of(first.account, record), new, now_us)
 
@@ -241,19 +245,19 @@ class OrderManager:
         selling = total(each.remaining for each in others if each.side == "SELL" and each.token == order.token)
         return (lot.size if lot else 0) - selling
 
-    def _sending_refusal(self, order: Order, record: Market) -> Refusal | None:
+    def _sending_refusal(self, order: Order, record: Market) -> RiskRefusal | None:
         book = self._context.book(order.market)
         if refusal := self.refusal(order.mode, book.event_ms if book else 0):
             return refusal
         if book is None or book.status != LIVE or order.token not in book.books:
-            return Refusal(NOT_LIVE, f"the book of {order.slug} is {book.status if book else 'not known'}")
+            return RiskRefusal(NOT_LIVE, f"the book of {order.slug} is {book.status if book else 'not known'}")
         if book.source != order.source:
-            return Refusal("wrong_source", f"the book's source is {book.source}, and the order's {order.source}")
+            return RiskRefusal("wrong_source", f"the book's source is {book.source}, and the order's {order.source}")
         for other in (kept.order for kept in self._ledger.state.open.values()):
             if other.state == "unknown" and (other.market, other.mode) == (order.market, order.mode):
-                return Refusal("unknown_order", f"it is not known what became of {other.id}, in the same market")
+                return RiskRefusal("unknown_order", f"it is not known what became of {other.id}, in the same market")
         why = self._executors[order.mode].refusal(record, book.source)
-        return None if why is None else Refusal("venue_unavailable", why)
+        return None if why is None else RiskRefusal("venue_unavailable", why)
 
     def _send(self, unsent: _Unsent) -> None:
         orders = [(kept.order, kept.record, kept.signed) for kept in unsent.orders if kept.record]

@@ -14,9 +14,11 @@ from polybus.wire.accounts import Mode
 from polybus.wire.health import SURVIVAL
 
 DAY_US: Final = 86_400_000_000
+OTHER_CLOCK_MS: Final = 3_600_000
+"""No socket is kept that far behind. Such a lag means old traffic that is played again, which paper can trade on."""
 
 
-class Refusal(NamedTuple):
+class RiskRefusal(NamedTuple):
     code: str
     detail: str
 
@@ -40,16 +42,17 @@ class MoneyLimits(Protocol):
     def max_daily_loss(self) -> Decimal: ...
 
 
-def feed_refusal(conditions: Conditions, settings: TraderSettings, age_ms: int) -> Refusal | None:
+def feed_refusal(conditions: Conditions, settings: TraderSettings, mode: Mode, age_ms: int) -> RiskRefusal | None:
     """`age_ms` is the time since the venue stamped the book's last change. A recent one is current on any shard."""
     if conditions.level is None:
-        return Refusal("health_unknown", "nothing has been heard on pm.v1.health")
+        return RiskRefusal("health_unknown", "nothing has been heard on pm.v1.health")
     if conditions.level >= SURVIVAL:
-        return Refusal("degraded", f"the cluster is at degradation level {conditions.level}")
+        return RiskRefusal("degraded", f"the cluster is at degradation level {conditions.level}")
     if min(age_ms, silence_ms := conditions.venue_silence_ms or 0) > settings.max_silence_ms:
-        return Refusal("venue_silent", f"a shard has had nothing from the venue for {silence_ms:.0f} ms")
-    if min(age_ms, lag_ms := conditions.venue_lag_ms or 0) > settings.max_venue_lag_ms:
-        return Refusal("venue_lag", f"the venue's messages arrive {lag_ms:.0f} ms after their timestamps")
+        return RiskRefusal("venue_silent", f"a shard has had nothing from the venue for {silence_ms:.0f} ms")
+    lag_ms = conditions.venue_lag_ms or 0
+    if min(age_ms, lag_ms) > settings.max_venue_lag_ms and (mode == "live" or lag_ms < OTHER_CLOCK_MS):
+        return RiskRefusal("venue_lag", f"the venue's messages arrive {lag_ms:.0f} ms after their timestamps")
     return None
 
 
@@ -74,7 +77,7 @@ class RiskLimits:
         """It stays tripped for the day, even if a settlement makes the loss good."""
         return self.today(now_us).deepest_loss >= self.limits.max_daily_loss
 
-    def refusal(self, account: str, event: str, new: Sequence[Commitment], now_us: int) -> Refusal | None:
+    def refusal(self, account: str, event: str, new: Sequence[Commitment], now_us: int) -> RiskRefusal | None:
         """Orders that cannot lower the worst case, such as a sale or a hedge, pass the limit on the daily loss."""
         ledger, limits = self._ledger, self.limits
         cost = total(max(each.cost, ZERO) for each in new)
@@ -85,13 +88,15 @@ class RiskLimits:
             (limits.max_total_cost - in_all.cost - in_all.reserved, "total_limit"),
         )
         if cost > max(room, ZERO):
-            return Refusal(code, f"it can cost {spell(cost)}, and the limit leaves {spell(max(room, ZERO))}")
+            return RiskRefusal(code, f"it can cost {spell(cost)}, and the limit leaves {spell(max(room, ZERO))}")
         position = ledger.state.accounts[account].events.get(event) or EventPosition(event != new[0].market)
         held = ledger.exposure(account, event)
         risk = held.payout - held.at_risk - position.least_payout([*ledger.commitments(account, event), *new])
         if risk > 0 and self.breaker_tripped(now_us):
-            return Refusal("daily_loss", f"today's loss reached the limit of {spell(limits.max_daily_loss)}")
+            return RiskRefusal("daily_loss", f"today's loss reached the limit of {spell(limits.max_daily_loss)}")
         room = limits.max_daily_loss - (self.today(now_us).start - ledger.worst_case(self.mode)) - in_all.at_risk
         if risk > max(room, ZERO):
-            return Refusal("daily_loss", f"it can lose {spell(risk)}, and the limit leaves {spell(max(room, ZERO))}")
+            return RiskRefusal(
+                "daily_loss", f"it can lose {spell(risk)}, and the limit leaves {spell(max(room, ZERO))}"
+            )
         return None

@@ -9,7 +9,7 @@ import msgspec
 
 from polybus.backtest.loop import RecordedTimeLoop
 from polybus.backtest.result import Tally
-from polybus.client.timeline import Paced, Timeline
+from polybus.client.timeline import ClientTimeline, Paced
 from polybus.recording import Recording
 from polybus.recording.reader import Cursor
 from polybus.replay.publisher import ReplayPublisher
@@ -31,7 +31,7 @@ ENDED = "the recording has ended"
 _encode = msgspec.json.Encoder().encode
 
 
-class RecordedCluster(Timeline):
+class RecordedCluster(ClientTimeline):
     """A request takes no time. Only orders and cancels do, on their way to the book."""
 
     tick_secs = 1.0

@@ -80,8 +80,8 @@ def render(result: BacktestResult, name: str) -> str:
         by_market.setdefault(fill.slug, []).append(fill)
     busiest = sorted(by_market, key=lambda slug: -len(by_market[slug]))[:MAX_MARKETS]
     if by_market:
-        shown = f"the {len(busiest)} markets with the most fills, of {len(by_market)}"
-        parts.append(f"<p>Below: {shown}. ▲ bought the first outcome or sold the second; ▼ did the opposite.</p>")
+        shown = f" Of {len(by_market)} markets, these had the most fills." * (len(by_market) > MAX_MARKETS)
+        parts.append(f"<p>▲ bought the first outcome or sold the second; ▼ did the opposite.{shown}</p>")
     parts += [_fills_on_price(result, slug, fills) for slug, fills in by_market.items() if slug in busiest]
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     head += f"<title>{escape(name)}</title><style>{_STYLE}</style>"

@@ -107,5 +107,7 @@ def _parse(params: list[str] | None) -> dict[str, str]:
 
 
 def _summarise(result: BacktestResult) -> None:
-    typer.echo(f"Backtest of {format_time(result.from_us)} to {format_time(result.to_us)}, on paper")
-    Console().print(table(["", ">"], [(name, plain(value)) for name, value in result.summary().items()]))
+    typer.echo(f"From {format_time(result.from_us)} to {format_time(result.to_us)}")
+    Console().print(
+        table(["Backtest", ">on paper"], [(name, plain(value)) for name, value in result.summary().items()])
+    )

@@ -52,7 +52,7 @@ def _note_record(records: dict[str, Market], change: Market | str) -> None:
         records[change.market] = change
 
 
-class History:
+class ReplayHistory:
     def __init__(self, keep: int) -> None:
         """`keep` is that of the ledger."""
 

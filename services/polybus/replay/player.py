@@ -13,7 +13,7 @@ from polybus.recording import Recording, RecordingError
 from polybus.recording.format import Line
 from polybus.recording.playback import Playback
 from polybus.recording.reader import Cursor
-from polybus.replay.history import History
+from polybus.replay.history import ReplayHistory
 from polybus.replay.publisher import ReplayPublisher, current_health
 from polybus.replay.requests import ReplayRequests
 from polybus.runtime.bus.connection import Bus
@@ -103,7 +103,7 @@ class ConflictDetector:
             self.conflict = "another replay runs on this bus"
 
 
-class Heartbeats:
+class ReplayHeartbeats:
     """Subscribers measure silence by their own clocks, whatever the speed, so the state is repeated by ours."""
 
     def __init__(self, playback: Playback, heartbeat_secs: float) -> None:
@@ -152,8 +152,8 @@ class Player:
         self._bus = Bus(settings.nats_options(f"replay-{self._run}"))
         self.messages, self._told = 0, (0, 0)
         self._heartbeats, history = (
-            Heartbeats(cursor.playback, settings.heartbeat_secs),
-            History(settings.trader.history),
+            ReplayHeartbeats(cursor.playback, settings.heartbeat_secs),
+            ReplayHistory(settings.trader.history),
         )
         self.publisher = ReplayPublisher(settings.strategies, settings.trader, cursor.playback, self._publish, history)
         self._cursor, self._pacing = cursor, pacing

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from polybus.recording.format import Line
 from polybus.recording.playback import Gap, Message, Playback, RecordedMarket
-from polybus.replay.history import History, Moment
+from polybus.replay.history import Moment, ReplayHistory
 from polybus.runtime.config.trading import StrategySettings, TraderSettings
 from polybus.trading import Backtest
 from polybus.wire import replay, subjects
@@ -31,7 +31,7 @@ class ReplayPublisher:
         trader: TraderSettings,
         playback: Playback,
         publish: Callable[[str, object], None],
-        history: History | None = None,
+        history: ReplayHistory | None = None,
     ) -> None:
         self.gaps = self._lines = 0
         self.backtest = Backtest(strategies, trader, publish, publish)

@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 from polybus.book import Book, BookState
 from polybus.recording import Recording, RecordingError
 from polybus.recording.playback import Playback
-from polybus.replay.history import History, Moment
+from polybus.replay.history import Moment, ReplayHistory
 from polybus.replay.publisher import ReplayPublisher, current_health
 from polybus.runtime.bus.connection import Bus
 from polybus.runtime.bus.requests import parse_request, serve
@@ -125,7 +125,7 @@ def _is_open(record: Market) -> bool:
 
 
 class _AsOf(NamedTuple):
-    history: History
+    history: ReplayHistory
     moment: Moment
 
 

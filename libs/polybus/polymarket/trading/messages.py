@@ -25,7 +25,7 @@ class MakerOrder(Struct):
     matched_amount: Decimal
 
 
-class VenueTrade(Struct, tag_field="event_type", tag="trade"):
+class UserTrade(Struct, tag_field="event_type", tag="trade"):
     id: str
     taker_order_id: str
     status: str
@@ -50,13 +50,13 @@ class Failed(NamedTuple):
     retry_after: float | None = None
 
 
-class Snapshot(NamedTuple):
+class AccountSnapshot(NamedTuple):
     """Read in this order, so that `trades` explains whatever the others show."""
 
     orders: Sequence[VenueOrder]
     cash: Decimal
     shares: Mapping[str, Decimal]
-    trades: Sequence[VenueTrade]
+    trades: Sequence[UserTrade]
 
 
 class Cancel(NamedTuple):
@@ -73,7 +73,7 @@ class Heartbeat(NamedTuple):
     pass
 
 
-_Event = VenueOrder | VenueTrade
+_Event = VenueOrder | UserTrade
 _decoder = msgspec.json.Decoder(_Event | list[_Event])
 
 

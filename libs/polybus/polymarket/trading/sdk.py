@@ -10,7 +10,15 @@ from eth_utils.crypto import keccak
 
 from polybus.exchange.executor import Signed
 from polybus.polymarket.trading.hosts import Hosts
-from polybus.polymarket.trading.messages import Accepted, Failed, Read, Restriction, Snapshot, VenueOrder, VenueTrade
+from polybus.polymarket.trading.messages import (
+    Accepted,
+    AccountSnapshot,
+    Failed,
+    Read,
+    Restriction,
+    UserTrade,
+    VenueOrder,
+)
 from polybus.runtime.config.live import LiveSettings
 from polybus.runtime.log import add_secret, redact
 from polybus.wire.accounts import Order
@@ -163,7 +171,7 @@ class Sdk:
                 reply = await self._client.send_order_heartbeat(heartbeat_id=mismatch.heartbeat_id)
         self._heartbeat_id = reply.heartbeat_id
 
-    async def read(self, request: Read) -> Snapshot:
+    async def read(self, request: Read) -> AccountSnapshot:
         client, shares = self._client, {}
         orders = [
             VenueOrder(each.id, each.size_matched, each.status) async for each in client.list_open_orders().iter_items()
@@ -175,8 +183,8 @@ class Sdk:
             )
             shares[token] = found.balance / MILLION
         rows = client.list_account_trades(after=str(request.trades_after)).iter_items()
-        trades = [msgspec.convert(each.model_dump(), VenueTrade) async for each in rows]
-        return Snapshot(orders, cash, shares, trades)
+        trades = [msgspec.convert(each.model_dump(), UserTrade) async for each in rows]
+        return AccountSnapshot(orders, cash, shares, trades)
 
     async def redeemable(self) -> list[Redeemable]:
         rows = self._client.list_positions(user=self.wallet, status="REDEEMABLE").iter_items()

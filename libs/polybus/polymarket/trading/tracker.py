@@ -14,13 +14,13 @@ from polybus.exchange.trading import Holdings
 from polybus.polymarket.trading.balances import TOLERANCE, ZERO, BalanceCheck, Transfer
 from polybus.polymarket.trading.messages import (
     Accepted,
+    AccountSnapshot,
     Cancel,
     Failed,
     Heartbeat,
     Read,
-    Snapshot,
+    UserTrade,
     VenueOrder,
-    VenueTrade,
 )
 from polybus.runtime.config.live import LiveSettings
 from polybus.runtime.pacing import TokenBucket
@@ -228,7 +228,7 @@ class OrderTracker:
         if not succeeded:
             self._heartbeat_at = now + RETRY_SECS
 
-    def read(self, request: Read, reply: Snapshot | Failed, now: float) -> None:
+    def read(self, request: Read, reply: AccountSnapshot | Failed, now: float) -> None:
         self._reading, self._read_ended = False, now
         if isinstance(reply, Failed):
             self._obey(reply, now)
@@ -260,8 +260,8 @@ class OrderTracker:
     def missed_event(self, now: float) -> None:
         self._read_at = now
 
-    def event(self, event: VenueOrder | VenueTrade, now: float) -> None:
-        if isinstance(event, VenueTrade):
+    def event(self, event: VenueOrder | UserTrade, now: float) -> None:
+        if isinstance(event, UserTrade):
             self._trade(event, now)
             return
         tracked = self._all.get(event.id)
@@ -401,7 +401,7 @@ class OrderTracker:
 
     # Fills
 
-    def _trade(self, trade: VenueTrade, now: float) -> bool:
+    def _trade(self, trade: UserTrade, now: float) -> bool:
         """Whether any of it is ours."""
         status = trade.status.removeprefix("TRADE_STATUS_")
         status = status if status in ("FAILED", "CONFIRMED") else "MATCHED"
@@ -412,7 +412,7 @@ class OrderTracker:
             self._finish_if_complete(tracked, now)
         return bool(parts)
 
-    def _our_parts(self, trade: VenueTrade) -> Iterator[tuple[_Tracked, Matched]]:
+    def _our_parts(self, trade: UserTrade) -> Iterator[tuple[_Tracked, Matched]]:
         taker = self._all.get(trade.taker_order_id)
         for part in trade.maker_orders or ():
             name = f"{trade.id}:{part.order_id[-16:]}"
