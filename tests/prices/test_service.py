@@ -5,9 +5,13 @@ import json
 import aiohttp
 import nats
 
+from polybus.prices.service import run
 from polybus.recording import Recording
-from tests.prices.test_polybolt import BOTH, save
-from tests.support.cluster import FEED, Cluster
+from polybus.registry import Registry, connect_redis
+from polybus.registry.records import Assignment
+from tests.prices.test_polybolt import BOTH, CLOB, save
+from tests.support.cluster import FEED, Cluster, running
+from tests.support.markets import make_market
 from tests.support.waiting import until
 
 SERIES = "btc-updown-4s"
@@ -61,3 +65,31 @@ async def test_prices_follow_the_series_and_outlast_a_stall_and_a_kill(tmp_path)
     recording = Recording(tmp_path / "recordings")
     assert set(recording.prices(SERIES).drop_nulls("value")["kind"]) == {"spot", "twap"}
     assert recording.markets(SERIES)["price_to_beat"].count() >= 2
+
+
+async def test_without_usable_credentials_each_price_is_stale_with_the_reason(tmp_path):
+    window = make_market(source="venue", underlying="btcusd", twap_secs=60)
+
+    def says(service, *reasons):
+        prices = service.stats().get("prices", [])
+        found = [
+            price.status == "stale" and reason in price.reason for price, reason in zip(prices, reasons, strict=False)
+        ]
+        return found == [True, True]
+
+    with Cluster(tmp_path) as cluster:
+        async with connect_redis(cluster.settings) as redis:
+            plan = Registry(redis).plan
+            await plan.read()
+            await until(lambda: plan.write({window.market: Assignment(window, 0)}))
+        async with running("prices", cluster.settings, run) as service:
+            await until(lambda: says(service, "is not set", "is not set"))
+            assert b'polybus_prices{status="stale"} 0' in service.metrics.render()
+
+        (path := save(tmp_path, CLOB)).chmod(0o644)
+        cluster.values["prices.credentials_file"] = path
+        async with running("prices", cluster.settings, run) as service:
+            await until(lambda: says(service, "chmod 600", "chmod 600"))
+            assert b'polybus_prices{status="stale"} 2' in service.metrics.render()
+            path.chmod(0o600)
+            await until(lambda: says(service, "cannot open the price socket", "request-chainlink-api-key"))

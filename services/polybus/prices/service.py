@@ -98,7 +98,6 @@ class PriceService:
                 self._dials += 1
                 reason = await listen(source, self._streams)
                 log.sparingly("the price socket has ended", cause=reason)
-                self._streams.disconnected(reason)
             failures = 1 if clock.now() - began > STEADY_SECS else failures + 1
             await asyncio.sleep(BACKOFF.wait(failures) * random.uniform(0.5, 1))
 

@@ -25,6 +25,16 @@ class _Dial(connect):
 
 async def listen(source: PriceSource, streams: PriceStreams) -> str:
     """Keeps the socket subscribed to what `streams` wants. Returns why it ended, in words that quote nothing sent."""
+    reason = await _connect(source, streams)
+    streams.disconnected(_wanted(source, streams), reason)
+    return reason
+
+
+def _wanted(source: PriceSource, streams: PriceStreams) -> set[PriceKey]:
+    return {key for key in streams.prices if not source.obstacle(key)}
+
+
+async def _connect(source: PriceSource, streams: PriceStreams) -> str:
     try:
         async with _Dial(
             source.url,
@@ -59,7 +69,7 @@ async def _serve(socket: ClientConnection, source: PriceSource, streams: PriceSt
                             if event.key is None:
                                 return event.reason
                             refused.add(event.key)
-        now, wanted = time.monotonic(), {key for key in streams.prices if not source.obstacle(key)}
+        now, wanted = time.monotonic(), _wanted(source, streams)
         if not logged_in:
             if now - asked_at > OPEN_SECS:
                 return "the price socket does not answer the login"

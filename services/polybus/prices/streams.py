@@ -89,11 +89,10 @@ class PriceStreams:
             elif event.key == key:
                 self._take(stream, event)
 
-    def disconnected(self, reason: str) -> None:
-        for stream in self._streams.values():
-            stream.ticked_on_socket = False
-            if stream.price.status == LIVE or stream.price.reason in (WAITING, OLD):
-                self._mark_stale(stream, reason)
+    def disconnected(self, keys: Iterable[PriceKey], reason: str) -> None:
+        for key in keys:
+            self._streams[key].ticked_on_socket = False
+            self._mark_stale(self._streams[key], reason)
 
     def is_stalled(self, subscribed: Iterable[PriceKey], open_secs: float) -> bool:
         """Whether a new socket may help. A price that the venue never sends must not cost the others theirs."""

@@ -58,7 +58,7 @@ _LISTED: tuple[str, ...] = (
     "start_ms",
     "end_ms",
 )
-_LISTED += ("tick_size", "min_order_size", "neg_risk", "fee", "taker_delay_ms")
+_LISTED += ("tick_size", "min_order_size", "neg_risk", "fee", "taker_delay_ms", "underlying", "twap_secs")
 """All that is told of a market that has not entered the recording yet."""
 _NO_SCORE = Factors(0, 0, 0, 0, 0)
 

@@ -39,8 +39,6 @@ async def examine_prices(exchange: Exchange, settings: Settings, *, simulated: b
         async with asyncio.timeout(LISTEN_SECS):
             while not listening.done() and any(price.reason == WAITING for price in streams.prices.values()):
                 await asyncio.wait([listening], timeout=0.05)
-    if listening.done():
-        streams.disconnected(listening.result())
     listening.cancel()
     await asyncio.wait([listening])
     results = []
