@@ -108,10 +108,7 @@ class Schedule:
             if self.sequenced or not self.silently_lossy:
                 lost += subscriber.missed(market)
             if self.kind == "harmless":
-                # Numbers that skip with no loss cost a gap while a market has only its first leg.
-                warm_ms = world.time.venue_ms + 1000 * (world.warm_at - world.time.now)
-                covered = [ms for ms in lost if ms > warm_ms or self.numbering != "entry"]
-                assert not covered, f"lost {covered} in {market[:8]}"
+                assert not lost, f"lost {lost} in {market[:8]}"
                 assert not subscriber.seq_gaps
             unannounced = [ms for ms in lost if not any(start <= ms <= end for start, end, _ in copy.gaps)]
             assert not unannounced, f"{unannounced} in {market[:8]} lie in none of the gaps {copy.gaps}"

@@ -20,7 +20,7 @@ def test_schedules_of_faults(first):
     assert [found for seed in range(first, first + PER_TEST) if (found := failure(seed))] == []
 
 
-@pytest.mark.parametrize("seed", [4309, 7964])
+@pytest.mark.parametrize("seed", [1852, 4309, 6936, 7964, 8604])
 def test_schedules_that_once_failed(seed):
     assert failure(seed) is None
 

@@ -66,9 +66,12 @@ class LegHealth:
             overdue = now - leg.probed_at >= leg.book_wait(self._queue.in_flight)
             return "silent, and no answer to a probe" if overdue else None
         if now - leg.heard_at >= self._settings.max_silent_secs:
-            if streams := [stream for stream in leg.streams.values() if leg.is_trusted(stream)]:
-                self._queue.probe(leg, streams, now, exact_now)
-            else:
+            streams = [stream for stream in leg.streams.values() if leg.is_trusted(stream)]
+            # A probe costs the leg that market for a moment, so it waits while the twin is in the same state.
+            spare = [stream for stream in streams if len(stream.arbiter.trusted) > 1]
+            if choice := spare or [stream for stream in streams if not stream.arbiter.has_joiners]:
+                self._queue.probe(leg, choice, now, exact_now)
+            elif not streams:
                 leg.heard_at = now
         return None
 

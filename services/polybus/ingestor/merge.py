@@ -237,7 +237,9 @@ class Arbiter:
     def _accepts(self, leg: int, event: Event, verdict: Verdict, now: float) -> bool:
         """Act on what the event's numbers show. Returns whether the event is to be merged."""
         if verdict.is_hole:
-            covered = len(self._numberings) > 1
+            # A twin that has its books but is not trusted yet cannot take over without a gap.
+            is_last = self.trusted.keys() == {leg}
+            covered = len(self._numberings) > 1 and (self._rule.trusted or not is_last)
             if self._rule.hole(verdict, self._sink.id, now, covered=covered):
                 self._holed = (*self._holed[-3:], leg) if covered else ()
                 self.drop(leg, HOLES[verdict])
