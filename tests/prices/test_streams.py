@@ -197,3 +197,9 @@ def test_the_simulators_books_and_results_follow_its_price(seed):
     assert record.winner == market.tokens[0 if is_up else 1]
     assert (record.underlying, record.twap_secs, record.rebate_rate) == ("btcusd", 60, "0.2")
     assert (record.reward_min_size, record.reward_max_spread) == ("50", "0.045") and record.resolution_source
+
+
+@pytest.mark.parametrize("open_secs", [0, 630, 3000])
+def test_a_window_that_opened_long_before_the_simulator_started_has_a_price_to_beat(open_secs):
+    venue = Venue(SimSettings(markets=0, rate=0, series=("btc-updown-1h",)), 1000 * (START + open_secs))
+    assert 64_000 < venue.market(f"btc-updown-1h-{START}").event.price_to_beat < 66_000

@@ -35,6 +35,7 @@ class Coin:
         self._random = random.Random(f"coin {name} {seed}")
         self._spots = deque([Decimal(LEVELS.get(name, 20))], maxlen=HISTORY_SECS + TWAP_SECS)
         self._last = now - HISTORY_SECS - TWAP_SECS
+        self.spot(now)  # makes the history
 
     def spot(self, at: int) -> Decimal:
         return self._recent(at, 1)[0]
