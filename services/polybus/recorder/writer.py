@@ -16,7 +16,7 @@ from polybus.wire.health import Health
 from polybus.wire.market import Lifecycle, Market
 
 MAX_BUFFER_BYTES = 128 * 2**20
-CHECKPOINT_BYTES = 32 * 2**20
+CHECKPOINT_BYTES = 12 * 2**20
 CHECKPOINT_SHARE = 0.05
 """A checkpoint follows that much text, or more if checkpoints would otherwise be over this share of it."""
 
