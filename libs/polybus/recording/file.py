@@ -170,13 +170,14 @@ class FileReader:
     def lines(self, containing: bytes = b"", skip: Skip | None = None) -> Iterator[Line]:
         """Every whole line, up to the cut if there is one. A checkpoint is given only if the reading begins with it.
 
-        Lines that `skip` leaves out are not parsed. A few stay as their time alone, so that no pause appears.
+        Lines that `skip` leaves out are not parsed. A few stay as their time alone, so that no pause appears. Of those
+        without `containing`, a few come too, so that the caller sees how far the reading has got.
         """
         restated = 0
         for first_number, batch in self._batches():
-            wanted = [text for text in batch if containing in text] if containing else batch
+            wanted = [text for text in batch[:-1] if containing in text] + batch[-1:] if containing else batch
             lines = None if restated else _decode_all(skip(wanted) if skip else wanted)
-            if lines is not None and not any(map(_CHECKPOINT_OF, lines)):
+            if lines is not None and (containing or not any(map(_CHECKPOINT_OF, lines))):
                 yield from lines
                 continue
             for number, text in enumerate(batch, first_number):
