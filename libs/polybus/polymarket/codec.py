@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import islice
 
@@ -44,6 +45,7 @@ _unusual_book = msgspec.json.Decoder(WholeBook[str], strict=False).decode
 _trade = msgspec.json.Decoder(LastTradePrice, strict=False).decode
 _notice = msgspec.json.Decoder(TickSizeChange | NewMarket | MarketResolved).decode
 _array = msgspec.json.Decoder(list[Raw]).decode
+_known_id = lru_cache(maxsize=2**16)(canonical_id)  # the same string each time is also quicker to look up
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 _MARKET = re.compile(rb'"market"\s{0,8}:\s{0,8}"(\w{1,200})"')
@@ -130,7 +132,7 @@ def _read(raw: bytes) -> list[Event]:
     entries, ms = head.price_changes, head.timestamp
     if ms is None or not 0 <= ms < MAX_MS:
         return _salvage(raw)
-    market = canonical_id(head.market)
+    market = _known_id(head.market)
     if head.event_type == "price_change" and entries is not None:
         changes: list[stream.Change] = []
         size = None
@@ -138,8 +140,8 @@ def _read(raw: bytes) -> list[Event]:
             if entry.size != size and not is_canonical(size := entry.size):  # mirrored entries share one
                 return _read_unusual(raw)
             changes.append((entry.token, entry.side, entry.price, entry.size, entry.best_bid, entry.best_ask))
-        # A set, because a copy may list the entries in another order.
-        return [Event(stream.DELTA, raw, market, ms, hash((ms, frozenset(changes))), "", entries, changes)]
+        # A sum, because a copy may list the entries in another order.
+        return [Event(stream.DELTA, raw, market, ms, sum(map(hash, changes), ms), "", entries, changes)]
     if head.event_type == "book" and head.token:
         kind = stream.BOOK if head.tick_size is None else stream.OPENING
         identity = hash((ms, head.token, bytes(head.bids), bytes(head.asks)))
@@ -162,9 +164,7 @@ def _read_unusual(raw: bytes) -> list[Event]:
     except (*_UNREADABLE, BadNumber):
         return _salvage(raw)
     numbers = [_numbers(each.token, each.epoch, each.seq) for each in entries]
-    return [
-        Event(stream.DELTA, raw, canonical_id(head.market), ms, hash((ms, frozenset(changes))), "", numbers, changes)
-    ]
+    return [Event(stream.DELTA, raw, canonical_id(head.market), ms, sum(map(hash, changes), ms), "", numbers, changes)]
 
 
 def _numbers(token: str, epoch: Raw, seq: Raw) -> Numbers:

@@ -344,7 +344,7 @@ class Writer:
         if (track := self.tracks.get(market)) and now - track.received_at > self._heartbeat_secs:
             self.tracks.pop(market).end_for_silence()
 
-    def _write_event(self, at_us: int, item: feed.Change | feed.Books, kind: str, raw: bytes) -> None:
+    def _write_event(self, at_us: int, item: feed.Change[str] | feed.Books, kind: str, raw: bytes) -> None:
         event = VenueEvent(item.market, kind, item.recv_us, raw.decode(errors="replace"))
         self._buffer.write(Line(at_us, venue=event))
 

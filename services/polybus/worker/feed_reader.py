@@ -107,7 +107,7 @@ class FeedReader:
             if turn > positions.get(name, 0) and turn >= since.get(name, turn + 1):
                 self._apply(name, [record])
 
-    def receive(self, batch: Batch) -> None:
+    def receive(self, batch: Batch[str]) -> None:
         now, name = self._context.now, batch.source
         source = self._sources.get(name) or self._sources.setdefault(name, _Source(now - batch.sent, now, now))
         source.heard_at, source.sequenced = now, batch.sequenced
@@ -148,7 +148,7 @@ class FeedReader:
                 market.go_stale(Cause.NOT_TAKEN_OVER)
                 self._context.observer.changed((market,), self._context.wall_us())
 
-    def _sort_out(self, batch: Batch) -> list[Record]:
+    def _sort_out(self, batch: Batch[str]) -> list[Record]:
         """Buffer the records of partitions that are not ours yet, and drop those that their last owner applied."""
         ours = []
         for record in batch.records:

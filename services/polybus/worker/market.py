@@ -54,7 +54,7 @@ class MarketState(BookPublisher):
 
     # The stream
 
-    def change(self, change: feed.Change) -> None:
+    def change(self, change: feed.Change[str]) -> None:
         """Apply a book event. The state before it is published first, if that was the last of its millisecond."""
         context, ms = self._context, change.ms
         if ms > self.event_ms:

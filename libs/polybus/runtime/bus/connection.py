@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -22,8 +23,8 @@ from polybus.wire.errors import BAD_REQUEST, RequestError
 
 INTERNAL = "polybus."
 MAX_QUEUED_BYTES = 128 * 2**20
-MAX_UNSENT = 48
-"""While a backlog is handled, messages are sent once there are this many: about a millisecond's worth."""
+MAX_UNSENT = 128
+"""While a backlog is handled, messages are sent once there are this many: a few milliseconds' worth."""
 RETRY_SECS = 0.25
 DIAL_SECS = 3.0
 WAITING = "waiting for NATS"
@@ -46,6 +47,7 @@ class Subscription:
     """Told, between the last message of one connection and the first of the next, that some may be missing."""
 
 
+@lru_cache(maxsize=2**16)
 def _word(subject: str) -> bytes:
     if " " in subject or not subject.isprintable() or not subject:
         raise ValueError(f"{subject!r} is not a subject")

@@ -4,9 +4,12 @@ Each subscriber says which partitions it wants, and gets one batch of all their 
 loop. Most of what an event costs is paid for each message, and this way a busier ingestor sends larger ones.
 """
 
+from typing import TYPE_CHECKING, Generic, Literal, TypeVar
+
 import msgspec
 from msgspec import Struct
 
+from polybus.book.numbers import USUAL_PRICES
 from polybus.wire.market import Market
 
 SUBJECT = "polybus.feed"
@@ -19,6 +22,13 @@ IDLE_SECS = 0.5
 REWIND_AFTER = 3
 PARTITIONS = 64
 EVERY_PARTITION = 2**PARTITIONS - 1
+
+Word = TypeVar("Word", bound=str)
+"""A side or a price."""
+if TYPE_CHECKING:
+    UsualWord = str
+else:
+    UsualWord = Literal[(*USUAL_PRICES, "", "BUY", "SELL")]
 
 
 class Interest(Struct, array_like=True):
@@ -33,14 +43,14 @@ class _Record(Struct, array_like=True, gc=False):
     partition: int
 
 
-class Change(_Record, tag=0):
+class Change(_Record, Generic[Word], tag=0):
     """The first copy of a book event."""
 
     recv_us: int
     sequenced: bool
     """Trusted sequence numbers show that nothing is missing just before it."""
     ms: int
-    levels: list[tuple[str, str, str, str, str | None, str | None]] | None
+    levels: list[tuple[str, Word, Word, str, Word | None, Word | None]] | None
     """A delta's, as in `polybus.exchange.stream.Change`. None for a whole book."""
     raw: bytes
     """The venue's own bytes. A delta has them only while a subscriber wants them."""
@@ -52,7 +62,7 @@ class Books(_Record, tag=1):
     recv_us: int
     record: Market
     openings: list[bytes]
-    events: list[Change]
+    events: list[Change[str]]
     gap: bool
     """Changes or trades before these books may have been missed."""
     rewound: bool
@@ -91,10 +101,11 @@ class Resume(_Record, tag=7):
     pass
 
 
-Record = Change | Books | Stale | Suspect | Tick | Closed | Leave | Resume
+Signal = Books | Stale | Suspect | Tick | Closed | Leave | Resume
+Record = Change[str] | Signal
 
 
-class Batch(Struct, array_like=True, gc=False):
+class Batch(Struct, Generic[Word], array_like=True, gc=False):
     source: str
     turn: int
     """Of the source's loop. It is the same for every subscriber, so a position can be handed to another."""
@@ -104,7 +115,7 @@ class Batch(Struct, array_like=True, gc=False):
     """On the source's monotonic clock."""
     partitions: int
     """As in the `Interest` that the source last heard."""
-    records: list[Record]
+    records: list[Change[Word] | Signal]
     sequenced: bool = False
     """The source trusts the venue's sequence numbers."""
 
@@ -120,5 +131,14 @@ class OldBooks(Struct, gc=False):
 
 
 encode = msgspec.msgpack.Encoder().encode
-decode = msgspec.msgpack.Decoder(Batch).decode
+_decode_usual = msgspec.msgpack.Decoder(Batch[UsualWord]).decode
+_decode_any = msgspec.msgpack.Decoder(Batch[str]).decode
 decode_interest = msgspec.msgpack.Decoder(Interest).decode
+
+
+def decode(payload: bytes) -> Batch[str]:
+    """A usual price is looked up, not made. It is then the very string that the books have, and compares at once."""
+    try:
+        return _decode_usual(payload)
+    except msgspec.ValidationError:
+        return _decode_any(payload)
