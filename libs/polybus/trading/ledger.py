@@ -156,7 +156,7 @@ class Ledger:
             case entries.OrderChanged():
                 kept = state.open[entry.order]
                 self._update(kept, replace(kept.order, state=entry.state, reason=entry.reason, updated_us=entry.at_us))
-                self._announce(kept.order.account, order=kept.order)
+                self._announce(kept.order.account, kept.order.source, order=kept.order)
             case entries.CancelRequested():
                 state.open[entry.order].cancel_reason = entry.reason
             case entries.OrderFilled():
@@ -207,7 +207,7 @@ class Ledger:
             if basket.decision.exhaustive and position.contenders is None:
                 position.contenders = [leg.market for leg in basket.decision.legs]
         self._reassess(order.account, event)
-        self._announce(order.account, order=order)
+        self._announce(order.account, order.source, order=order)
 
     def _fill(self, fill: Fill) -> None:
         kept = self.find(f"{fill.account}/{fill.client_id}")
@@ -232,7 +232,7 @@ class Ledger:
         amounts: dict[str, Any] = {"filled": plain(filled), "notional": plain(notional), "fees": plain(fees)}
         self._update(kept, replace(order, state=state, updated_us=fill.at_us, **amounts))
         lot = position.lots.get(fill.token) or Lot(kept.group, fill.market, fill.slug, fill.outcome)
-        self._announce(fill.account, order=kept.order, fill=fill, position=position_of(fill.token, lot))
+        self._announce(fill.account, order.source, order=kept.order, fill=fill, position=position_of(fill.token, lot))
         self._note_loss(fill.mode)
 
     def _update(self, kept: OrderRecord, order: Order) -> None:
@@ -268,7 +268,7 @@ class Ledger:
         self._note_loss(account.mode)
         about: dict[str, Any] = {"market": record.market, "slug": settlement.slug, "correction": corrected}
         paid = Payout(account=name, mode=account.mode, cost=plain(cost), payout=plain(payout), at_us=at_us, **about)
-        self._announce(name, payout=paid)
+        self._announce(name, record.source, payout=paid)
         if name == STRATEGY_ACCOUNTS[account.mode]:
             about |= {"cost": spell(cost), "payout": spell(payout), "profit": spell(payout - cost)}
             about |= {"source": record.source, "mode": account.mode, "winner": record.winner}
@@ -293,11 +293,11 @@ class Ledger:
         day = self.state.days[mode]
         day.deepest_loss = max(day.deepest_loss, day.start - self.worst_case(mode))
 
-    def _announce(self, name: str, **news: Any) -> None:
+    def _announce(self, name: str, source: str, **news: Any) -> None:
         account = self.state.accounts[name]
         account.seq += 1
         money: dict[str, Any] = {"cash": plain(account.cash), "realised": plain(account.realised)}
-        self._out.append(AccountUpdate(account=name, seq=account.seq, **money, **news))
+        self._out.append(AccountUpdate(source=source, account=name, seq=account.seq, **money, **news))
 
     def _add_history(self, count: str, message: OrderMessage) -> None:
         state = self.state

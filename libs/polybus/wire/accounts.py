@@ -196,6 +196,7 @@ class Cancelling(Struct, tag="cancelling"):
 class AccountUpdate(Struct, kw_only=True, tag="account_update"):
     """One stored change to an account, on `pm.v1.account.<name>`."""
 
+    source: str
     account: str
     seq: int
     """Rises by one. After a skip, ask for the account again."""

@@ -76,9 +76,8 @@ class Trader:
         service.not_ready = lambda: None if self._writer.can_store else "waiting for Redis"
         service.stats, service.extend_report = self._stats, self._add_alerts
         self._metrics.export(service, self._writer, books.replicas.__len__)
-        if live := self._live:
-            about = "Differences between the wallet and the journal"
-            service.metrics.counter("trader_discrepancies", about, lambda: live.discrepancies)
+        about = "Differences between the wallet and the journal"
+        service.metrics.counter("trader_discrepancies", about, lambda: self._live.discrepancies if self._live else 0)
         service.every(TICK_SECS, self._tick)
         service.spawn(self._keep_storing())
         service.spawn(self._look_for_resolutions())
