@@ -38,7 +38,7 @@ async def test_the_feed_outlives_the_node_that_a_worker_is_on(tmp_path):
             }
 
         async def all_connected():
-            return sum(map(len, (await clients()).values())) == 5
+            return sum(map(len, (await clients()).values())) == 10  # each service has one for requests too
 
         await until(all_connected)
         await until(lambda: cluster.http_url(cluster.running["sim"][0]))
