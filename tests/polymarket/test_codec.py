@@ -69,6 +69,14 @@ def test_identity_is_the_whole_content_in_any_order():
     assert identity(delta(1, yes)) != identity(delta(1, entry("BUY", "0.22", "269.2", hash="a")))
 
 
+def test_deltas_that_exchange_their_sizes_have_different_identities():
+    def identity(first, second):
+        return codec.split(delta(1, entry("BUY", "0.4", first), entry("BUY", "0.5", second)))[0].identity
+
+    sizes = [(str(size), str(size + 1000)) for size in range(1000)]
+    assert [pair for pair in sizes if identity(*pair) == identity(*reversed(pair))] == []
+
+
 def test_sequence_numbers_are_no_part_of_an_identity():
     def identities(**numbers):
         frames = delta(1, entry("BUY", "0.4", "1", **numbers)), book(1, bids=[("0.4", "1")], **numbers)
