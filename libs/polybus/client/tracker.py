@@ -14,7 +14,7 @@ from polybus.client.timeline import ClientClock
 from polybus.client.views import MarketBook, is_open
 from polybus.runtime.bus.connection import Bus
 from polybus.wire import subjects
-from polybus.wire.books import CLOSED, LIVE, Top
+from polybus.wire.books import CLOSED, LIVE, BookMessage, Top
 from polybus.wire.catalogue import SUBSCRIBED, MarketReply, MarketRequest
 from polybus.wire.errors import NOT_SUBSCRIBED, UNKNOWN_MARKET, RequestError
 from polybus.wire.market import Market
@@ -87,6 +87,9 @@ class Tracker:
             body = as_snapshot(_decode_top(payload)) if self._tops else decode_book(payload)
         except (ValueError, RecursionError):
             return  # a type from a later version; if it took a `seq`, the replica sees the gap
+        self.receive(body)
+
+    def receive(self, body: BookMessage) -> None:
         entry, now = self._entries.get(body.market) or self._entry(body.market, None), self._now()
         if entry.unwanted:
             entry.unwanted = False

@@ -10,6 +10,7 @@ import msgspec
 from polybus.backtest.loop import RecordedTimeLoop
 from polybus.backtest.result import Tally
 from polybus.client.timeline import ClientTimeline, Paced
+from polybus.client.tracker import Tracker
 from polybus.recording import Recording
 from polybus.recording.reader import Cursor
 from polybus.replay.publisher import ReplayPublisher
@@ -41,6 +42,7 @@ class RecordedCluster(ClientTimeline):
         self, recording: Recording, cursor: Cursor, strategies: StrategySettings, trader: TraderSettings
     ) -> None:
         self._subscriptions = LocalSubscriptions()
+        self._trackers: dict[Subscription, Tracker] = {}  # they take updates as they are, with no JSON in between
         super().__init__({}, float("inf"))
         self._playback, self._lines = cursor
         self._playback.tops = False
@@ -68,10 +70,14 @@ class RecordedCluster(ClientTimeline):
     def subscribe(self, subject: str, handler: Handler, on_loss: Callable[[str], None] | None = None) -> Subscription:
         if matches(".".join(subject.split(".")[:3]), f"{subjects.PREFIX}.top"):
             self._playback.tops = True
-        return self._subscriptions.add(Subscription(subject, handler))
+        subscription = Subscription(subject, handler)
+        if isinstance(tracker := getattr(handler, "__self__", None), Tracker):
+            self._trackers[subscription] = tracker
+        return self._subscriptions.add(subscription)
 
     def unsubscribe(self, subscription: Subscription) -> None:
         self._subscriptions.remove(subscription)
+        self._trackers.pop(subscription, None)
 
     async def request(self, subject: str, payload: bytes = b"", timeout: float = 2) -> bytes:
         await asyncio.sleep(0)
@@ -153,7 +159,8 @@ class RecordedCluster(ClientTimeline):
                 tally.note_status(message.market, message.status)
         elif isinstance(message, AccountUpdate):
             tally.note(message)
-        if subscriptions:
-            payload = _encode(message)
-            for subscription in subscriptions:
-                subscription.on_message(subject, payload, "")
+        for subscription in subscriptions:
+            if type(message) is Update and (tracker := self._trackers.get(subscription)):
+                tracker.receive(message)
+            else:
+                subscription.on_message(subject, _encode(message), "")
