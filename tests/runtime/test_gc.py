@@ -17,15 +17,34 @@ class Cycle:
 
 
 async def test_an_old_cycle_is_freed_though_nothing_is_allocated(monkeypatch):
-    monkeypatch.setattr(collector, "IDLE_SECS", 0)
+    monkeypatch.setattr(collector, "FULL_EVERY_SECS", 0)
     cycle = Cycle()
     gone = weakref.ref(cycle)
     gc.collect()  # makes it old
     del cycle
     assert gone()
-    task = asyncio.create_task(collector.collect_when_idle())
+    task = asyncio.create_task(collector.collect_regularly())
     await until(lambda: gone() is None)
     task.cancel()
+
+
+async def test_new_objects_that_replace_old_ones_do_not_stay_young():
+    kept = [[] for _ in range(5000)]
+    gc.collect()
+    for index in range(len(kept)):
+        kept[index] = []
+
+    def young():
+        return {id(each) for generation in (0, 1) for each in gc.get_objects(generation)} & set(map(id, kept))
+
+    gc.disable()
+    task = asyncio.create_task(collector.collect_regularly())
+    try:
+        assert young()
+        await until(lambda: not young(), collector.FULL_EVERY_SECS / 2)
+    finally:
+        task.cancel()
+        gc.enable()
 
 
 def test_no_collection_walks_more_than_a_small_part_of_a_large_heap():

@@ -45,7 +45,7 @@ class Numbered(Protocol):
 
 
 class Event(Struct, gc=False):
-    """A venue event, read as far as merging needs."""
+    """A venue event, read as far as merging needs. Each market keeps its latest, and tuples cost the gc nothing."""
 
     kind: int
     raw: bytes
@@ -55,7 +55,7 @@ class Event(Struct, gc=False):
     """Equal for copies of one event, within one process. Two sockets may number them differently."""
     token: str = ""
     numbers: Sequence[Numbered] = ()
-    changes: list[Change] | None = None
+    changes: tuple[Change, ...] | None = None
     """Of a delta. It is read here once, and travels to the worker in this form."""
 
 

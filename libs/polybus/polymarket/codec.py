@@ -141,7 +141,7 @@ def _read(raw: bytes) -> list[Event]:
                 return _read_unusual(raw)
             changes.append((entry.token, entry.side, entry.price, entry.size, entry.best_bid, entry.best_ask))
         # A set, because a copy may list the entries in another order.
-        return [Event(stream.DELTA, raw, market, ms, hash((ms, frozenset(changes))), "", entries, changes)]
+        return [Event(stream.DELTA, raw, market, ms, hash((ms, frozenset(changes))), "", entries, tuple(changes))]
     if head.event_type == "book" and head.token:
         kind = stream.BOOK if head.tick_size is None else stream.OPENING
         identity = hash((ms, head.token, bytes(head.bids), bytes(head.asks)))
@@ -164,7 +164,8 @@ def _read_unusual(raw: bytes) -> list[Event]:
     except (*_UNREADABLE, BadNumber):
         return _salvage(raw)
     numbers = [_numbers(each.token, each.epoch, each.seq) for each in entries]
-    return [Event(stream.DELTA, raw, canonical_id(head.market), ms, hash((ms, frozenset(changes))), "", numbers, changes)]
+    identity = hash((ms, frozenset(changes)))
+    return [Event(stream.DELTA, raw, canonical_id(head.market), ms, identity, "", numbers, tuple(changes))]
 
 
 def _numbers(token: str, epoch: Raw, seq: Raw) -> Numbers:

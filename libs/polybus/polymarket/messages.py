@@ -49,7 +49,7 @@ class Head(Struct, Generic[AnyEntry], gc=False):
     event_type: str = ""
     market: str = ""
     timestamp: int | None = None
-    price_changes: list[AnyEntry] | None = None
+    price_changes: tuple[AnyEntry, ...] | None = None
     token: str = field(name="asset_id", default="")
     tick_size: str | None = None
     bids: Raw = Raw(b"[]")

@@ -90,7 +90,8 @@ class Millisecond:
         else:
             cursor = self._cursors.get(leg, 0)
             run = _NOTHING if cursor == len(self.events) else self._undo_repeats(cursor)
-        self.ms, self.events, self._cursors, self._insiders, self._aside = event.ms, [event], {leg: 1}, None, None
+        self.ms, self._cursors, self._insiders, self._aside = event.ms, {leg: 1}, None, None
+        self.events[:] = (event,)  # a new list would be one more for the gc to walk
         return run
 
     def forget(self, leg: int, *, others: bool) -> list[Event]:

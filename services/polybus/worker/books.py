@@ -114,7 +114,7 @@ def open_books(
     return books, opened_ms, next((book.tick_size for book in opened.values() if book.tick_size), None)
 
 
-def apply(books: dict[str, TokenBook], ms: int, changes: list[Change]) -> bool:
+def apply(books: dict[str, TokenBook], ms: int, changes: Sequence[Change]) -> bool:
     """Returns whether a book may now lack a stated best price. Raises `BadEvent`, perhaps with a part applied."""
     lacking = False
     for change in changes:

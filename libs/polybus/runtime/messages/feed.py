@@ -50,7 +50,7 @@ class Change(_Record, Generic[Word], tag=0):
     sequenced: bool
     """Trusted sequence numbers show that nothing is missing just before it."""
     ms: int
-    levels: list[tuple[str, Word, Word, str, Word | None, Word | None]] | None
+    levels: tuple[tuple[str, Word, Word, str, Word | None, Word | None], ...] | None
     """A delta's, as in `polybus.exchange.stream.Change`. None for a whole book."""
     raw: bytes
     """The venue's own bytes. A delta has them only while a subscriber wants them."""

@@ -9,8 +9,8 @@ import asyncio
 import gc
 import time
 
-IDLE_SECS = 10.0
-"""A steady feed frees as much as it allocates, so Python alone would never get to the cycles that libraries leave."""
+YOUNG_EVERY_SECS = 0.1
+FULL_EVERY_SECS = 10.0
 FREEZE_AFTER_SECS = 0.004
 
 
@@ -19,13 +19,19 @@ longest_pause_secs = _started = 0.0
 
 def install() -> None:
     gc.freeze()  # or full collections would walk every imported module
-    gc.set_threshold(2000, 2, 0)
+    gc.set_threshold(1000, 1, 0)
     gc.callbacks.append(_observe)
 
 
-async def collect_when_idle() -> None:
+async def collect_regularly() -> None:
+    """A steady feed frees as much as it allocates, so Python would begin no collection while new objects pile up."""
     while True:
-        await asyncio.sleep(IDLE_SECS)
+        due_at, young_secs = time.monotonic() + FULL_EVERY_SECS, 0.0
+        while time.monotonic() < due_at and young_secs < FREEZE_AFTER_SECS:  # a full one walks their survivors again
+            await asyncio.sleep(YOUNG_EVERY_SECS)
+            gc.collect(1)
+            young_secs += time.thread_time() - _started
+        await asyncio.sleep(0)
         gc.collect()
 
 

@@ -106,7 +106,7 @@ class Service:
             self.spawn(self.bus.run())
             self.every(reports.INTERVAL_SECS, self.report)
         self.metrics.gauge("gc_longest_pause_seconds", "The longest collection so far", lambda: gc.longest_pause_secs)
-        self.spawn(gc.collect_when_idle())
+        self.spawn(gc.collect_regularly())
         log.info("started", member=self.member, http=self.http_url)
         main = self.spawn(body(self))
         main.add_done_callback(lambda _: self.stopping.set())
