@@ -19,6 +19,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -43,6 +44,10 @@ COLUMNS = ("CPU µs an event", "of it NATS", "p50 ms", "p99 ms", "heard %")
 Figures = tuple[float, float, float, float, float]
 
 
+class FailedRound(Exception):
+    """One side did not keep up, so its figures would mean nothing."""
+
+
 def cpu_secs(processes: list[psutil.Process]) -> list[float]:
     return [sum(each.cpu_times()[:2]) for each in processes]
 
@@ -57,7 +62,7 @@ async def play(player: Player, processes: list[psutil.Process]) -> list[float]:
         after = now
         await asyncio.sleep(0.25)
     if player.late_subscriptions:
-        raise SystemExit("benchmarks: books were asked for again, so something fell too far behind")
+        raise FailedRound("it fell so far behind that it asked for books again")
     return [end - start for start, end in zip(before, after, strict=True)]
 
 
@@ -95,7 +100,7 @@ async def ours(sample: traffic.Traffic, folder: Path) -> Figures:
     for _, each in messages:
         expected = seqs.get(each["market"], each["seq"] - (each["type"] != "status")) + (each["type"] != "status")
         if each["status"] != "live" or each["seq"] != expected:
-            raise SystemExit(f"benchmarks: a book was not live, or a message was lost: {each}")
+            raise FailedRound(f"a book was {each['status']}, or a message was lost: {each.get('reason')}")
         seqs[each["market"]] = each["seq"]
     changes = ((at, each["market"], each["event_ms"]) for at, each in messages if each["type"] != "status")
     per_event = 1e6 / len(sample.events)
@@ -149,16 +154,19 @@ def main() -> None:
     gc.disable()  # our own collections would count as latency
     for markets in args.markets:
         sample, results = traffic.simulated(markets, depth=30, secs=SECS, rate=args.rate), defaultdict(list)
-        for _ in range(args.rounds):
+        sides = {"polybus": ours} | ({"NautilusTrader": partial(peers, python=python)} if python else {})
+        for name, side in [*sides.items()] * args.rounds:
             with tempfile.TemporaryDirectory() as folder:
-                results["polybus"].append(uvloop.run(ours(sample, Path(folder))))
-                if python:
-                    results["NautilusTrader"].append(uvloop.run(peers(sample, Path(folder), python)))
+                try:
+                    results[name].append(uvloop.run(side(sample, Path(folder))))
+                except FailedRound as error:
+                    print(f"{name} failed a round with {markets} markets: {error}", flush=True)
             gc.collect()
         title = f"{markets} markets, {len(sample.events) / SECS:,.0f} events a second"
         print(f"\n{title:40}", *(f"{name:>15}" for name in COLUMNS))
         for name, runs in results.items():
-            print(f"{name:40}", *(f"{median(column):15.1f}" for column in zip(*runs, strict=True)), flush=True)
+            medians = (f"{median(column):15.1f}" for column in zip(*runs, strict=True))
+            print(f"{f'{name}, {len(runs)} of {args.rounds} rounds':40}", *medians, flush=True)
 
 
 if __name__ == "__main__":
