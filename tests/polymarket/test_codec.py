@@ -115,7 +115,7 @@ def test_a_delta_with_one_bad_entry_is_broken_as_a_whole(bad):
 
 def test_a_deltas_numbers_are_made_canonical_and_its_sequence_numbers_kept():
     (read,) = codec.split(delta(2, entry("SELL", "0.0250", "3.50", best_bid="0.0025", best_ask="", epoch="e", seq="4")))
-    assert read.changes == [(YES, "SELL", "0.025", "3.5", "0.0025", "")] and read.numbers[0].seq == 4
+    assert read.changes == ((YES, "SELL", "0.025", "3.5", "0.0025", ""),) and read.numbers[0].seq == 4
 
 
 def test_a_trade_has_exact_numbers_and_an_id_of_its_content():
