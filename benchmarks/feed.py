@@ -52,15 +52,22 @@ def cpu_secs(processes: list[psutil.Process]) -> list[float]:
     return [sum(each.cpu_times()[:2]) for each in processes]
 
 
+async def idle(processes: list[psutil.Process]) -> list[float]:
+    """Wait until they use little CPU. Returns the seconds that each had used before then."""
+    while True:
+        before = cpu_secs(processes)
+        await asyncio.sleep(0.25)
+        if sum(cpu_secs(processes)) - sum(before) <= 0.1:
+            return before
+
+
 async def play(player: Player, processes: list[psutil.Process]) -> list[float]:
-    """The CPU seconds of each process, from the first frame until all have been idle for a moment."""
+    """The CPU seconds of each process. Work that is left from its start would otherwise count as latency."""
+    await idle(processes)
     await asyncio.sleep(2)
     before = cpu_secs(processes)
     await player.play(SECS)
-    after = before
-    while sum(now := cpu_secs(processes)) - sum(after) > 0.1:
-        after = now
-        await asyncio.sleep(0.25)
+    after = await idle(processes)
     if player.late_subscriptions:
         raise FailedRound("it fell so far behind that it asked for books again")
     return [end - start for start, end in zip(before, after, strict=True)]
