@@ -1,5 +1,6 @@
 import pytest
 
+from polybus.trader.journal_writer import LOST
 from polybus.trading.journal import Journal
 from polybus.trading.manager import OrderManager
 from polybus.trading.risk import RiskLimits
@@ -10,6 +11,12 @@ def test_no_order_is_sent_twice_or_lost_and_no_limit_is_passed():
     worlds = [TradingWorld(seed).run() for seed in range(25)]
     assert sum(len(world.venue.orders) for world in worlds) > 250
     assert {kind for world in worlds for _, kind in world.faults} >= {"crash", "pause", "split", "freeze", "fail"}
+
+
+@pytest.mark.parametrize("seed", [214, 286, 302, 397])
+def test_a_trader_halts_when_redis_loses_what_only_another_trader_saw(seed):
+    world = TradingWorld(seed).run()
+    assert world.rolled_back and world.redis.copy().ledger.state.halt_reason == LOST
 
 
 @pytest.mark.parametrize(

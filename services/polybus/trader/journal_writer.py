@@ -77,7 +77,8 @@ class JournalWriter:
         self._busy_since = float("inf")
 
     async def _sync(self) -> None:
-        in_step, self._in_step = self._in_step and self.engine is not None, False
+        is_news = self._read_marker()  # before Redis, whose head can then be older only if it has gone back
+        in_step, self._in_step = self._in_step and self.engine is not None and not is_news, False
         over = self._copy.head if in_step and self._copy else await self._look()
         if over is None or (term := self._election.term) is None or self._copy is None:
             return None
@@ -90,6 +91,12 @@ class JournalWriter:
         if written is None:
             return self._owner.wake()
         self._copy, self._in_step = Copy(head, journal.ledger, 0 if whole else self._copy.entries + len(entries)), True
+        if self._read_marker() and self._newest[:2] != head[:2]:
+            if self._newest[:2] > head[:2]:  # a later leader has stored: after this write, or before Redis went back
+                self._in_step = False
+                return self._owner.wake()
+            if self._newest[:2] > over[:2]:
+                self._halt_as_lost()
         self._saw(head)
         self._halt_taken = written.halt
         if written.halt is not None:
@@ -112,10 +119,14 @@ class JournalWriter:
             if term == self._term and await self._store.is_leased():
                 return None
             self._election.supersede(max(head.term, self._newest.term))
-        if head[:2] < self._newest[:2] and self.journal.ledger.state.halt_reason != LOST:
+        if head[:2] < self._newest[:2]:
+            self._halt_as_lost()
+        return head
+
+    def _halt_as_lost(self) -> None:
+        if self.journal.ledger.state.halt_reason != LOST:
             log.error("halting", cause=LOST)
             self.journal.append(HaltChanged(LOST))
-        return head
 
     def _adopt(self, copy: Copy) -> None:
         if self._copy and copy.head < self._copy.head:  # Redis went back while we read
@@ -126,10 +137,17 @@ class JournalWriter:
         self.journal = Journal(copy.ledger, self._announce, self._owner.wake)
         self._saw(copy.head)
 
+    def _read_marker(self) -> bool:
+        """Whether another trader with the same `data_dir` has seen a later head than we have."""
+        if is_news := (marked := self._marker.read())[:2] > self._newest[:2]:
+            self._newest = marked
+        return is_news
+
     def _saw(self, head: JournalHead) -> None:
         if head[:2] > self._newest[:2]:
             self._newest = head
-            self._marker.write(head)
+            if head[:2] > self._marker.read()[:2]:
+                self._marker.write(head)
 
     def _announce(self, message: Announcement) -> None:
         """Users' own executors act on an approval, so it passes the checks of an order that is being sent."""
