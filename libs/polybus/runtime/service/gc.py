@@ -29,8 +29,9 @@ async def collect_regularly() -> None:
         due_at, young_secs = time.monotonic() + FULL_EVERY_SECS, 0.0
         while time.monotonic() < due_at and young_secs < FREEZE_AFTER_SECS:  # a full one walks their survivors again
             await asyncio.sleep(YOUNG_EVERY_SECS)
+            began = time.thread_time()
             gc.collect(1)
-            young_secs += time.thread_time() - _started
+            young_secs += time.thread_time() - began
         await asyncio.sleep(0)
         gc.collect()
 
