@@ -3,6 +3,6 @@
 from benchmarks import backtest, feed
 
 if __name__ == "__main__":
-    feed.main()
+    succeeded = feed.main()
     print()
-    raise SystemExit(not backtest.compare())
+    raise SystemExit(not (backtest.compare() and succeeded))

@@ -147,7 +147,8 @@ def install_peer(python: str) -> Path:
     return home / "bin/python"
 
 
-def main() -> None:
+def main() -> bool:
+    """Whether every round succeeded."""
     found = sys.executable if sys.version_info >= (3, 12) else shutil.which("python3.13") or shutil.which("python3.12")
     parser = argparse.ArgumentParser("feed", description=__doc__)
     parser.add_argument("--markets", type=int, nargs="+", default=[50, 2000])
@@ -159,6 +160,7 @@ def main() -> None:
     if python is None:
         print("NautilusTrader is left out: it needs Python 3.12 or newer, given as --peer-python.")
     gc.disable()  # our own collections would count as latency
+    succeeded = True
     for markets in args.markets:
         sample, results = traffic.simulated(markets, depth=30, secs=SECS, rate=args.rate), defaultdict(list)
         sides = {"polybus": ours} | ({"NautilusTrader": partial(peers, python=python)} if python else {})
@@ -168,13 +170,15 @@ def main() -> None:
                     results[name].append(uvloop.run(side(sample, Path(folder))))
                 except FailedRound as error:
                     print(f"{name} failed a round with {markets} markets: {error}", flush=True)
+                    succeeded = False
             gc.collect()
         title = f"{markets} markets, {len(sample.events) / SECS:,.0f} events a second"
         print(f"\n{title:40}", *(f"{name:>15}" for name in COLUMNS))
         for name, runs in results.items():
             medians = (f"{median(column):15.1f}" for column in zip(*runs, strict=True))
             print(f"{f'{name}, {len(runs)} of {args.rounds} rounds':40}", *medians, flush=True)
+    return succeeded
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(not main())
