@@ -58,7 +58,7 @@ async def test_the_table_is_searched_sorted_and_walked_by_keyboard_and_the_addre
         await expect(names).to_have_text(["Will it rain?", "Will it rain hard?"])
         for key in ("Enter", "ArrowDown", "o"):
             await page.keyboard.press(key)
-        assert page.url == f"{harness.url}/#/markets/market-3?q=RAIN+will&sort=bid&outcome=1"
+        await expect(page).to_have_url(f"{harness.url}/#/markets/market-3?q=RAIN+will&sort=bid&outcome=1")
         await page.reload()
         await expect(page.locator("h1")).to_have_text("Will it rain hard?")
         await expect(page.locator(".outcomes [aria-pressed=true]")).to_have_text("No")
