@@ -114,6 +114,20 @@ def test_a_cut_is_said_and_a_market_that_does_not_return_is_let_go(tmp_path):
     assert {gap.reason for gap in playback.unrepaired()} == {"the file is cut"}
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_the_last_book_before_a_cut_is_live_at_its_own_instant_and_no_later(tmp_path, restarts):
+    harness = RecorderHarness(tmp_path)
+    harness.add(make_market())
+    harness.kill()
+    if restarts:
+        harness.clock.advance(60)
+        harness.start()
+        harness.stop()
+    recording = harness.read()
+    at_us = recording.tops().filter(status="live")["at_us"].max()
+    assert [recording.book_at("market-1", at_us + later).status for later in (0, 1)] == ["live", "stale"]
+
+
 def test_a_damaged_file_stops_the_reading_unless_it_is_skipped(harness):
     whole = harness.paths[1].read_bytes()
     harness.paths[1].write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))

@@ -294,7 +294,8 @@ class Recording:
             reader = part.reader(0 if previous else checkpoint_us)
             # The header comes from `part`, so that it counts even if the first frame is damaged.
             if previous:
-                yield from self._between(previous, last, part)
+                for loss in self._between(previous, last, part):
+                    yield (last := loss)
             previous = part
             yield (last := Line(max(part.start_us, last.at_us), header=part.header))
             lines, overlap = reader.lines(skip=skip), None
@@ -304,7 +305,8 @@ class Recording:
                     if line.header is not None:
                         following = part._replace(start_us=line.at_us, header=line.header)
                         try:
-                            yield from self._between(previous, last, following)
+                            for loss in self._between(previous, last, following):
+                                yield (last := loss)
                         except RecordingError as error:  # which is no damage to skip
                             overlap = error
                             break
@@ -330,11 +332,16 @@ class Recording:
                 raise RecordingError(f"{names} overlap: read them separately")
             self._warn(f"the recorder's clock was set back, so {names} overlap; time stands still until they do not")
         if reason := _interruption(before.header, after.header):
-            yield Line(last.at_us, loss=Loss(None, last.at_us, reason))
+            yield _loss_after(last.at_us, reason)
 
     def _cut(self, part: Part, at_us: int, reason: str) -> Line:
         self._warn(f"{shown(part.path)} is cut at {format_time(at_us)}, or is still being written")
-        return Line(at_us, loss=Loss(None, at_us, reason))
+        return _loss_after(at_us, reason)
+
+
+def _loss_after(at_us: int, reason: str) -> Line:
+    """The state at the last line's own instant is still known."""
+    return Line(at_us + 1, loss=Loss(None, at_us, reason))
 
 
 def _listed(names: Names) -> Iterable[str]:
