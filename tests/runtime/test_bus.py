@@ -1,7 +1,9 @@
 import asyncio
 import contextlib
+import itertools
 import json
 import os
+import time
 
 import nats
 import pytest
@@ -183,3 +185,21 @@ async def test_a_flood_past_the_limit_is_dropped_with_its_connection():
         await until(lambda: b"later" in heard)
         assert bus.dropped["flood"] and len(heard) < 1000
         task.cancel()
+
+
+@pytest.mark.parametrize("call", ["dial", "request", "flush"])
+async def test_a_cancellation_at_any_turn_of_the_loop_is_raised(nats_url, call):
+    async with running_bus(nats_url) as bus:
+        bus.subscribe("echo", lambda subject, payload, reply: bus.publish(reply, payload))
+        await bus.connected()
+        for turns in itertools.count():
+            task = asyncio.create_task(bus.request("echo") if call == "request" else getattr(bus, call)())
+            for _ in range(turns):
+                await asyncio.sleep(0)
+                time.sleep(0.002)  # noqa: ASYNC251  so that the server's answers take few turns
+            if not task.cancel():
+                break
+            await asyncio.wait([task])
+            assert task.cancelled(), turns
+        if call == "dial":
+            await task.result().close()

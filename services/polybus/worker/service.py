@@ -1,6 +1,5 @@
 """Runs a worker on the real bus."""
 
-import asyncio
 import os
 import sys
 import time
@@ -11,6 +10,7 @@ from redis import RedisError
 from polybus.exchange.protocol import load_exchange
 from polybus.registry import Registry, connect_redis
 from polybus.registry.plan import follow_plan
+from polybus.runtime.cancellation import time_limit
 from polybus.runtime.cluster.handover import hand_over
 from polybus.runtime.cluster.membership import TICK_SECS
 from polybus.runtime.log import Log
@@ -42,14 +42,16 @@ async def run(service: Service) -> None:
 
     async def is_listed(market: str) -> bool | None:
         try:
-            return await asyncio.wait_for(registry.market(market), LOOK_UP_SECS) is not None
+            async with time_limit(LOOK_UP_SECS):
+                return await registry.market(market) is not None
         except (RedisError, TimeoutError):
             return None
 
     async def audit() -> None:
         if tokens := worker.audits_due():
             try:
-                worker.auditor.answered(await asyncio.wait_for(exchange.books(settings, http, tokens), AUDIT_SECS))
+                async with time_limit(AUDIT_SECS):
+                    worker.auditor.answered(await exchange.books(settings, http, tokens))
             except Exception as error:  # whatever the adapter raises, the feed must go on
                 worker.auditor.failed()
                 log.sparingly("cannot fetch books from REST", cause=f"{type(error).__name__}: {error}")

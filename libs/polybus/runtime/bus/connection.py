@@ -16,6 +16,7 @@ import nats.errors
 from nats.aio.client import Client
 
 from polybus.runtime.bus.parser import OURS, Message, ParserProtocol, Parts, cut
+from polybus.runtime.cancellation import time_limit
 from polybus.runtime.log import Log, redact
 from polybus.runtime.pacing import TokenBucket
 from polybus.runtime.ports import Handler
@@ -143,14 +144,11 @@ class Bus:
     async def request(self, subject: str, payload: bytes = b"", timeout: float = 2) -> bytes:
         """Raises `Unavailable`, or `PermissionError` if NATS does not let this user ask."""
         try:
-            async with asyncio.timeout(timeout):
+            async with time_limit(timeout):
                 await self._up.wait()
                 self._send()
                 if self._client:
-                    # The shield keeps a cancellation that the library would swallow if it came with the reply.
-                    asking = asyncio.ensure_future(self._client.request(subject, payload, timeout))
-                    asking.add_done_callback(lambda done: done.cancelled() or done.exception())
-                    return (await asyncio.shield(asking)).data
+                    return (await self._client.request(subject, payload, timeout)).data
         except nats.errors.MaxPayloadError:
             raise RequestError(BAD_REQUEST, f"the request on {subject} is larger than NATS takes") from None
         except (OSError, nats.errors.Error):
@@ -166,7 +164,7 @@ class Bus:
         self._send()
         if (client := self._client) and self.connection:
             with contextlib.suppress(OSError, nats.errors.Error):
-                async with asyncio.timeout(timeout):
+                async with time_limit(timeout):
                     await client.flush(int(timeout) + 1)
                     return client is self._client
         return False
@@ -185,11 +183,14 @@ class Bus:
         for server in random.sample(servers, len(servers)):
             client, self._last_error = Client(), None
             try:
-                async with asyncio.timeout(DIAL_SECS):
+                async with time_limit(DIAL_SECS):
                     await client.connect(server, **options)
             except (OSError, nats.errors.Error) as error:
                 cause = self._last_error or error
                 await _close(client)
+            except asyncio.CancelledError:
+                await _close(client)
+                raise
             else:
                 log.reset(WAITING)
                 log.debug("connected to NATS", url=server)
@@ -319,6 +320,7 @@ async def _close(client: Client) -> None:
     if socket := _socket_of(client):
         socket.abort()
     with contextlib.suppress(Exception):
-        await asyncio.wait_for(client.close(), 0.5)
+        async with time_limit(0.5):
+            await client.close()
     for subscription in client._subs.values():  # the library leaves their tasks if its last write failed
         subscription._stop_processing()
