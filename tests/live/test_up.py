@@ -10,6 +10,7 @@ import pytest
 
 from polybus.cli import trading
 from polybus.cli.terminal import CommandError
+from polybus.cli.up import landlock
 from polybus.cli.up.layout import lay_out
 from polybus.registry import connect_redis
 from polybus.runtime.config import load
@@ -18,6 +19,23 @@ from tests.cli.test_up import POLYBUS, Up
 from tests.live.rig import GUARD, live_values
 from tests.support.settings import environment, make_settings
 from tests.support.waiting import until
+
+HANDLER = """
+import json, pathlib
+
+class Reads:
+    def on_start(self, publish):
+        data, refused = pathlib.Path("polybus-data"), []
+        for path in pathlib.Path("key"), pathlib.Path("reads.py"), data / "up.json", *data.glob("demo/*.*"):
+            try:
+                path.read_bytes()
+            except PermissionError:
+                refused.append(path.name)
+        pathlib.Path("refused.json").write_text(json.dumps(sorted(refused)))
+
+    def on_trade(self, *args):
+        pass
+"""
 
 
 async def test_up_makes_the_logins_and_the_trader_goes_live(tmp_path, monkeypatch):
@@ -44,6 +62,33 @@ async def test_up_makes_the_logins_and_the_trader_goes_live(tmp_path, monkeypatc
         assert not [role for role, password in passwords.items() if password in visible]
         up.process.send_signal(signal.SIGINT)
         assert await asyncio.to_thread(up.process.wait, 60) == 0
+
+
+@pytest.mark.skipif(not landlock.is_available(), reason="this kernel has no Landlock")
+async def test_a_users_handler_can_read_neither_the_key_nor_the_passwords(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", f"{GUARD}:{tmp_path}")
+    (tmp_path / "reads.py").write_text(HANDLER)
+    values = live_values(tmp_path) | {"sim.markets": 2, "sim.port": 0, "gateway.port": 0}
+    values |= {"handlers.classes": ["reads:Reads"]}
+    with Up(tmp_path, "up", "--demo", "--workers", "1", "--no-record", values=values) as up:
+        await up.says("LIVE orders, at the simulator: maker")
+        refused = await until(lambda: (path := tmp_path / "refused.json").exists() and path.read_text())
+        assert json.loads(refused) == ["key", "logins.json", "nats.conf", "redis.conf", "up.json"]
+        await up.stop()
+
+
+@pytest.mark.parametrize("code", [{"handlers.classes": ["mine:Code"]}, {"strategies.enabled": ["pair", "mine:Code"]}])
+@pytest.mark.parametrize("is_live", [True, False])
+def test_without_landlock_up_refuses_users_code_beside_a_secret(tmp_path, monkeypatch, code, is_live):
+    def lay_out_with(values):
+        environ = environment({"nats_url": "", "redis_url": "", "data_dir": tmp_path} | values)
+        return lay_out(load(environ=environ), demo=False, workers=1, consumers=["trader"])
+
+    monkeypatch.setattr(landlock, "is_available", lambda: False)
+    secret = live_values(tmp_path) if is_live else {"prices.credentials_file": tmp_path / "key"}
+    assert lay_out_with(secret).runs("worker-1") and lay_out_with(code).runs("worker-1")
+    with pytest.raises(CommandError, match=r"mine:Code would run in the workers, and could read .*key"):
+        lay_out_with(secret | code)
 
 
 def test_up_does_not_go_live_on_servers_whose_logins_it_cannot_make(tmp_path):

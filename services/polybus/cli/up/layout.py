@@ -5,14 +5,14 @@ import os
 import shutil
 import socket
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from polybus.cli.connection import DEMO_FOLDER
+from polybus.cli.connection import DEMO_FOLDER, RUNNING_FILE
 from polybus.cli.terminal import CommandError
-from polybus.cli.up import logins
+from polybus.cli.up import landlock, logins
 from polybus.runtime.config import Loaded, Settings
 from polybus.runtime.config.layers import FILE_VARIABLE, variable
 from polybus.runtime.service.cgroup import cpu_limit
@@ -59,6 +59,11 @@ class Layout:
     def runs(self, name: str) -> bool:
         return any(program.name == name for tier in self.tiers for program in tier)
 
+    def change_workers(self, change: Callable[[Program], Program]) -> None:
+        self.tiers = [
+            [change(each) if each.name.startswith("worker") else each for each in tier] for tier in self.tiers
+        ]
+
 
 def lay_out(loaded: Loaded, *, demo: bool, workers: int | None, consumers: Sequence[str]) -> Layout:
     settings = loaded.settings
@@ -81,9 +86,26 @@ def lay_out(loaded: Loaded, *, demo: bool, workers: int | None, consumers: Seque
         list(consumers),
     ]
     layout.tiers = [tier for tier in (servers, *_services(names, settings)) if tier]
+    secrets = [] if demo else [settings.prices.credentials_file]
     if settings.live.enabled:
         _add_logins(layout)
+        secrets += [settings.live.key_file, data_dir / RUNNING_FILE, *(layout.folder / name for name in layout.files)]
+    _hide_from_users_code(layout, settings, [str(path) for path in secrets if path])
     return layout
+
+
+def _hide_from_users_code(layout: Layout, settings: Settings, secrets: list[str]) -> None:
+    """Every process runs as the same user, so the files' modes do not keep a handler or strategy from reading them."""
+    classes = [*settings.handlers.classes, *(name for name in settings.strategies.enabled if ":" in name)]
+    if not (classes and secrets):
+        return
+    if not landlock.is_available():
+        raise CommandError(
+            f"{classes[0]} would run in the workers, and could read {secrets[0]}."
+            " `up` prevents that with Landlock, which needs Linux 5.19 or later. Use compose on this machine."
+        )
+    prefix = [sys.executable, "-m", landlock.__name__, *secrets, "--"]
+    layout.change_workers(lambda worker: replace(worker, argv=prefix + worker.argv))
 
 
 def _add_logins(layout: Layout) -> None:
@@ -108,10 +130,7 @@ def _add_logins(layout: Layout) -> None:
         variable("nats.user"): "worker",
         variable("nats.password"): passwords["worker"],
     }
-    layout.tiers = [
-        [replace(each, environment={**each.environment, **limited}) if "worker" in each.name else each for each in tier]
-        for tier in layout.tiers
-    ]
+    layout.change_workers(lambda worker: replace(worker, environment={**worker.environment, **limited}))
     layout.notes.append(f"NATS needs a login; the passwords are in {layout.folder / logins.LOGINS_FILE}.")
 
 
