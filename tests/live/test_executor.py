@@ -252,6 +252,13 @@ async def test_the_checks_name_what_would_stop_a_first_order(tmp_path, fault, va
                 await Polymarket().trading_session(settings).__aenter__()
 
 
+async def test_the_checks_find_a_wallet_that_could_buy_and_never_sell(tmp_path):
+    async with simulated(tmp_path) as (venue, live):
+        venue.inject("no_approval", variant="shares")
+        [failed] = [each for each in await Polymarket().check_trading(make_settings(live)) if each.fix]
+        assert "no approval to sell in" in failed.detail and "buy" not in failed.detail
+
+
 async def test_every_host_of_the_sdk_points_at_the_simulator():
     config = dataclasses.asdict(sdk.environment(venue_hosts(make_settings()))._config)
     urls = [value for value in config.values() if "://" in str(value)]

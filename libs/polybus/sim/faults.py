@@ -86,6 +86,7 @@ VARIANTS = {
     "restriction": ("restarting", "post_only", "cancel_only", "disabled", "rate_limited"),
     "user_event": ("lose", "repeat", "delay", "cut"),
     "fail_settlement": ("for_good", "then_confirm"),
+    "no_approval": ("all", "shares"),
     "junk": tuple(JUNK),
     "bad_numbers": tuple(BAD_NUMBERS),
     "corrupt": ("unparsable", "far_future", *BAD_PRICES),

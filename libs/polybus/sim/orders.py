@@ -141,6 +141,10 @@ class OrderEngine:
         """A new one is funded."""
         return self.wallets.setdefault(address.lower(), SimWallet(address, self._settings.wallet_cash))
 
+    def is_approved(self, side: str) -> bool:
+        """A buy needs an approval for cash, and a sale one for shares."""
+        return all(side == "BUY" and each.fault.variant == "shares" for each in self._faults.covering("no_approval"))
+
     def place(self, order: UserOrder, reply: Callable[[Json | OrderRefused], None]) -> None:
         """`reply` is called once, which for a taker in a crypto market is after the taker delay."""
         self.posts[order.id] += 1
@@ -215,7 +219,7 @@ class OrderEngine:
             raise OrderRefused(400, "invalid expiration")
         if order.post_only and self._matches(order, book):
             raise OrderRefused(400, "invalid post-only order: order crosses book")
-        if self._faults.trigger("no_approval") or _needs(order) > self._available(order):
+        if not self.is_approved(order.side) or _needs(order) > self._available(order):
             raise OrderRefused(400, "not enough balance / allowance")
         return book
 

@@ -149,8 +149,9 @@ class TradingApi:
                 after = int(query.get("after", 0))
                 return _page([each.json for each in wallet.trades if int(each.json["match_time"]) >= after], query)
             case "GET", "/balance-allowance":
-                held = wallet.cash if query["asset_type"] == "COLLATERAL" else wallet.shares.get(query["token_id"], 0)
-                allowance = "0" if self._faults.covering("no_approval") else str(2**256 - 1)
+                is_cash = query["asset_type"] == "COLLATERAL"
+                held = wallet.cash if is_cash else wallet.shares.get(query["token_id"], 0)
+                allowance = str(2**256 - 1) if orders.is_approved("BUY" if is_cash else "SELL") else "0"
                 return {"balance": str(int(held * MILLION)), "allowances": dict.fromkeys(EXCHANGES, allowance)}
             case "POST", "/v1/heartbeats":
                 return {"heartbeat_id": orders.heartbeat(key.key, msgspec.json.decode(request.body)["heartbeat_id"])}

@@ -37,7 +37,6 @@ from polymarket.models.types import TokenId
 
 MILLION = Decimal(10**6)
 HEARTBEAT_TIMEOUT_SECS = 2.5
-EXCHANGES = {"standard": PRODUCTION_CONFIG.standard_exchange, "neg-risk": PRODUCTION_CONFIG.neg_risk_exchange}
 _STATUSES: dict[int, Restriction] = {401: "unauthorised", 403: "unauthorised"}
 
 
@@ -105,10 +104,22 @@ class Sdk:
     async def is_close_only(self) -> bool:
         return await self._client.get_closed_only_mode()
 
-    async def collateral(self) -> tuple[Decimal, dict[str, int]]:
-        """The cash, and each spender's allowance."""
-        found = await self._client.get_balance_allowance(asset_type="COLLATERAL")
+    async def balance(self, token: str | None = None) -> tuple[Decimal, dict[str, int]]:
+        """The cash, or else the shares of a token, and each spender's allowance."""
+        found = await self._client.get_balance_allowance(
+            asset_type="COLLATERAL"
+            if token is None
+            else "CONDITIONAL-V2"
+            if is_v2_position_id(token)
+            else "CONDITIONAL",
+            asset_id=token,
+        )
         return found.balance / MILLION, {name.lower(): amount for name, amount in found.allowances.items()}
+
+    def exchange_of(self, token: str, neg_risk: bool) -> str:
+        return resolve_order_exchange_address(
+            self._context.environment_config, asset_id=TokenId(token), neg_risk=neg_risk
+        )
 
     async def sign(self, order: Order) -> Signed:
         client, token = self._client, TokenId(order.token)
@@ -145,7 +156,7 @@ class Sdk:
             return "0x" + keccak(b"\x19\x01" + bytes.fromhex(signed.signature[2:])[65:129]).hex()
         config = self._context.environment_config
         fields = {name: getattr(signed, name) for name in signed.__slots__ if name not in ("signature", "post_only")}
-        exchange = resolve_order_exchange_address(config, asset_id=signed.token_id, neg_risk=neg_risk)
+        exchange = self.exchange_of(signed.token_id, neg_risk)
         order = UnsignedOrder(chain_id=config.chain_id, exchange_address=exchange, **fields)
         version = "3" if is_v2_position_id(signed.token_id) else "2"
         domain = bytes.fromhex(typed_data._app_domain_separator(order, protocol_version=version)[2:])
@@ -172,16 +183,12 @@ class Sdk:
         self._heartbeat_id = reply.heartbeat_id
 
     async def read(self, request: Read) -> AccountSnapshot:
-        client, shares = self._client, {}
+        client = self._client
         orders = [
             VenueOrder(each.id, each.size_matched, each.status) async for each in client.list_open_orders().iter_items()
         ]
-        cash, _ = await self.collateral()
-        for token in request.tokens:
-            found = await client.get_balance_allowance(
-                asset_type="CONDITIONAL-V2" if is_v2_position_id(token) else "CONDITIONAL", asset_id=token
-            )
-            shares[token] = found.balance / MILLION
+        cash, _ = await self.balance()
+        shares = {token: (await self.balance(token))[0] for token in request.tokens}
         rows = client.list_account_trades(after=str(request.trades_after)).iter_items()
         trades = [msgspec.convert(each.model_dump(), UserTrade) async for each in rows]
         return AccountSnapshot(orders, cash, shares, trades)

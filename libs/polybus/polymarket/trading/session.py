@@ -8,7 +8,6 @@ import importlib
 import threading
 import time
 from collections.abc import AsyncIterator, Coroutine
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import aiohttp
@@ -16,6 +15,7 @@ import msgspec
 import uvloop
 
 from polybus.exchange.trading import Finding
+from polybus.polymarket.gamma import Gamma
 from polybus.polymarket.trading.hosts import Hosts, venue_hosts
 from polybus.polymarket.trading.key import read_key
 from polybus.runtime.config import ConfigError, Settings
@@ -91,10 +91,7 @@ class Session:
             self.sdk = sdk = await self.call(Sdk.log_in(key, live, self.hosts))
             stack.push_async_callback(lambda: self.call(sdk.close()))
             yield Finding("credentials", f"the venue gave {sdk.signer} an API key, with nonce {live.api_key_nonce}")
-            yield (wallet := await self._wallet())
-            if not wallet.fix:
-                for finding in await self._funds():
-                    yield finding
+            yield await self._wallet()
         except Exception as error:
             fix = "Check the network and the clock, and that this key has signed in at polymarket.com."
             yield Finding("credentials", f"the venue did not accept us: {redact(str(error))[:200]}", fix)
@@ -139,24 +136,16 @@ class Session:
         kind = sdk.wallet_type.lower().replace("_", " ")
         return Finding("wallet", f"{sdk.wallet} is the key's {kind}")
 
-    async def _funds(self) -> list[Finding]:
-        from polybus.polymarket.trading.sdk import EXCHANGES
+    async def funds(self) -> list[Finding]:
+        from polybus.polymarket.trading.funds import check_funds
 
-        cash, allowances = await self.call(self.sdk.collateral())
-        deposit = "Deposit at polymarket.com. If your money is there already, live.wallet is not that wallet."
-        found = [Finding("balance", f"the wallet has ${cash:f}", deposit if cash < 1 else None)]
-        needed = max(min(cash, self.settings.live.max_total_cost or cash) * 10**6, Decimal(1))
-        if missing := [name for name, spender in EXCHANGES.items() if allowances.get(spender.lower(), 0) < needed]:
-            fix = "Enable trading at polymarket.com, or call the SDK's setup_trading_approvals. polybus grants none."
-            found.append(Finding("approvals", f"the {' and '.join(missing)} exchange may not spend its cash", fix))
-        else:
-            found.append(Finding("approvals", "both exchanges may spend the wallet's cash"))
-        if self.sdk.wallet_type == "EOA":
-            fix = "The venue refuses orders from new plain addresses. Remove live.wallet to use the Deposit Wallet."
-            found.append(Finding("wallet type", "live.wallet is the key's own address", fix))
-        if await self.call(self.sdk.is_close_only()):
-            found.append(Finding("account", "the venue lets it only close positions", "Ask the venue's support."))
-        return found
+        try:
+            async with contextlib.aclosing(Gamma(self.settings, self.http).scan(most_traded=True)) as pages:
+                markets = [listing.record for listing in await anext(pages) if not listing.obstacle]
+            return await self.call(check_funds(self.sdk, markets, self.settings.live.max_total_cost))
+        except Exception as error:
+            cause = redact(str(error))[:200]
+            return [Finding("balance", f"cannot read the balance and approvals: {cause}", "Check the network.")]
 
 
 @contextlib.asynccontextmanager
@@ -175,8 +164,8 @@ async def _logged_in(settings: Settings) -> AsyncIterator[tuple[Session, list[Fi
 
 
 async def check(settings: Settings) -> list[Finding]:
-    async with _logged_in(settings) as (_, findings):
-        return findings
+    async with _logged_in(settings) as (session, findings):
+        return findings if findings[-1].fix else findings + await session.funds()
 
 
 @contextlib.asynccontextmanager
