@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 
 import msgspec
 
-from polybus.client.requests import FAILURES, ask, ask_once
+from polybus.client.requests import FAILURES, ask, ask_once, typed_handler
 from polybus.client.streams import Streams
 from polybus.client.timeline import ClientTimeline
 from polybus.client.views import Gap, MarketBook, OutcomeBook
@@ -35,7 +35,6 @@ HEARTBEAT_SECS = 1.25
 Number = Decimal | int | str | float
 """A float counts as the digits that it prints as."""
 
-_decode = msgspec.json.Decoder(AccountUpdate).decode
 log = logging.getLogger("polybus.client")
 
 
@@ -121,8 +120,8 @@ class Account:
 
     async def open(self) -> None:
         msgspec.convert(msgspec.to_builtins(self._opening), OpenAccount)  # the name is about to stand in a subject
-        subject = accounts.account_subject(self.name)
-        self._subscription = self._timeline.subscribe(subject, self._receive, lambda reason: self._missed.set())
+        subject, receive = accounts.account_subject(self.name), typed_handler(AccountUpdate, self._take)
+        self._subscription = self._timeline.subscribe(subject, receive, lambda reason: self._missed.set())
         try:
             self._adopt(await self._ask(accounts.OPEN_ACCOUNT, self._opening, AccountReport))
         except BaseException:
@@ -160,10 +159,6 @@ class Account:
         finally:
             self._unseen.discard(request.client_id)
         return order
-
-    def _receive(self, subject: str, payload: bytes, reply: str) -> None:
-        with contextlib.suppress(ValueError, RecursionError):
-            self._take(_decode(payload))
 
     def _take(self, update: AccountUpdate) -> None:
         if self._held is None and update.seq != self._seq + 1:

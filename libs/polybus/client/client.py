@@ -16,7 +16,7 @@ from polybus.client.account import Account, Number, as_decimal
 from polybus.client.feed import Feed, Scope, own_name
 from polybus.client.following import FollowBatch, name_of
 from polybus.client.replica import HEARTBEAT_SECS
-from polybus.client.requests import FAILURES, ask, ask_once, search
+from polybus.client.requests import FAILURES, ask, ask_once, search, typed_handler
 from polybus.client.streams import MAX_QUEUED, Messages, Stream, Streams
 from polybus.client.timeline import ClientTimeline
 from polybus.client.views import Gap
@@ -183,7 +183,7 @@ class Client:
 
     def listen(self, subject: str, shape: type[T], *, limit: int = MAX_QUEUED) -> AsyncIterator[T | Gap]:
         """The messages of any subject that fit `shape`, and a `Gap` wherever some may be missing."""
-        stream, decode = Messages[T](self._bus, limit), msgspec.json.Decoder(shape).decode
+        stream = Messages[T](self._bus, limit)
         kept = weakref.ref(stream)  # a lossless replay would wait for ever for a stream that only we hold
 
         def put(item: T | Gap) -> None:
@@ -192,11 +192,7 @@ class Client:
             else:
                 self._bus.unsubscribe(listener)
 
-        def receive(subject: str, payload: bytes, reply: str) -> None:
-            with contextlib.suppress(ValueError, RecursionError):
-                put(decode(payload))
-
-        listener = self._bus.subscribe(subject, receive, lambda reason: put(Gap(reason)))
+        listener = self._bus.subscribe(subject, typed_handler(shape, put), lambda reason: put(Gap(reason)))
         self._streams.add(stream)
         return stream
 

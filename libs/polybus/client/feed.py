@@ -12,7 +12,7 @@ import msgspec
 
 from polybus.client.account import Account
 from polybus.client.prices import PriceTracker
-from polybus.client.requests import ask_once
+from polybus.client.requests import ask_once, typed_handler
 from polybus.client.streams import MAX_QUEUED, Events, Every, Latest, Messages, Stream, Streams
 from polybus.client.timeline import ClientTimeline
 from polybus.client.tracker import Tracker
@@ -20,18 +20,18 @@ from polybus.client.views import FeedEvent, Gap, MarketBook, MarketChange, Price
 from polybus.runtime.bus.connection import Subscription, Unavailable
 from polybus.runtime.ports import Handler
 from polybus.wire import subjects
-from polybus.wire.books import CLOSED
+from polybus.wire.books import CLOSED, Top
 from polybus.wire.catalogue import PENDING, SUBSCRIBED, EventReply, Found, MarketRequest, SeriesReply
 from polybus.wire.errors import NOT_SUBSCRIBED, UNKNOWN_MARKET, RequestError
 from polybus.wire.ids import canonical_id
 from polybus.wire.market import Lifecycle, Market
+from polybus.wire.prices import PriceMessage
 
 LOOK_UP_SECS = 2.0
 
 T = TypeVar("T")
 
 _decode_trade = msgspec.json.Decoder(Trade).decode
-_decode_lifecycle = msgspec.json.Decoder(Lifecycle).decode
 
 
 def own_name(found: Found) -> str:
@@ -109,11 +109,11 @@ class Feed:
         self._stop_books: list[Callable[[], object]] = []
         self._prices = PriceTracker(bus, heartbeat_secs, lambda symbol: symbol in self._underlyings)
         self._underlyings: set[str] = set()
-        self._listen(subjects.lifecycle, self._on_lifecycle, self._on_lifecycle_loss)
+        self._listen(subjects.lifecycle, typed_handler(Lifecycle, self._on_lifecycle), self._on_lifecycle_loss)
         for record in self.records:
             self._hear_prices_of(record)
         if books:
-            self._tracker(tops=False, asked=False)
+            self._start_tracker(tops=False)
 
     @property
     def records(self) -> list[Market]:
@@ -274,28 +274,30 @@ class Feed:
     def _is_open(self, book: MarketBook) -> bool:
         return book.record is not None and book.status != CLOSED and is_open(book.record, self._bus.now_us())
 
-    def _listen(
-        self, subject: Callable[[str, str], str], on_message: Handler, on_loss: Callable[[str], None]
-    ) -> list[Subscription]:
+    def _listen(self, subject: Callable[[str, str], str], on_message: Handler, on_loss: Callable[[str], None]) -> None:
         names = () if self._closed else self._scope.subjects(subject)
-        listeners = [self._bus.subscribe(name, on_message, on_loss) for name in names]
-        self._listeners += listeners
-        return listeners
+        self._listeners += [self._bus.subscribe(name, on_message, on_loss) for name in names]
 
-    def _tracker(self, *, tops: bool, asked: bool = True) -> Tracker:
-        self._books_asked_for |= asked and not tops
-        if tops not in self._trackers:
-            pinned = self._scope.markets.__contains__
-            tracker = Tracker(self._bus, self._bus, self._heartbeat_secs, tops=tops, pinned=pinned)
-            self._trackers[tops] = tracker
-            listeners = self._listen(subjects.top if tops else subjects.book, tracker.on_message, tracker.on_loss)
-            for record in self.records:
-                tracker.expect(record)
-            if not self._closed:
-                self.spawn(tracker.run())
-                if not asked:
-                    self._stop_books = [self._tasks[-1].cancel, *(partial(self._bus.unsubscribe, x) for x in listeners)]
-        return self._trackers[tops]
+    def _tracker(self, *, tops: bool) -> Tracker:
+        self._books_asked_for |= not tops
+        return self._trackers.get(tops) or self._start_tracker(tops=tops)
+
+    def _start_tracker(self, *, tops: bool) -> Tracker:
+        bus, pinned = self._bus, self._scope.markets.__contains__
+        tracker = self._trackers[tops] = Tracker(bus, bus, self._heartbeat_secs, tops=tops, pinned=pinned)
+        for record in self.records:
+            tracker.expect(record)
+        if self._closed:
+            return tracker
+        self.spawn(tracker.run())
+        if tops:
+            self._listen(subjects.top, typed_handler(Top, tracker.receive_top), tracker.on_loss)
+        else:
+            names = self._scope.subjects(subjects.book)
+            listeners = [bus.subscribe_books(name, tracker.receive, tracker.on_loss) for name in names]
+            self._listeners += listeners
+            self._stop_books = [self._tasks[-1].cancel, *(partial(bus.unsubscribe, each) for each in listeners)]
+        return tracker
 
     def _any_tracker(self) -> Tracker:
         return next(iter(self._trackers.values()), None) or self._tracker(tops=True)
@@ -316,8 +318,8 @@ class Feed:
     def _hear_prices_of(self, record: Market) -> None:
         if record.underlying and not self._closed:
             if not self._underlyings:
-                prices = self._prices
-                self._listeners.append(self._bus.subscribe(subjects.price(), prices.on_message, prices.on_loss))
+                prices, receive = self._prices, typed_handler(PriceMessage, self._prices.receive)
+                self._listeners.append(self._bus.subscribe(subjects.price(), receive, prices.on_loss))
                 self.spawn(prices.run())
             self._underlyings.add(record.underlying)
 
@@ -349,11 +351,7 @@ class Feed:
             trade = Gap("unreadable", subject.rpartition(".")[2])
         self._trades.put(trade)
 
-    def _on_lifecycle(self, subject: str, payload: bytes, reply: str) -> None:
-        try:
-            news = _decode_lifecycle(payload)
-        except (ValueError, RecursionError):
-            return  # a type from a later version
+    def _on_lifecycle(self, news: Lifecycle) -> None:
         self._lifecycle.put(news)
         if news.type == "gap":
             self._trades.put(Gap(news.reason or "gap", news.market, news.from_ms, news.to_ms))

@@ -5,10 +5,8 @@ import time
 from collections.abc import Awaitable, Callable, Set
 from typing import Protocol
 
-import msgspec
-
 from polybus.client.replica import Replica
-from polybus.client.requests import FAILURES, ask_once
+from polybus.client.requests import FAILURES, ask_once, typed_handler
 from polybus.runtime.bus.connection import Bus, Subscription
 from polybus.runtime.pacing import Backoff
 from polybus.wire import subjects
@@ -17,8 +15,6 @@ from polybus.wire.books import BookMessage, Levels, Snapshot, Top
 FETCH_SECS = 2.0
 TICK_SECS = 0.1
 BACKOFF = Backoff(0.1, 1.6)
-
-decode_book = msgspec.json.Decoder(BookMessage).decode
 
 
 class RetryQueue:
@@ -97,6 +93,7 @@ class BookFollower:
         self._bus, self._heartbeat_secs, self._on_change = bus, heartbeat_secs, on_change
         self._subscriptions: dict[str, Subscription] = {}
         self._snapshots = RetryQueue(self._join)
+        self._handler = typed_handler(BookMessage, self._receive)
 
     def answered(self, market: str) -> Replica | None:
         """None until the market's worker has given a book, or has failed to."""
@@ -111,7 +108,7 @@ class BookFollower:
             self._bus.unsubscribe(self._subscriptions.pop(market))
         for market in filter(subjects.is_part, markets - self.replicas.keys()):
             self.replicas[market] = Replica(self._heartbeat_secs)
-            self._subscriptions[market] = self._bus.subscribe(subjects.book(market=market), self._receive, self._lose)
+            self._subscriptions[market] = self._bus.subscribe(subjects.book(market=market), self._handler, self._lose)
             self._snapshots.want(market, time.monotonic())
 
     async def run(self) -> None:
@@ -122,11 +119,7 @@ class BookFollower:
                 for market, replica in list(self.replicas.items()):
                     self._after(market, replica, changed=replica.tick(time.monotonic()))
 
-    def _receive(self, subject: str, payload: bytes, reply: str) -> None:
-        try:
-            message = decode_book(payload)
-        except (ValueError, RecursionError):
-            return  # a type from a later version; if it took a `seq`, the replica sees the gap
+    def _receive(self, message: BookMessage) -> None:
         if replica := self.replicas.get(message.market):
             self._after(message.market, replica, changed=replica.receive(message, time.monotonic()))
 

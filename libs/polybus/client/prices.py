@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
 
-import msgspec
-
 from polybus.client.streams import Streams
 from polybus.client.timeline import ClientTimeline
 from polybus.client.views import Price
@@ -15,8 +13,6 @@ from polybus.wire.books import STALE
 from polybus.wire.prices import SILENT_SECS, PriceGap
 
 Key = tuple[str, str, int]
-
-_decode = msgspec.json.Decoder(wire.PriceMessage).decode
 
 
 class PriceTracker:
@@ -38,11 +34,7 @@ class PriceTracker:
             return replace(price, status=STALE, reason="nothing has been heard of it")
         return price
 
-    def on_message(self, subject: str, payload: bytes, reply: str) -> None:
-        try:
-            message = _decode(payload)
-        except (ValueError, RecursionError):
-            return  # if it was a tick, the next `seq` shows the loss
+    def receive(self, message: wire.PriceMessage) -> None:
         if isinstance(message, PriceGap):
             self._put(message)
         elif wire.is_amount(message.value or "0"):

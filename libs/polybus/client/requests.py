@@ -1,13 +1,14 @@
-"""Typed requests to the cluster."""
+"""Typed requests to the cluster, and typed handlers of its messages."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from functools import cache
 from typing import Any
 
 import msgspec
 
 from polybus.runtime.bus.connection import RETRY_SECS, Bus, Unavailable
+from polybus.runtime.ports import Handler
 from polybus.wire import subjects
 from polybus.wire.catalogue import MAX_PAGE, MarketPage, MarketRow, SearchRequest
 from polybus.wire.errors import NOT_READY, Failure, RequestError
@@ -20,6 +21,20 @@ TRY_SECS = 5.0  # a look-up may have to ask the venue
 @cache
 def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(shape)
+
+
+def typed_handler(shape: Any, handle: Callable[[Any], None]) -> Handler:
+    """Skips what does not fit `shape`, such as a type from a later version. If that took a `seq`, the gap shows."""
+    decode = msgspec.json.Decoder(shape).decode
+
+    def receive(subject: str, payload: bytes, reply: str) -> None:
+        try:
+            message = decode(payload)
+        except (ValueError, RecursionError):
+            return
+        handle(message)
+
+    return receive
 
 
 def _read(subject: str, reply: bytes, shape: Any) -> Any:

@@ -13,10 +13,12 @@ from typing import Any, Protocol
 
 import msgspec
 
+from polybus.client.requests import typed_handler
 from polybus.runtime.bus.connection import Bus, Subscription
 from polybus.runtime.bus.local import LocalSubscriptions
 from polybus.runtime.ports import Handler
 from polybus.wire import replay, subjects
+from polybus.wire.books import BookMessage
 from polybus.wire.replay import Ack, ReplayClock, ReplayEnd, ReplayTime
 
 POLL_SECS = 0.002
@@ -118,6 +120,12 @@ class ClientTimeline(Bus, ClientClock):
         if self._task:
             self._make_local(subscription)
         return subscription
+
+    def subscribe_books(
+        self, subject: str, on_book: Callable[[BookMessage], None], on_loss: Callable[[str], None]
+    ) -> Subscription:
+        """Typed, so that a backtest can deliver them with no JSON in between."""
+        return self.subscribe(subject, typed_handler(BookMessage, on_book), on_loss)
 
     def unsubscribe(self, subscription: Subscription) -> None:
         super().unsubscribe(subscription)

@@ -4,9 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import msgspec
-
-from polybus.client.follower import FETCH_SECS, RetryQueue, as_snapshot, decode_book, join
+from polybus.client.follower import FETCH_SECS, RetryQueue, as_snapshot, join
 from polybus.client.replica import Replica
 from polybus.client.requests import FAILURES, ask_once
 from polybus.client.streams import Every, Streams
@@ -21,8 +19,6 @@ from polybus.wire.market import Market
 
 FORGET_SECS = 60.0
 
-_decode_top = msgspec.json.Decoder(Top).decode
-
 
 @dataclass(eq=False)
 class _Entry:
@@ -36,7 +32,7 @@ class _Entry:
 
 
 class Tracker:
-    """Follows either the `book` subjects or, with `tops`, the `top` subjects."""
+    """Give it either the `book` subjects in `receive` or, with `tops`, the `top` subjects in `receive_top`."""
 
     def __init__(
         self, bus: Bus, clock: ClientClock, heartbeat_secs: float, *, tops: bool, pinned: Callable[[str], bool]
@@ -82,12 +78,8 @@ class Tracker:
         for entry in self._entries.values():
             entry.needs_record = True
 
-    def on_message(self, subject: str, payload: bytes, reply: str) -> None:
-        try:
-            body = as_snapshot(_decode_top(payload)) if self._tops else decode_book(payload)
-        except (ValueError, RecursionError):
-            return  # a type from a later version; if it took a `seq`, the replica sees the gap
-        self.receive(body)
+    def receive_top(self, top: Top) -> None:
+        self.receive(as_snapshot(top))
 
     def receive(self, body: BookMessage) -> None:
         entry, now = self._entries.get(body.market) or self._entry(body.market, None), self._now()

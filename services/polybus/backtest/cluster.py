@@ -10,7 +10,6 @@ import msgspec
 from polybus.backtest.loop import RecordedTimeLoop
 from polybus.backtest.result import Tally
 from polybus.client.timeline import ClientTimeline, Paced
-from polybus.client.tracker import Tracker
 from polybus.recording import Recording
 from polybus.recording.reader import Cursor
 from polybus.replay.publisher import ReplayPublisher
@@ -23,7 +22,7 @@ from polybus.runtime.ports import Handler
 from polybus.trading.report import account_report, accounts_report, midpoint
 from polybus.wire import accounts, subjects
 from polybus.wire.accounts import AccountsRequest, AccountUpdate, CancelOrders, OpenAccount, PlaceOrder
-from polybus.wire.books import Snapshot, Status, Update
+from polybus.wire.books import BookMessage, Snapshot, Status, Update
 from polybus.wire.errors import RequestError
 from polybus.wire.replay import ReplayEnd
 
@@ -42,7 +41,7 @@ class RecordedCluster(ClientTimeline):
         self, recording: Recording, cursor: Cursor, strategies: StrategySettings, trader: TraderSettings
     ) -> None:
         self._subscriptions = LocalSubscriptions()
-        self._trackers: dict[Subscription, Tracker] = {}  # they take updates as they are, with no JSON in between
+        self._book_handlers: dict[Subscription, Callable[[BookMessage], None]] = {}
         super().__init__({}, float("inf"))
         self._playback, self._lines = cursor
         self._playback.tops = False
@@ -70,14 +69,18 @@ class RecordedCluster(ClientTimeline):
     def subscribe(self, subject: str, handler: Handler, on_loss: Callable[[str], None] | None = None) -> Subscription:
         if matches(".".join(subject.split(".")[:3]), f"{subjects.PREFIX}.top"):
             self._playback.tops = True
-        subscription = Subscription(subject, handler)
-        if isinstance(tracker := getattr(handler, "__self__", None), Tracker):
-            self._trackers[subscription] = tracker
-        return self._subscriptions.add(subscription)
+        return self._subscriptions.add(Subscription(subject, handler))
+
+    def subscribe_books(
+        self, subject: str, on_book: Callable[[BookMessage], None], on_loss: Callable[[str], None]
+    ) -> Subscription:
+        subscription = super().subscribe_books(subject, on_book, on_loss)
+        self._book_handlers[subscription] = on_book
+        return subscription
 
     def unsubscribe(self, subscription: Subscription) -> None:
         self._subscriptions.remove(subscription)
-        self._trackers.pop(subscription, None)
+        self._book_handlers.pop(subscription, None)
 
     async def request(self, subject: str, payload: bytes = b"", timeout: float = 2) -> bytes:
         await asyncio.sleep(0)
@@ -160,7 +163,7 @@ class RecordedCluster(ClientTimeline):
         elif isinstance(message, AccountUpdate):
             tally.note(message)
         for subscription in subscriptions:
-            if type(message) is Update and (tracker := self._trackers.get(subscription)):
-                tracker.receive(message)
+            if type(message) is Update and (on_book := self._book_handlers.get(subscription)):
+                on_book(message)
             else:
                 subscription.on_message(subject, _encode(message), "")

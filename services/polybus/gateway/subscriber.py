@@ -21,7 +21,7 @@ from polybus.runtime.bus.connection import Bus, Subscription
 from polybus.wire import replay, subjects
 from polybus.wire.accounts import GET_ACCOUNTS, Accounts, AccountsRequest, account_subject
 from polybus.wire.arb import Opportunity
-from polybus.wire.books import Trade
+from polybus.wire.books import Top, Trade
 from polybus.wire.catalogue import MarketReply, MarketRequest, SearchRequest
 from polybus.wire.errors import NOT_READY, Failure
 from polybus.wire.health import ClusterStatus, Health
@@ -47,7 +47,8 @@ class Tops:
                 tasks.create_task(self.tracker.run())
                 # The list comes first, or each market's first top would cost a request for its record.
                 await self._read_catalogue()
-                subscription = self._bus.subscribe(subjects.top(), self.tracker.on_message, self.tracker.on_loss)
+                receive = requests.typed_handler(Top, self.tracker.receive_top)
+                subscription = self._bus.subscribe(subjects.top(), receive, self.tracker.on_loss)
                 stack.callback(self._bus.unsubscribe, subscription)
                 while True:
                     await asyncio.sleep(CATALOGUE_SECS if self.volumes else ASK_SECS)
