@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Set
-from typing import Protocol
 
 from polybus.client.replica import Replica
 from polybus.client.requests import FAILURES, ask_once, typed_handler
@@ -60,27 +59,17 @@ class RetryQueue:
             await asyncio.sleep(self._pause_secs)
 
 
-class Joinable(Protocol):
-    """A `Replica`, or what holds one."""
-
-    @property
-    def needs_snapshot(self) -> bool: ...
-    def reply(self, snapshot: Snapshot, now: float) -> bool: ...
-
-
 def as_snapshot(top: Top) -> Snapshot:
     """A top stands alone, so it is a snapshot of one level a side."""
     books = [Levels(each.token, [each.bid] if each.bid else [], [each.ask] if each.ask else []) for each in top.books]
     return Snapshot(top.source, top.market, top.epoch, top.seq, top.status, top.event_ms, top.recv_us, 0, books)
 
 
-async def join(
-    bus: Bus, market: str, book: Joinable, *, tops: bool = False, now: Callable[[], float] = time.monotonic
-) -> bool:
-    """Ask once for a snapshot, and return whether that changed the book. Raises one of `FAILURES`."""
+async def fetch_snapshot(bus: Bus, market: str, *, tops: bool = False) -> Snapshot:
+    """Ask once. Raises one of `FAILURES`."""
     subject, shape = (subjects.GET_TOP, Top) if tops else (subjects.GET_BOOK, Snapshot)
     reply = await ask_once(bus, f"{subject}.{market}", None, shape, FETCH_SECS)
-    return book.reply(as_snapshot(reply) if tops else reply, now())
+    return as_snapshot(reply) if tops else reply
 
 
 class BookFollower:
@@ -137,7 +126,7 @@ class BookFollower:
         if (replica := self.replicas.get(market)) is None or not replica.needs_snapshot:
             return True
         try:
-            changed = await join(self._bus, market, replica)
+            changed = replica.reply(await fetch_snapshot(self._bus, market), time.monotonic())
         except FAILURES as error:
             if self.replicas.get(market) is replica:
                 self.refusals[market] = str(error)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from polybus.client.follower import FETCH_SECS, RetryQueue, as_snapshot, join
+from polybus.client.follower import FETCH_SECS, RetryQueue, as_snapshot, fetch_snapshot
 from polybus.client.replica import Replica
 from polybus.client.requests import FAILURES, ask_once
 from polybus.client.streams import Every, Streams
@@ -169,7 +169,7 @@ class Tracker:
         if (entry := self._entries.get(market)) is None or not entry.book.replica.needs_snapshot:
             return True
         try:
-            if await join(self._bus, market, entry.book.replica, tops=self._tops, now=self._now):
+            if entry.book.replica.reply(await fetch_snapshot(self._bus, market, tops=self._tops), self._now()):
                 self._show(entry)
         except FAILURES as error:
             entry.unwanted = isinstance(error, RequestError) and error.code in (NOT_SUBSCRIBED, UNKNOWN_MARKET)

@@ -6,7 +6,7 @@ from collections import Counter
 
 import msgspec
 
-from polybus.client.follower import RetryQueue, join
+from polybus.client.follower import RetryQueue, fetch_snapshot
 from polybus.client.requests import FAILURES, ask_once
 from polybus.recorder.archive import Archive
 from polybus.recorder.rotation import Rotation
@@ -86,7 +86,7 @@ class Recorder:
                 self._writer.take_record(Market(**msgspec.structs.asdict(reply)))
         if track and track.needs_snapshot:
             with contextlib.suppress(*FAILURES, ValueError):
-                await join(self._bus, market, track)
+                track.reply(await fetch_snapshot(self._bus, market), self._clock.now())
         return not track or not (track.wants_record or track.needs_snapshot)
 
     def _failure(self) -> str | None:
