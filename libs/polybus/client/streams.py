@@ -27,6 +27,7 @@ class Stream(Generic[T]):
         self._items: OrderedDict[object, T] = OrderedDict()  # a book that is in it only once is its own key
         self._wake: asyncio.Future[None] | None = None
         self.ended = False
+        self._error: Exception | None = None  # raised after the last item
         self.reader: asyncio.Task[Any] | None = None
         self.has_items: Callable[[], int] = self._items.__len__
 
@@ -61,7 +62,7 @@ class Stream(Generic[T]):
             await asyncio.sleep(0)
         while not self._items:
             if self.ended:
-                raise self._ending()
+                raise self._error or StopAsyncIteration
             self._wake = self._wake or asyncio.get_running_loop().create_future()
             try:
                 with self._timeline.parked():
@@ -73,9 +74,6 @@ class Stream(Generic[T]):
         if self._wake and not self._wake.done():
             self._wake.set_result(None)
             self._timeline.unpark(self.reader)
-
-    def _ending(self) -> Exception:
-        return StopAsyncIteration()
 
 
 class Messages(Stream[T | Gap]):
@@ -116,17 +114,12 @@ class Latest(Stream[MarketBook]):
 class Every(Stream[MarketBook]):
     """A copy of each state. When it is full it stops, and raises `FellBehind` after the last state that fitted."""
 
-    _overflowed = False
-
     def put(self, item: MarketBook) -> None:
         if len(self._items) < self._limit:
             super().put(item.copy())
         else:
-            self._overflowed = True
+            self._error = FellBehind(f"more than {self._limit} states were left unread")
             self.end()
-
-    def _ending(self) -> Exception:
-        return FellBehind(f"more than {self._limit} states were left unread") if self._overflowed else super()._ending()
 
 
 class Streams(Generic[T]):
