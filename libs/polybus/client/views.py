@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 from polybus.book import Book
 from polybus.client.replica import Replica
+from polybus.runtime.ports import SystemClock
 from polybus.wire import books as wire
 from polybus.wire.accounts import Fill, Order, Payout
 from polybus.wire.books import CLOSED, LIVE, STALE
@@ -27,10 +28,6 @@ class Depth(NamedTuple):
 
     bids: list[Level]
     asks: list[Level]
-
-
-def wall_us() -> int:
-    return time.time_ns() // 1000
 
 
 def is_open(window: Market, now_us: int) -> bool:
@@ -108,7 +105,7 @@ class MarketBook:
         replica: Replica,
         connected: Callable[[], bool],
         record: Market | None,
-        now_us: Callable[[], int] = wall_us,
+        now_us: Callable[[], int] = SystemClock.wall_us,
         now: Callable[[], float] = time.monotonic,
     ) -> None:
         self.market = market
