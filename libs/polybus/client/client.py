@@ -17,7 +17,7 @@ from polybus.client.feed import Feed, Scope, own_name
 from polybus.client.following import FollowBatch, name_of
 from polybus.client.replica import HEARTBEAT_SECS
 from polybus.client.requests import FAILURES, ask, ask_once, search, typed_handler
-from polybus.client.streams import MAX_QUEUED, Messages, Stream, Streams
+from polybus.client.streams import MAX_QUEUED, BufferedStream, Messages, Streams
 from polybus.client.timeline import ClientTimeline
 from polybus.client.views import Gap
 from polybus.runtime.bus.connection import Unavailable
@@ -217,7 +217,7 @@ class Client:
     async def __aexit__(self, *exc: object) -> None:
         await self.close()
 
-    def _all_streams(self) -> list[Stream[Any]]:
+    def _all_streams(self) -> list[BufferedStream[Any]]:
         return [*self._streams, *(stream for feed in self._feeds for stream in feed.streams)]
 
     async def _find(self, request: MarketRequest) -> Found:

@@ -13,7 +13,7 @@ import msgspec
 from polybus.client.account import Account
 from polybus.client.prices import PriceTracker
 from polybus.client.requests import ask_once, typed_handler
-from polybus.client.streams import MAX_QUEUED, Events, Every, Latest, Messages, Stream, Streams
+from polybus.client.streams import MAX_QUEUED, BufferedStream, Events, Every, Latest, Messages, Streams
 from polybus.client.timeline import ClientTimeline
 from polybus.client.tracker import Tracker
 from polybus.client.views import FeedEvent, Gap, MarketBook, MarketChange, Price, Timer, Trade, is_open
@@ -240,7 +240,7 @@ class Feed:
     async def __aexit__(self, *exc: object) -> None:
         await self.close()
 
-    def _register(self, stream: Stream[T]) -> Stream[T]:
+    def _register(self, stream: BufferedStream[T]) -> BufferedStream[T]:
         self.streams.add(stream)
         if self._closed:
             stream.end()
@@ -309,7 +309,7 @@ class Feed:
             for stop in self._stop_books:
                 stop()
 
-    def _hear_trades(self, stream: Stream[Any]) -> None:
+    def _hear_trades(self, stream: BufferedStream[Any]) -> None:
         if not self._hears_trades:
             self._hears_trades = True
             self._listen(subjects.trade, self._on_trade, lambda reason: self._trades.put(Gap(reason)))
@@ -337,7 +337,7 @@ class Feed:
                 stream.put(Timer(at_us))
             del stream
 
-    def _watch(self, stream: Stream[Any], *, tops: bool) -> Stream[Any]:
+    def _watch(self, stream: BufferedStream[Any], *, tops: bool) -> BufferedStream[Any]:
         tracker = self._tracker(tops=tops)
         tracker.streams.add(self._register(stream))
         for book in tracker.books.values():

@@ -19,7 +19,7 @@ class FellBehind(Exception):
     """A stream of every state was not read fast enough."""
 
 
-class Stream(Generic[T]):
+class BufferedStream(Generic[T]):
     """An asynchronous iterator that collects from the moment it is made, and ends when its feed is closed."""
 
     def __init__(self, timeline: ClientTimeline, limit: int = MAX_QUEUED) -> None:
@@ -76,7 +76,7 @@ class Stream(Generic[T]):
             self._timeline.unpark(self.reader)
 
 
-class Messages(Stream[T | Gap]):
+class Messages(BufferedStream[T | Gap]):
     """Every message in order. When it is full, one `Gap` stands for those that did not fit."""
 
     def put(self, item: T | Gap) -> None:
@@ -101,7 +101,7 @@ class Events(Messages[FeedEvent]):
             super().put(item)
 
 
-class Latest(Stream[MarketBook]):
+class Latest(BufferedStream[MarketBook]):
     """Markets that changed since they were last read. A slow reader skips states, and never gets an old one."""
 
     def put(self, item: MarketBook) -> None:
@@ -111,7 +111,7 @@ class Latest(Stream[MarketBook]):
             self._put(item, item)
 
 
-class Every(Stream[MarketBook]):
+class Every(BufferedStream[MarketBook]):
     """A copy of each state. When it is full it stops, and raises `FellBehind` after the last state that fitted."""
 
     def put(self, item: MarketBook) -> None:
@@ -126,9 +126,9 @@ class Streams(Generic[T]):
     """Streams in the order in which they were made. One that the program has let go of leaves."""
 
     def __init__(self) -> None:
-        self._references: list[weakref.ref[Stream[Any]]] = []
+        self._references: list[weakref.ref[BufferedStream[Any]]] = []
 
-    def add(self, stream: Stream[Any]) -> None:
+    def add(self, stream: BufferedStream[Any]) -> None:
         self._references = [*(each for each in self._references if each()), weakref.ref(stream)]
 
     def put(self, item: T) -> None:
@@ -136,5 +136,5 @@ class Streams(Generic[T]):
             if (stream := reference()) is not None:
                 stream.put(item)
 
-    def __iter__(self) -> Iterator[Stream[Any]]:
+    def __iter__(self) -> Iterator[BufferedStream[Any]]:
         return filter(None, [reference() for reference in self._references])

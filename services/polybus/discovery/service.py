@@ -30,7 +30,7 @@ _decode_price = msgspec.json.Decoder(PriceMessage).decode
 _decode_report = msgspec.json.Decoder(reports.Report).decode
 
 
-class _Leg(msgspec.Struct):
+class _OpportunityLeg(msgspec.Struct):
     market: str
 
 
@@ -39,7 +39,7 @@ class _Opportunity(msgspec.Struct):
 
     type: str
     source: str
-    legs: list[_Leg] = []
+    legs: list[_OpportunityLeg] = []
 
 
 async def run(service: Service) -> None:
