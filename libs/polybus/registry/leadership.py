@@ -1,9 +1,8 @@
 """Runs a service whose elected leader writes its tables, while the other instances stand by."""
 
 import asyncio
-import functools
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 import msgspec
@@ -13,7 +12,7 @@ from polybus.registry.table import Table
 from polybus.runtime.cluster.membership import ACTIVE, TICK_SECS, Membership
 from polybus.runtime.log import Log
 from polybus.runtime.service.metrics import Reading
-from polybus.runtime.service.runner import Service
+from polybus.runtime.service.runner import Service, Step
 from polybus.wire import subjects
 from polybus.wire.errors import NOT_READY, RequestError
 from polybus.wire.market import Lifecycle, Market
@@ -23,8 +22,6 @@ IDLE_TICK_SECS = 0.25
 STANDBY_READ_SECS = 1.0
 ROWS_PER_SEC = 5000
 LIFECYCLE_TYPES = ("listed", "subscribed", "window_open", "price_to_beat", "tick_size", "dropped", "closed", "resolved")
-
-Step = Callable[[], Awaitable[None] | None]
 
 log = Log(__name__)
 
@@ -99,7 +96,7 @@ class Leadership:
         for job in (*jobs, self._stand_by()):
             self.spawn(job)
         for secs, step in ((IDLE_TICK_SECS, self._membership.tick), *steps):
-            self._service.every(secs, self._tracked(step))
+            self._track(self._service.every(secs, step))
         await self._service.stopping.wait()
         self._membership.sign_off()
         # The Redis client uses `wait_for`, which in Python 3.11 loses a cancellation that comes just as it finishes.
@@ -108,18 +105,9 @@ class Leadership:
                 task.cancel()
             await asyncio.wait(self._tasks, timeout=TICK_SECS)
 
-    def _tracked(self, step: Step) -> Step:
-        @functools.wraps(step)
-        def run_step() -> Awaitable[None] | None:
-            self._track(asyncio.current_task())
-            return step()
-
-        return run_step
-
-    def _track(self, task: asyncio.Task[None] | None) -> None:
-        if task and task not in self._tasks:
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+    def _track(self, task: asyncio.Task[None]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     async def _stand_by(self) -> None:
         next_read = 0.0

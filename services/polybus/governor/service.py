@@ -13,13 +13,13 @@ from polybus.governor.load import HostResources
 from polybus.governor.planner import Announcer
 from polybus.governor.policy import HOLD
 from polybus.registry import Registry, connect_redis
-from polybus.registry.leadership import Leadership, Step, pause_secs
+from polybus.registry.leadership import Leadership, pause_secs
 from polybus.registry.plan import share_plan
 from polybus.runtime.bus.requests import serve
 from polybus.runtime.cluster.membership import TIMEOUT_SECS
 from polybus.runtime.log import Log
 from polybus.runtime.messages import reports
-from polybus.runtime.service.runner import Service
+from polybus.runtime.service.runner import Service, Step
 from polybus.wire import subjects
 from polybus.wire.health import HEALTHY, LEVEL_NAMES, ClusterStatus
 

@@ -31,6 +31,8 @@ STUCK_SECS = 30.0
 MAX_REQUESTS_PER_SEC = 10_000
 """More are not even refused, since that too takes time."""
 
+Step = Callable[[], Awaitable[None] | None]
+
 log = Log(__name__)
 
 
@@ -83,7 +85,7 @@ class Service:
         self._failed = True
         self.stopping.set()
 
-    def every(self, secs: float, step: Callable[[], Awaitable[None] | None], stuck_secs: float = STUCK_SECS) -> None:
+    def every(self, secs: float, step: Step, stuck_secs: float = STUCK_SECS) -> asyncio.Task[None]:
         """Run `step` now and `secs` after each time it ends. One that takes `stuck_secs` fails `/healthz`."""
 
         async def repeat() -> None:
@@ -93,7 +95,7 @@ class Service:
                     await result
                 await asyncio.sleep(secs)
 
-        self.spawn(repeat())
+        return self.spawn(repeat())
 
     async def run(self, body: Callable[["Service"], Coroutine[Any, Any, None]], *, bus: bool = True) -> int:
         """Run `body` to its end, and return the exit code."""
