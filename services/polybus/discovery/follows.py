@@ -33,16 +33,11 @@ class Follows:
         self._lead_ms = 1000 * lead_secs
         self._covered: dict[Target, tuple[str, ...]] = {}
         self._marked: set[Target] = set()
-        self._series: set[Target] = set()
-        self._next_expiry = math.inf
         self._refused: dict[str, set[Target]] = {}  # by batch, the latest last
 
     def add(self, follow: Follow) -> None:
         target = follow.kind, follow.name
         self.rows[follow.key] = self.owners.setdefault(target, {})[follow.owner] = follow
-        self._next_expiry = min(self._next_expiry, follow.expires_ms or math.inf)
-        if follow.kind == "series":
-            self._series.add(target)
         self._marked.add(target)
         self.revision += 1
 
@@ -53,7 +48,6 @@ class Follows:
         del self.owners[target][follow.owner]
         if not self.owners[target]:
             del self.owners[target]
-            self._series.discard(target)
         self._marked.add(target)
         self.revision += 1
 
@@ -62,7 +56,7 @@ class Follows:
             self.remove(follow)
 
     def names(self, kind: Kind) -> list[str]:
-        return [name for each, name in (self._series if kind == "series" else self.owners) if each == kind]
+        return [name for each, name in self.owners if each == kind]
 
     def owners_of(self, record: Market) -> list[str]:
         targets = (target for target in _targets(record) if record.market in self._covered.get(target, ()))
@@ -119,11 +113,9 @@ class Follows:
         )
 
     def advance(self, now_ms: float) -> None:
-        self._marked |= self._series
-        if now_ms >= self._next_expiry:
-            for follow in [each for each in self.rows.values() if (each.expires_ms or math.inf) <= now_ms]:
-                self.remove(follow)
-            self._next_expiry = min((each.expires_ms or math.inf for each in self.rows.values()), default=math.inf)
+        self._marked.update(target for target in self.owners if target[0] == "series")
+        for follow in [each for each in self.rows.values() if (each.expires_ms or math.inf) <= now_ms]:
+            self.remove(follow)
 
     def recompute(self, now_ms: float) -> set[str]:
         """Returns the markets that became followed or ceased to be."""
@@ -153,7 +145,7 @@ class Follows:
         taken = {market: self._index.listings[market] for market in self.markets if market in self._index.listings}
         taken |= {listing.record.market: listing for target in more for listing in self.covers(target, now_ms)}
         widths = [len(listing.record.outcomes) for listing in taken.values()]
-        for series in self._series | {target for target in more if target[0] == "series"}:
+        for series in {target for target in (*self.owners, *more) if target[0] == "series"}:
             widths += self._still_to_come(series, now_ms)
         return widths
 

@@ -37,7 +37,6 @@ class CatalogueSync:
         self._writing = asyncio.Lock()
         self._unwritten = True
         self._saved_follows = -1
-        self._follows_checked = "", 0
         self._plan_is_ours = False
         self._next_listing = self._next_upkeep = 0.0
         self.plan_changed(())
@@ -90,8 +89,7 @@ class CatalogueSync:
     def _drop_foreign_follows(self) -> None:
         """Those made against a simulator mean nothing to the real venue, and the other way round."""
         follows, source = self.inventory.follows, self.inventory.source
-        if source and self._follows_checked != (source, follows.revision):
-            self._follows_checked = source, follows.revision
+        if source:
             for follow in [each for each in follows.rows.values() if each.source not in ("", source)]:
                 follows.remove(follow)
 
