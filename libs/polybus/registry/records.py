@@ -100,14 +100,12 @@ def pinned(record: Market, subscribed: Market) -> Market:
 def normalize_candidate(row: Candidate) -> tuple[str, Candidate]:
     """This and the next two give a stored row its key and its market's canonical id, which it may lack."""
     record = _normalized(row.listing.record)
-    return record.market, row if record is row.listing.record else replace(
-        row, listing=replace(row.listing, record=record)
-    )
+    return record.market, replace(row, listing=replace(row.listing, record=record))
 
 
 def normalize_assignment(row: Assignment) -> tuple[str, Assignment]:
     record = _normalized(row.record)
-    return record.market, row if record is row.record else replace(row, record=record)
+    return record.market, replace(row, record=record)
 
 
 def normalize_follow(row: Follow) -> tuple[str, Follow]:
@@ -116,8 +114,7 @@ def normalize_follow(row: Follow) -> tuple[str, Follow]:
 
 
 def _normalized(record: Market) -> Market:
-    market = canonical_id(record.market)
-    return record if market == record.market else replace(record, market=market)
+    return replace(record, market=canonical_id(record.market))
 
 
 def no_room(limit: str | None) -> str:

@@ -178,7 +178,7 @@ class Table(Generic[Row, Header]):
 
     async def _write(self, rows: dict[str, Row], header: Header) -> None:
         old = self.rows
-        changed = {} if rows is old else {key: row for key, row in rows.items() if _differs(row, old.get(key))}
+        changed = {} if rows is old else {key: row for key, row in rows.items() if row != old.get(key)}
         removed = [] if rows is old else [key for key in old if key not in rows]
         same = not changed and not removed and header == self.header and not self._normalized
         if same and self.version and self.version == _version(await self._redis.xrevrange(self._head, count=1)):
@@ -241,10 +241,6 @@ class Table(Generic[Row, Header]):
 
 def _version(entries: list[tuple[bytes, object]]) -> int:
     return int(entries[0][0].partition(b"-")[0]) if entries else 0
-
-
-def _differs(row: object, old: object) -> bool:
-    return row is not old and row != old
 
 
 def _batches(items: Iterable[T]) -> Iterator[list[T]]:
