@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
-from sortedcontainers import SortedKeyList
 
 from polybus.governor.shards import Shards
 from polybus.registry.capacity import Capacity
@@ -68,7 +67,7 @@ class Selection:
         self.shed: set[str] = set()
         self.choice = self._unrestricted = Choice()
         self._capacity, self._hysteresis, self._min_tokens = capacity, hysteresis, min_tokens
-        self._queue = SortedKeyList[Unit, tuple[bool, bool, float, str]](key=self._priority)
+        self._queue: list[Unit] = []
         self._widths: Collection[int] = ()
 
     @property
@@ -85,8 +84,7 @@ class Selection:
         return max(0, self._unrestricted.markets - self.choice.markets)
 
     def offer(self, units: Collection[Unit]) -> None:
-        self._queue.clear()
-        self._queue.update(units)
+        self._queue = sorted(units, key=self._priority)
         self._widths = {len(market.outcomes) for unit in units for market in unit.markets}
         self.shed.intersection_update(unit.key for unit in units)
         self._choose()
