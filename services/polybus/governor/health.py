@@ -123,9 +123,7 @@ class HealthMonitor:
 
     def _live(self) -> int:
         """Takes the lower count: two workers report a book during a handover, and a dead one's report lingers."""
-        books: Counter[str] = Counter()
-        for load in self._members.workers().values():
-            books.update(load.books)
+        books = _totals(load.books for load in self._members.workers().values())
         return max(0, min(books[LIVE], len(self._planner.held) - books[STALE] - books[SUSPECT]))
 
     def _due_shards(self, now: float) -> list[int]:
@@ -206,11 +204,11 @@ class HealthMonitor:
                 yield HEALTHY, f"{report.service} is not ready: {report.not_ready}"
 
 
-def _totals(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+def _totals(counts: Iterable[Mapping[str, int]]) -> Counter[str]:
     totals: Counter[str] = Counter()
     for each in counts:
         totals.update(each)
-    return dict(totals)
+    return totals
 
 
 def _weak_checks(checks: Checks) -> Iterator[Finding]:
