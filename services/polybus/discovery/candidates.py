@@ -7,6 +7,7 @@ from hashlib import blake2b
 from msgspec.structs import replace
 
 from polybus.discovery.inventory import Inventory
+from polybus.discovery.observations import StreamedTick
 from polybus.exchange.catalogue import Authority, Listing
 from polybus.registry.records import LOAD, Budget, Candidate, CatalogueSummary, no_room, pinned, unit_of
 from polybus.runtime.config import Settings
@@ -189,7 +190,7 @@ class CandidateList:
             known = replace(known, record=inventory.prices_to_beat.complete(known.record, stored))
         inventory.observations.restore(stored.market, row.observed, now)
         if row.streamed_tick:
-            inventory.ticks.set(stored.market, stored.tick_size, None, now)
+            inventory.ticks[stored.market] = StreamedTick(stored.tick_size, None, now)
             known = replace(known, record=replace(known.record, tick_size=stored.tick_size))
         if row.ended_ms is not None:
             inventory.ended.setdefault(stored.market, row.ended_ms / 1000)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from polybus.book.numbers import BadNumber, exact_price
 from polybus.discovery.follows import Follows
 from polybus.discovery.index import Baskets, Index
-from polybus.discovery.observations import Observations, StreamedTicks
+from polybus.discovery.observations import Observations, StreamedTick
 from polybus.discovery.price_to_beat import PricesToBeat, is_unchecked, with_price_of
 from polybus.discovery.ranking import Ranking
 from polybus.discovery.refresh import RefreshSchedule
@@ -31,7 +31,8 @@ class Inventory:
     """`now` is Unix time in seconds. Call `recompute` before reading the ranking or the follows."""
 
     def __init__(self, settings: Settings, scorer: Scorer) -> None:
-        self.index, self.observations, self.ticks = Index(), Observations(), StreamedTicks()
+        self.index, self.observations = Index(), Observations()
+        self.ticks: dict[str, StreamedTick] = {}
         self.subscribed: dict[str, Assignment] = {}
         self.baskets = Baskets(self.index)
         rules = settings.exchange_config.market_filter
@@ -231,14 +232,16 @@ class Inventory:
             record = replace(record, event=before.event, group=before.group, series=before.series)
         if record.parent_event is None and before.parent_event:  # only the parent's own look-up says so
             record = replace(record, parent_event=before.parent_event, group=before.group)
-        if (tick := self.ticks.choose(record.market, record.tick_size, now)) != record.tick_size:
-            record = replace(record, tick_size=tick)
+        if (streamed := self.ticks.get(record.market)) and streamed.outranks(record.tick_size, now):
+            record = replace(record, tick_size=streamed.tick)
+        elif streamed:
+            del self.ticks[record.market]
         if (listing := replace(listing, record=before if record == before else record)) != old:
             self.put(listing)
             self._touch(before)
         if listing.ended:
             self._end(listing, now)
-        elif tick != before.tick_size and record.market in self.subscribed:
+        elif record.tick_size != before.tick_size and record.market in self.subscribed:
             self.announcements.append(("tick_size", record.market))
         self.schedule_refresh(record.market, now)
 
@@ -285,7 +288,7 @@ class Inventory:
         except BadNumber:
             return
         if tick not in (record.tick_size, "0", "1"):
-            self.ticks.set(record.market, tick, record.tick_size, now)
+            self.ticks[record.market] = StreamedTick(tick, record.tick_size, now)
             self.put(replace(listing, record=replace(record, tick_size=tick)))
             self.announcements.append(("tick_size", record.market))
 
@@ -332,7 +335,7 @@ class Inventory:
         self.prices_to_beat.forget(listing.record)
         self._touch(listing.record)
         self.refreshes.cancel(market)
-        self.ticks.forget(market)
+        self.ticks.pop(market, None)
         self.unlisted.discard(market)
         if self.ended.pop(market, None) is not None:
             self.follows.remove_target(("market", market))
