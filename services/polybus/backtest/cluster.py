@@ -15,7 +15,7 @@ from polybus.recording.reader import Cursor
 from polybus.replay.publisher import ReplayPublisher
 from polybus.replay.requests import ReplayRequests
 from polybus.runtime.bus.connection import Subscription
-from polybus.runtime.bus.local import LocalSubscriptions, matches
+from polybus.runtime.bus.local import matches
 from polybus.runtime.bus.requests import parse_request
 from polybus.runtime.config.trading import StrategySettings, TraderSettings
 from polybus.runtime.ports import Handler
@@ -40,9 +40,8 @@ class RecordedCluster(ClientTimeline):
     def __init__(
         self, recording: Recording, cursor: Cursor, strategies: StrategySettings, trader: TraderSettings
     ) -> None:
-        self._subscriptions = LocalSubscriptions()
-        self._book_handlers: dict[Subscription, Callable[[BookMessage], None]] = {}
         super().__init__({}, float("inf"))
+        self._book_handlers: dict[Subscription, Callable[[BookMessage], None]] = {}
         self._playback, self._lines = cursor
         self._playback.tops = False
         self.loop = RecordedTimeLoop(self._playback.at_us, self._step)
@@ -60,16 +59,13 @@ class RecordedCluster(ClientTimeline):
     def now_us(self) -> int:
         return self.loop.at_us
 
-    async def sleep(self, secs: float) -> None:
-        await asyncio.sleep(secs)
-
     def pull(self, stream: Paced) -> bool:
         return self.loop.play_until(stream.has_items)
 
     def subscribe(self, subject: str, handler: Handler, on_loss: Callable[[str], None] | None = None) -> Subscription:
         if matches(".".join(subject.split(".")[:3]), f"{subjects.PREFIX}.top"):
             self._playback.tops = True
-        return self._subscriptions.add(Subscription(subject, handler))
+        return self._local.add(Subscription(subject, handler))
 
     def subscribe_books(
         self, subject: str, on_book: Callable[[BookMessage], None], on_loss: Callable[[str], None]
@@ -79,7 +75,7 @@ class RecordedCluster(ClientTimeline):
         return subscription
 
     def unsubscribe(self, subscription: Subscription) -> None:
-        self._subscriptions.remove(subscription)
+        self._local.remove(subscription)
         self._book_handlers.pop(subscription, None)
 
     async def request(self, subject: str, payload: bytes = b"", timeout: float = 2) -> bytes:
@@ -155,7 +151,7 @@ class RecordedCluster(ClientTimeline):
         self.finished.set()
 
     def _hand_over(self, subject: str, message: object) -> None:
-        subscriptions, tally = self._subscriptions[subject], self.tally
+        subscriptions, tally = self._local[subject], self.tally
         if type(message) is Update or isinstance(message, Snapshot | Status):
             tally.events += 1
             if subscriptions and tally.statuses.get(message.market) != message.status:

@@ -10,7 +10,7 @@ NEVER_US = 2**62
 
 
 class _Selector(selectors.SelectSelector):
-    def __init__(self, wait: Callable[[], None]) -> None:
+    def __init__(self, wait: Callable[[], object]) -> None:
         super().__init__()
         self._wait = wait
 
@@ -28,7 +28,7 @@ class RecordedTimeLoop(asyncio.SelectorEventLoop):
 
     def __init__(self, at_us: int, step: Callable[[int], bool]) -> None:
         """`step` plays what happens next, unless that is after the time given. It moves `at_us` either way."""
-        super().__init__(_Selector(self._wait))
+        super().__init__(_Selector(lambda: self.play_until(bool)))
         self.at_us = self._origin_us = at_us
         self._step, self._clock_resolution = step, 0.5e-6
 
@@ -60,6 +60,3 @@ class RecordedTimeLoop(asyncio.SelectorEventLoop):
         raise OSError("a backtest has no network")
 
     sock_connect = getaddrinfo
-
-    def _wait(self) -> None:
-        self.play_until(bool)
