@@ -84,10 +84,10 @@ class Recorder:
             with contextlib.suppress(*FAILURES, ValueError):
                 reply = await ask_once(self._bus, subjects.GET_MARKET, MarketRequest(market=market), MarketReply, 0.4)
                 self._writer.take_record(Market(**msgspec.structs.asdict(reply)))
-        if track and track.needs_snapshot:
+        if track and not track.is_joined:
             with contextlib.suppress(*FAILURES, ValueError):
                 track.reply(await fetch_snapshot(self._bus, market), self._clock.now())
-        return not track or not (track.wants_record or track.needs_snapshot)
+        return not track or (track.is_joined and not track.wants_record)
 
     def _failure(self) -> str | None:
         return self._rotation.failure and f"nothing is being recorded: {self._rotation.failure}"

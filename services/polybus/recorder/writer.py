@@ -97,10 +97,6 @@ class MarketWriter:
     def is_joined(self) -> bool:
         return self._last is not None
 
-    @property
-    def needs_snapshot(self) -> bool:
-        return self._last is None
-
     def receive(self, message: BookMessage, now: float) -> None:
         replica = self._replica
         replica.receive(message, now)
@@ -116,7 +112,7 @@ class MarketWriter:
 
     def reply(self, snapshot: Snapshot, now: float) -> bool:
         check(Line(0, snapshot))
-        return bool(snapshot.books) and self.needs_snapshot and self._replica.reply(snapshot, now)
+        return bool(snapshot.books) and not self.is_joined and self._replica.reply(snapshot, now)
 
     def describe(self, record: Market) -> None:
         self.wants_record = False
@@ -136,7 +132,7 @@ class MarketWriter:
         """The caller writes the loss."""
         self._lost_for = reason
         self._replica.lose()
-        self._start_joining()
+        self._last = None
 
     def miss(self, cause: str, reason: str) -> None:
         self._write_loss(cause, reason)
@@ -171,10 +167,7 @@ class MarketWriter:
     def _skipped(self) -> None:
         if self.is_joined:
             self._write_loss("sequence", "the recorder missed a message")
-            self._start_joining()
-
-    def _start_joining(self) -> None:
-        self._last = None
+            self._last = None
 
     def _write_loss(self, cause: str, reason: str) -> None:
         self._losses[cause] += 1
@@ -296,7 +289,7 @@ class Writer:
 
     def joining(self) -> list[MarketWriter]:
         """Markets whose record or book must be requested."""
-        return [track for track in self.tracks.values() if track.wants_record or track.needs_snapshot]
+        return [track for track in self.tracks.values() if track.wants_record or not track.is_joined]
 
     def lose_all(self, cause: str, reason: str) -> None:
         """Trades have no sequence numbers, so after any dropped message every market has a gap."""
