@@ -36,13 +36,9 @@ _decode_trade = msgspec.json.Decoder(Trade).decode
 
 def own_name(found: Found) -> str:
     """The condition id, event slug or series name."""
-    return (
-        found.event
-        if isinstance(found, EventReply)
-        else found.series
-        if isinstance(found, SeriesReply)
-        else found.market
-    )
+    if isinstance(found, EventReply):
+        return found.event
+    return found.series if isinstance(found, SeriesReply) else found.market
 
 
 def _names_of(record: Market) -> tuple[str | None, ...]:
@@ -327,9 +323,8 @@ class Feed:
         at_us = 0
         while True:
             now_us = self._bus.now_us()
-            at_us = (
-                max(now_us, at_us if at_us - now_us < step_us else 0) // step_us + 1
-            ) * step_us  # it can wake early
+            after_us = max(now_us, at_us if at_us - now_us < step_us else 0)  # it can wake early
+            at_us = (after_us // step_us + 1) * step_us
             await self._bus.sleep((at_us - now_us) / 1e6)
             if (stream := events()) is None or stream.ended or self._bus.replay_end:
                 return

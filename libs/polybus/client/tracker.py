@@ -42,10 +42,8 @@ class Tracker:
         self._clock, self._now, self._now_us = clock, clock.now, clock.now_us
         self._entries: dict[str, _Entry] = {}
         # Apart, so that a catalogue that does not answer never holds up a snapshot.
-        self._snapshots, self._records = (
-            RetryQueue(self._fetch_snapshot, now=clock.now),
-            RetryQueue(self._fetch_record, now=clock.now),
-        )
+        self._snapshots = RetryQueue(self._fetch_snapshot, now=clock.now)
+        self._records = RetryQueue(self._fetch_record, now=clock.now)
         self._current = True
 
     @property

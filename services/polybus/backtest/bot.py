@@ -50,14 +50,9 @@ def _main_of(path: Path) -> Any:
 
 
 def _convert(parameter: inspect.Parameter, value: object) -> object:
-    has_default = parameter.default not in (parameter.empty, None)
-    kind = (
-        parameter.annotation
-        if parameter.annotation is not parameter.empty
-        else type(parameter.default)
-        if has_default
-        else str
-    )
+    kind = parameter.annotation
+    if kind is parameter.empty:
+        kind = str if parameter.default in (parameter.empty, None) else type(parameter.default)
     try:
         return msgspec.convert(value, kind, strict=False) if isinstance(value, str) else value
     except (msgspec.ValidationError, TypeError) as error:

@@ -36,11 +36,8 @@ def backtest(
 
     With `strategies`, the configured ones run too: the bot can listen to them, and shares its limits with them.
     """
-    settings, params, only = (
-        settings or load_settings(None),
-        params or {},
-        [only] if isinstance(only, str) else list(only),
-    )
+    settings, params = settings or load_settings(None), params or {}
+    only = [only] if isinstance(only, str) else list(only)
     trader = settings.trader
     if latency_ms is not None:
         trader = type(trader).model_validate(trader.model_dump() | {"fill_delay_ms": latency_ms})

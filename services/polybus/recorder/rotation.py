@@ -27,13 +27,8 @@ class Rotation:
         self.retention = Retention(settings.recorder, archive)
         self.pruning: asyncio.Task[None] | None = None
         """The latest application of the retention. Writing does not wait for it."""
-        self._settings, self._archive, self._buffer, self._writer, self._clock = (
-            settings,
-            archive,
-            buffer,
-            writer,
-            clock,
-        )
+        self._settings, self._clock = settings, clock
+        self._archive, self._buffer, self._writer = archive, buffer, writer
         self._run, self._part = secrets.token_hex(4), 0
         self._begun = self._retry_at = 0.0
         self._opening_bytes = 0

@@ -113,8 +113,9 @@ class ReplayHeartbeats:
 
     def due(self, health: Health | None, now: float) -> list[tuple[str, object]]:
         """Call it every `REPEAT_SECS`."""
-        states: list[tuple[str, Callable[[], object], float]] = [(subjects.HEALTH, lambda: health, HEALTH_SECS)]
-        del states[: health is None]
+        states: list[tuple[str, Callable[[], object], float]] = []
+        if health:
+            states.append((subjects.HEALTH, lambda: health, HEALTH_SECS))
         for name, market in self._playback.markets.items():
             if market.epoch:
                 states.append((subjects.book(market.record.group, name), market.as_status, self._secs))
@@ -151,10 +152,8 @@ class Player:
         self._run = secrets.token_hex(4)
         self._bus = Bus(settings.nats_options(f"replay-{self._run}"))
         self.messages, self._told = 0, (0, 0)
-        self._heartbeats, history = (
-            ReplayHeartbeats(cursor.playback, settings.heartbeat_secs),
-            ReplayHistory(settings.trader.history),
-        )
+        self._heartbeats = ReplayHeartbeats(cursor.playback, settings.heartbeat_secs)
+        history = ReplayHistory(settings.trader.history)
         self.publisher = ReplayPublisher(settings.strategies, settings.trader, cursor.playback, self._publish, history)
         self._cursor, self._pacing = cursor, pacing
         self._servers = redact(", ".join(settings.nats_url))

@@ -68,9 +68,8 @@ class ReplayPublisher:
         self.backtest.advance(line.at_us)
         messages = self._playback.apply(line)
         self._lines += 1
-        if (
-            len(messages) == 1 and type(update := messages[0]) is Update and not self.history
-        ):  # nearly all of a backtest
+        # This case is nearly all of a backtest.
+        if len(messages) == 1 and type(update := messages[0]) is Update and not self.history:
             self._publish(self._subjects[update.market], update)
             self.backtest.changed(self._priced.get(update.market, ()), line.at_us)
             return
