@@ -48,7 +48,7 @@ def act(venue: Venue, name: str, body: bytes) -> Reply:
     try:
         arguments = msgspec.json.decode(body or b"{}", type=_ACTIONS[name])
         result = getattr(venue, name)(**msgspec.structs.asdict(arguments))
-    except (ValueError, msgspec.DecodeError) as problem:
+    except ValueError as problem:
         return http.error(400, str(problem))
     return http.ok(_market(result) if isinstance(result, SimMarket) else result or {})
 

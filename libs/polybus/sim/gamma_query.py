@@ -119,7 +119,7 @@ def cursor(key: Key) -> str:
 def _parse_cursor(text: str) -> Key:
     try:
         return msgspec.json.decode(base64.urlsafe_b64decode(text), type=Key)
-    except (ValueError, msgspec.DecodeError):
+    except ValueError:
         raise ValueError("invalid cursor") from None
 
 

@@ -211,7 +211,7 @@ class _Server:
     async def _books(self, request: web.Request) -> web.Response:
         try:
             wanted = msgspec.json.decode(await request.read(), type=list[_Wanted])
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except (ValueError, RecursionError):
             return _respond(request, http.error(400, "Invalid payload"))
         return _respond(request, _blocked(request) or self.venue.clob.books([each.token_id for each in wanted]))
 

@@ -232,10 +232,7 @@ class Venue:
 
     def inject(self, kind: Kind, **fields: Any) -> Fault:
         """Start a fault. The keywords are the fields of `Fault`."""
-        try:
-            fault = msgspec.convert({"kind": kind, **fields}, Fault)
-        except msgspec.ValidationError as problem:
-            raise ValueError(str(problem)) from None
+        fault = msgspec.convert({"kind": kind, **fields}, Fault)
         self._injector.start(fault)
         return fault
 
