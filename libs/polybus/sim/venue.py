@@ -9,24 +9,25 @@ import msgspec
 
 from polybus.runtime.config.sim import SimSettings
 from polybus.sim.arbitrage import NegRiskPricer, Plant, PlantKind
-from polybus.sim.book import ASK, BID, GONE, History, TrueState, parse_price, parse_size, state_of
+from polybus.sim.book import ASK, BID, GONE, ONE, History, TrueState, parse_price, parse_size, size_text, state_of
 from polybus.sim.catalogue import SimCatalogue, SimMarket
 from polybus.sim.channel import Refusal
 from polybus.sim.clob import SimClob
-from polybus.sim.connection import Connection
-from polybus.sim.faults import Fault, Faults, Kind, random_fault
+from polybus.sim.connection import ABNORMAL, SLOW_CONSUMER, Connection
+from polybus.sim.faults import JUNK, TEN_YEARS_MS, Fault, Faults, Kind, random_fault
 from polybus.sim.gamma import SimGamma
 from polybus.sim.http import RequestCounter
-from polybus.sim.injector import Injector
 from polybus.sim.lifecycle import MarketLifecycle
 from polybus.sim.matching import MatchingEngine
 from polybus.sim.orders import OrderEngine
 from polybus.sim.prices import PriceChannel
 from polybus.sim.timeline import Timeline
 from polybus.sim.trading_api import TradingApi
-from polybus.sim.traffic import MarketMaker, Traffic
+from polybus.sim.traffic import AWAY, MarketMaker, Traffic
 
 MAX_FILLS = 1000
+HOSTILE_SLUG = "=a.b *.> <script>alert(1)</script> \x1b[31m"
+HOSTILE_QUESTION = '=1+1, "Will" <script>alert(1)</script> [bold]a.b * >\x1b[2J\x1b]0;title\x07\nstay text?'
 
 
 class Venue:
@@ -53,9 +54,6 @@ class Venue:
         self.clob = SimClob(catalogue, engine, self.faults, requests)
         self.orders = OrderEngine(settings, timeline, engine, self.faults)
         self.trading = TradingApi(timeline, catalogue, engine, self.orders, self.faults)
-        self._injector = Injector(
-            timeline, self.faults, catalogue, engine, self._traffic, self._lifecycle, self.gamma, self.clob
-        )
 
         self.markets = self._lifecycle.markets
         self.neg_risk_events = self._pricer.events
@@ -233,12 +231,108 @@ class Venue:
     def inject(self, kind: Kind, **fields: Any) -> Fault:
         """Start a fault. The keywords are the fields of `Fault`."""
         fault = msgspec.convert({"kind": kind, **fields}, Fault)
-        self._injector.start(fault)
+        self._start(fault)
         return fault
 
     def heal(self, fault: Fault | int | None = None) -> None:
         """End one active fault, given itself or its id, or end all of them and every silence."""
-        self._injector.heal(fault)
+        for each in list(self.faults):
+            if fault in (None, each, each.id):
+                self.faults.remove(each)
+        if fault is None:
+            for connection in self.connections.values():
+                connection.silenced.clear()
+
+    def _start(self, fault: Fault) -> None:
+        """Carry out a fault that happens once. Any other goes into `faults`, which each part of the venue consults."""
+        if name := fault.market or fault.token:
+            fault.market = self.market(name).id
+        elif fault.kind in ("close_quietly", "unannounced_change"):
+            raise ValueError(f"{fault.kind} needs a market")
+        if fault.kind in ("clock_back", "unannounced_change") and fault.ms > TEN_YEARS_MS:
+            raise ValueError(f"ms is at most ten years, not {fault.ms}")
+        if isinstance(fault.socket, int) and not 0 < fault.socket <= self._engine.channel.newest_socket:
+            raise ValueError(f"there has been no socket {fault.socket}")
+        self.faults.number(fault)
+        match fault.kind:
+            case "cut" | "slow_consumer" | "junk" | "silence":
+                for connection in list(self.connections.values()):
+                    if fault.socket in (None, "open", connection.id):
+                        self._hit_socket(fault, connection)
+            case "huge_book":
+                for market in self._markets_of(fault):
+                    self._deepen(self._traffic.maker(market), fault.levels)
+            case "hostile_market":
+                slug = f"{HOSTILE_SLUG}{fault.id}"
+                fault.market = self.open_market(slug, HOSTILE_QUESTION).id
+            case "close_quietly":
+                [market] = self._markets_of(fault)
+                self._lifecycle.resolve(self._traffic.maker(market).book.market, 0, quietly=True)
+            case "new_epoch":
+                self._engine.numbering.restart()
+            case "clock_back":
+                self._timeline.clock_behind_ms += int(fault.ms)
+            case "unannounced_change":
+                [market] = self._markets_of(fault)
+                self._change_unannounced(self._traffic.maker(market), int(fault.ms))
+            case _:
+                if fault.kind == "corrupt" and fault.count is None and fault.secs is None:
+                    fault.count = 1
+                self.faults.add(fault, self._engine.channel.newest_socket, self._cached(fault))
+
+    def _hit_socket(self, fault: Fault, connection: Connection) -> None:
+        fault.hits += 1
+        if fault.kind == "junk":
+            for variant in [fault.variant] if fault.variant else JUNK:
+                connection.send(JUNK[variant])
+        elif fault.kind == "silence":
+            held = (market for market in self._markets_of(fault) if not connection.tokens.isdisjoint(market.tokens))
+            connection.silenced.update(market.id for market in held)
+        else:
+            connection.close(*(SLOW_CONSUMER if fault.kind == "slow_consumer" else (ABNORMAL, "")))
+
+    def _cached(self, fault: Fault) -> dict[str, str]:
+        """What a fault that serves old data will serve."""
+        if fault.kind == "stale_rows":
+            return self.gamma.freeze_rows(self._markets_of(fault))
+        if fault.kind == "stale_rest":
+            return self.clob.freeze_books(self._markets_of(fault))
+        if fault.kind == "stale_book":
+            books = (
+                self._engine.opening_book(market, outcome) for market in self._markets_of(fault) for outcome in (0, 1)
+            )
+            return {book.token: book.text for book in books if book and book.token}
+        return {}
+
+    def _deepen(self, maker: MarketMaker, levels: int) -> None:
+        """Fill the finest ticks behind the best prices, as far as the price range allows."""
+        book = maker.book
+        maker.depth = max(maker.depth, levels)
+        if book.tick != 1:
+            self._engine.change_tick(book, 1)
+        for side in (BID, ASK):
+            best = book.best(side)
+            for price in range(best, best + AWAY[side] * levels, AWAY[side]):
+                if 0 < price < ONE and len(book.sides[side]) < levels and price not in book.sides[side]:
+                    book.place(side, price, maker.size())
+        self._engine.commit(book)
+        self._engine.send_books(book)
+
+    def _change_unannounced(self, maker: MarketMaker, earlier_ms: int) -> None:
+        """Resize the worst level of a side, which traffic overwrites least often, or add one behind a lone level."""
+        book = maker.book
+        for side in (BID, ASK):
+            levels = book.sides[side]
+            worst = min(levels, default=0) if side == BID else max(levels, default=ONE)
+            price = worst if len(levels) > 1 else worst + AWAY[side] * book.tick
+            if 0 < price < ONE:
+                book.place(side, price, size_text(Decimal(levels.get(price, 100)) + 1))
+                self._engine.commit_unannounced(book, book.changed_ms - earlier_ms)
+                return
+        raise ValueError(f"market {book.market.slug!r} has no price behind a best one")
+
+    def _markets_of(self, fault: Fault) -> list[SimMarket]:
+        return [self.market(fault.market)] if fault.market else list(self.markets.values())
 
     def _maker(self, name: str) -> MarketMaker:
         return self._traffic.maker(self.market(name))
@@ -251,6 +345,6 @@ class Venue:
         def start_one() -> None:
             self._schedule_chaos()
             if not self.paused:
-                self._injector.start(random_fault(self._random, list(self.connections), list(self.markets)))
+                self._start(random_fault(self._random, list(self.connections), list(self.markets)))
 
         self._timeline.after(self._random.expovariate(self.settings.faults_per_min / 60_000), start_one)
