@@ -82,11 +82,6 @@ class Venue:
         """When the venue next does anything of its own accord."""
         return self._timeline.next_due
 
-    @property
-    def next_due_ms(self) -> float:
-        """The earlier of `next_event_ms` and the next frame that is due on any socket."""
-        return min([self.next_event_ms, *(each.next_due_ms for each in self.connections.values())])
-
     def advance(self, now_ms: float, *, skip_to_ms: float = 0) -> None:
         """Let time pass. Ordinary traffic before `skip_to_ms` is left out, for a caller that has fallen behind."""
         self._traffic.resume_ms = skip_to_ms
