@@ -263,13 +263,6 @@ class SimCatalogue:
             raise ValueError(f"no market is called {name!r}")
         return market
 
-    def find_event(self, name: str) -> SimEvent | None:
-        """The event with this slug or Gamma id."""
-        if event := self.events.get(name):
-            return event
-        market = self.find(name)
-        return market.event if market and name in (market.event.slug, str(market.event.number)) else None
-
     def next_number(self) -> int:
         return next(self._numbers)
 

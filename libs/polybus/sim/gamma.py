@@ -131,7 +131,7 @@ class SimGamma:
         market = self._catalogue.find(name)
         if table == "markets":
             return market
-        return self._catalogue.find_event(name) or (market.event if market else None)
+        return self._catalogue.events.get(name) or (market.event if market else None)
 
     def _is_known(self, entry: Entry) -> bool:
         if isinstance(entry, SimEvent):
