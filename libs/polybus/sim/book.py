@@ -84,9 +84,6 @@ class TrueBook:
         for price in [price for price in self.sides[side] if beyond(side, price, limit)]:
             self.remove(side, price)
 
-    def depth(self, outcome: int) -> TrueDepth:
-        return depth_of(self.sides, outcome)
-
     def levels_json(self, outcome: int) -> str:
         """The `bids` and `asks` members as on the wire, best last."""
         heads = _LEVEL_HEADS[outcome]
@@ -178,8 +175,10 @@ class TrueTrade:
     tx: str
 
 
-def state_of(book: TrueBook) -> TrueState:
-    return TrueState(book.changed_ms, {token: book.depth(outcome) for outcome, token in enumerate(book.market.tokens)})
+def state_of(book: TrueBook, sides: tuple[Levels, Levels] | None = None) -> TrueState:
+    """The book as it stands, or as it would with these `sides`."""
+    depths = {token: depth_of(sides or book.sides, outcome) for outcome, token in enumerate(book.market.tokens)}
+    return TrueState(book.changed_ms, depths)
 
 
 class History:
@@ -220,8 +219,7 @@ class History:
                 levels, best = sides[side], book.best(side)
                 for price in [price for price, size in levels.items() if size == GONE or beyond(side, price, best)]:
                     del levels[price]
-            books = {token: depth_of(sides, outcome) for outcome, token in enumerate(book.market.tokens)}
-            self._add(book, TrueState(book.changed_ms, books))
+            self._add(book, state_of(book, sides))
         self.record(book)
 
     def end(self, market: str) -> None:
