@@ -70,7 +70,9 @@ async def serve(settings: SimSettings, port: int = 0) -> AsyncIterator[Simulator
         yield Simulator(server.venue, settings.host, runner.addresses[0][1], pump)
     finally:
         pump.cancel()
-        server.drop_sockets()
+        for connection in runner.server.connections if runner.server else ():
+            if connection.transport:
+                connection.transport.abort()
         await runner.cleanup()
         with contextlib.suppress(asyncio.CancelledError):
             await pump
@@ -84,7 +86,6 @@ class _Server:
     def __init__(self, venue: Venue) -> None:
         self.venue = venue
         self._sockets: dict[Connection, tuple[web.Request, asyncio.Event]] = {}
-        self._users: list[web.Request] = []
         self._can_verify = False
 
     def application(self) -> web.Application:
@@ -116,12 +117,6 @@ class _Server:
                 elif connection.close_code is not None or connection.next_due_ms <= now_ms:
                     wake.set()
             await asyncio.sleep(min(MAX_SLEEP_MS, max(1, self.venue.next_event_ms - _wall_ms())) / 1000)
-
-    def drop_sockets(self) -> None:
-        for request, _ in self._sockets.values():
-            _abort(request)
-        for request in self._users:
-            _abort(request)
 
     def _catch_up(self) -> None:
         now_ms = _wall_ms()
@@ -157,7 +152,6 @@ class _Server:
         await socket.prepare(request)
         events = asyncio.Queue[Json | None]()
         listeners = self.venue.orders.listeners
-        self._users.append(request)
         writer = asyncio.create_task(_write_json(request, socket, events))
         try:
             async for message in socket:
@@ -170,7 +164,6 @@ class _Server:
         finally:
             writer.cancel()
             listeners.pop(events.put_nowait, None)
-            self._users.remove(request)
         return socket
 
     async def _price_socket(self, request: web.Request) -> web.StreamResponse:
@@ -178,7 +171,6 @@ class _Server:
         await socket.prepare(request)
         frames, channel = asyncio.Queue[Json | None](), self.venue.prices
         channel.sockets.append(client := PriceSocket(frames.put_nowait))
-        self._users.append(request)
         writer = asyncio.create_task(_write_json(request, socket, frames))
         try:
             async for message in socket:
@@ -187,7 +179,6 @@ class _Server:
         finally:
             writer.cancel()
             channel.sockets.remove(client)
-            self._users.remove(request)
         return socket
 
     async def _trading(self, request: web.Request) -> web.Response:
