@@ -7,9 +7,10 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import aiohttp
+import typer
 from redis import AuthenticationError, RedisError
 from websockets import ClientConnection, WebSocketException, connect
 
@@ -17,9 +18,10 @@ from polybus.cli.checks.capture import LISTEN_LONGER, Capture, check_writable, s
 from polybus.cli.checks.content import ContentChecks
 from polybus.cli.checks.numbering import NumberingChecks
 from polybus.cli.checks.prices import examine_prices
-from polybus.cli.checks.results import CheckResult, expect
+from polybus.cli.checks.results import CheckResult, expect, report
+from polybus.cli.checks.trading import examine_trading
 from polybus.cli.connection import load_running, open_client
-from polybus.cli.terminal import CommandError
+from polybus.cli.terminal import AsJson, CommandError, ConfigFile
 from polybus.cli.up.layout import find_program
 from polybus.client import RequestError, Unavailable
 from polybus.exchange.catalogue import CatalogueError
@@ -43,6 +45,18 @@ MAX_OFFSET_MS = 1000
 _REST_ERRORS = (aiohttp.ClientError, OSError, ValueError)
 _NETWORK = "Check the network, HTTPS_PROXY and exchange_config.connections.{}. `polybus up --demo` needs no venue."
 _CHANGED = "The venue may have changed. {}"
+
+
+def doctor(
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+    secs: Annotated[float, typer.Option(min=0.2, max=600, help="How long to listen to the venue.")] = 5,
+    save_to: Annotated[
+        Path | None, typer.Option("--save", metavar="FILE", help="Keep the raw frames of both sockets.")
+    ] = None,
+    trading: Annotated[bool, typer.Option("--trading", help="Check what real orders need instead.")] = False,
+) -> None:
+    report(asyncio.run(examine_trading(config) if trading else examine(config, secs, save_to)), as_json)
 
 
 async def examine(config: Path | None, secs: float, save_to: Path | None) -> list[CheckResult]:

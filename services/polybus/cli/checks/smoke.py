@@ -7,12 +7,14 @@ import sys
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Annotated
 
-from polybus.cli.checks.results import CheckResult, expect
+import typer
+
+from polybus.cli.checks.results import CheckResult, expect, report
 from polybus.cli.connection import load_running, open_client
 from polybus.cli.tables import check_counts, checks_in_force
-from polybus.cli.terminal import CommandError
+from polybus.cli.terminal import AsJson, CommandError, ConfigFile
 from polybus.cli.up.layout import Layout
 from polybus.cli.up.run import run_cluster
 from polybus.client import Client, Feed, Gap, MarketBook, RequestError, Unavailable
@@ -58,25 +60,27 @@ class Seen:
         return 0
 
 
-def run(config: Path | None, secs: float) -> list[CheckResult]:
-    running = load_running(config)
-    if asyncio.run(_is_running(running)):
-        _notify(f"Watching the running cluster for {secs:g} s.")
-        return asyncio.run(observe(running.settings, secs))
-    results: list[CheckResult] = []
+def smoke(
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+    secs: Annotated[float, typer.Option(min=1, max=86400, help="How long to watch.")] = 300,
+) -> None:
+    running, results = load_running(config), list[CheckResult]()
 
     async def watch(settings: Settings, layout: Layout) -> None:
         _notify(f"Started a cluster, with logs in {layout.folder / 'logs'}. Watching it for {secs:g} s.")
         results.extend(await observe(settings, secs))
 
-    # A folder of its own keeps the check away from the ledger and the follows of `polybus up`.
-    apart = {variable("data_dir"): str(load(config).settings.data_dir / "smoke")}
-    run_cluster(
-        config, {**os.environ, **apart}, demo=False, workers=None, consumers=(), foreground=watch, notify=_notify
-    )
+    if asyncio.run(_is_running(running)):
+        _notify(f"Watching the running cluster for {secs:g} s.")
+        results.extend(asyncio.run(observe(running.settings, secs)))
+    else:
+        # A folder of its own keeps the check away from the ledger and the follows of `polybus up`.
+        apart = {**os.environ, variable("data_dir"): str(load(config).settings.data_dir / "smoke")}
+        run_cluster(config, apart, demo=False, workers=None, consumers=(), foreground=watch, notify=_notify)
     if not results:
         raise CommandError("the check was interrupted")
-    return results
+    report(results, as_json)
 
 
 def _notify(text: str) -> None:
