@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 import typer
 
 from polybus.cli.terminal import AsJson, CommandError, ConfigFile, plain, print_json
 from polybus.runtime.config import load
+from polybus.runtime.config.layers import flatten
 from polybus.runtime.log import redact
 
 _SECRET_PARAMETER = re.compile(r"(?<=[?&])([^=&]+)=[^&]*")
@@ -20,7 +20,10 @@ def config(
     as_json: AsJson = False,
 ) -> None:
     loaded = load(file)
-    values = {key: value for key, value in _flatten(loaded.settings.model_dump(mode="json")) if part.lower() in key}
+    values = {}
+    for path, value, _ in flatten(loaded.settings.model_dump(mode="json"), ""):
+        if part.lower() in (key := ".".join(path)):
+            values[key] = _without_secrets(value) if key.endswith("_url") else value
     if not values:
         raise CommandError(f"no setting has {part} in its key")
     origins = {key: loaded.origins.get(key, "default") for key in values}
@@ -30,14 +33,6 @@ def config(
     for key, value in values.items():
         line = f"# {key} is not set" if value is None else f"{key} = {json.dumps(value, ensure_ascii=False)}"
         print(plain(line if value is None else f"{line:<72}  # {origins[key]}"))
-
-
-def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-    for name, value in table.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, _without_secrets(value) if name.endswith("_url") else value
 
 
 def _without_secrets(url: Any) -> Any:

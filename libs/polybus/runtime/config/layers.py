@@ -65,8 +65,8 @@ def load(path: Path | None = None, environ: Mapping[str, str] | None = None) -> 
     except ValueError as error:
         raise ConfigError(f"exchange: {error}") from None
     entries = [
-        *_entries(PROFILES.get(profile, {}), f"profile {profile}"),
-        *_entries(defaults, f"exchange {exchange}"),
+        *flatten(PROFILES.get(profile, {}), f"profile {profile}"),
+        *flatten(defaults, f"exchange {exchange}"),
         *given,
     ]
     origins = {".".join(key): origin for key, _, origin in entries}
@@ -100,7 +100,7 @@ def _from_file(path: Path) -> list[Entry]:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise ConfigError(f"{path} is larger than the limit of {MAX_FILE_BYTES} bytes")
-        return list(_entries(tomllib.loads(content.decode("utf-8-sig")), str(path)))
+        return list(flatten(tomllib.loads(content.decode("utf-8-sig")), str(path)))
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -116,12 +116,12 @@ def _from_environment(environ: Mapping[str, str]) -> Iterator[Entry]:
             yield tuple(name.removeprefix(PREFIX).lower().split("__")), value, name
 
 
-def _entries(table: Mapping[str, Any], origin: str, prefix: Key = ()) -> Iterator[Entry]:
+def flatten(table: Mapping[str, Any], origin: str, prefix: Key = ()) -> Iterator[Entry]:
     for name, value in table.items():
         if isinstance(value, Mapping):
             if not value:
                 yield (*prefix, name), {}, origin
-            yield from _entries(value, origin, (*prefix, name))
+            yield from flatten(value, origin, (*prefix, name))
         else:
             yield (*prefix, name), value, origin
 
