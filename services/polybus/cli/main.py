@@ -25,15 +25,15 @@ COMMANDS = {
     "halt": ("trading:halt", "Reject every opportunity until `resume`, across restarts too."),
     "resume": ("trading:resume", "Undo `halt`. A trader must be running."),
     "ledger": ("trading:ledger", "Show orders, positions, and profit and loss."),
-    "wallet": ("live:wallet", "Show the live wallet: its cash, unknown orders, and what is ready to redeem."),
-    "settle": ("live:settle", "End a live order whose fate is unknown, once you have looked at the venue."),
+    "wallet": ("trading:wallet", "Show the live wallet: its cash, unknown orders, and what is ready to redeem."),
+    "settle": ("trading:settle", "End a live order whose fate is unknown, once you have looked at the venue."),
     "run": ("bots:run", "Run a bot against the cluster. It trades on paper unless its account is set to be live."),
     "backtest": ("bots:run_backtest", "Run a bot on recordings, with latency, queue position and fees."),
     "replay": ("recordings:replay", "Publish a recording on the feed's subjects, with strategies and paper trading."),
     "export": ("recordings:export", "Write a recording as Parquet or CSV tables, with exact decimals."),
 }
 """Each one's function, as `module:name` in this package, and its help."""
-PANELS = {"trading": "Trading", "live": "Trading", "bots": "Bots", "recordings": "Recordings"}
+PANELS = {"trading": "Trading", "bots": "Bots", "recordings": "Recordings"}
 SERVICES = {
     "discovery": "Keep the catalogue of markets.",
     "governor": "Decide what is subscribed, and on which shard.",

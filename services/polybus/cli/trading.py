@@ -1,4 +1,4 @@
-"""`polybus halt`, `resume` and `ledger`."""
+"""`polybus halt`, `resume`, `ledger`, `wallet` and `settle`."""
 
 import asyncio
 import sys
@@ -22,7 +22,8 @@ from polybus.runtime.config import Loaded, Settings
 from polybus.trader.store import Store
 from polybus.trading.report import ledger_report
 from polybus.trading.risk import RiskLimits
-from polybus.wire.accounts import Mode
+from polybus.wire.accounts import Mode, Order
+from polybus.wire.live import GET_WALLET, SETTLE, SettleOrder, Wallet
 from polybus.wire.orders import (
     GET_LEDGER,
     MAX_PAGE,
@@ -106,6 +107,40 @@ def ledger(
         print_json(found)
     else:
         _show_ledger(found)
+
+
+def wallet(config: ConfigFile = None, as_json: AsJson = False) -> None:
+    found = with_client(config, lambda client: client.request(GET_WALLET, None, Wallet))
+    if as_json:
+        print_json(found)
+        return
+    where = "the SIMULATED venue" if found.simulated else "the venue, with real money"
+    typer.echo(f"LIVE on {where}: wallet {plain(found.address)} at {plain(found.venue)}")
+    typer.echo("Its cash has not been read yet." if found.cash is None else f"Cash: ${found.cash:f}")
+    if found.refusal:
+        typer.echo(f"No order can be sent: {plain(found.refusal)}")
+    if found.unknown:
+        rows = [(each.account, each.client_id, each.slug, each.venue_id, each.reason) for each in found.unknown]
+        Console().print("", table(["account", "order", "market", "hash", "cause"], rows, "Unknown orders"))
+    if found.redeemable:
+        won = [(each.slug, each.outcome, f"{each.size:f}", f"{each.value:f}") for each in found.redeemable]
+        Console().print("", table(["market", "outcome", ">shares", ">$"], won, "Ready to redeem at the venue"))
+    else:
+        typer.echo("Positions have not been read yet." if found.redeemable is None else "Nothing is ready to redeem.")
+
+
+def settle(
+    account: Annotated[str, typer.Argument(help="The order's account.")],
+    client_id: Annotated[str, typer.Argument(help="The order's id in that account.")],
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    request = SettleOrder(account=account, client_id=client_id)
+    order = with_client(config, lambda client: client.request(SETTLE, request, Order))
+    if as_json:
+        print_json(order)
+    else:
+        typer.echo(f"{order.id} is {order.state}, with {order.filled:f} shares filled. A later fill halts trading.")
 
 
 def _ask_or_use_redis(
