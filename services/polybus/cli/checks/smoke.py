@@ -77,7 +77,9 @@ def smoke(
     else:
         # A folder of its own keeps the check away from the ledger and the follows of `polybus up`.
         apart = {**os.environ, variable("data_dir"): str(load(config).settings.data_dir / "smoke")}
-        run_cluster(config, apart, demo=False, workers=None, consumers=(), foreground=watch, notify=_notify)
+        asyncio.run(
+            run_cluster(config, apart, demo=False, workers=None, consumers=(), foreground=watch, notify=_notify)
+        )
     if not results:
         raise CommandError("the check was interrupted")
     report(results, as_json)

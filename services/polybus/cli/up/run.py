@@ -30,10 +30,12 @@ def up(
     record: Annotated[bool, typer.Option(help="Run the recorder.")] = True,
 ) -> None:
     consumers = ["prices", "trader", "gateway", *(["recorder"] if record else [])]
-    run_cluster(config, os.environ, demo=demo, workers=workers, consumers=consumers, foreground=show, notify=notify)
+    asyncio.run(
+        run_cluster(config, os.environ, demo=demo, workers=workers, consumers=consumers, foreground=show, notify=notify)
+    )
 
 
-def run_cluster(
+async def run_cluster(
     config: Path | None,
     environment: Mapping[str, str],
     *,
@@ -48,22 +50,12 @@ def run_cluster(
     layout = lay_out(loaded, demo=demo, workers=workers, consumers=consumers)
     environment = {**environment, **layout.chosen}
     settings = load(config, environment).settings
-    with isolation.locked_data_dir(loaded, layout):
-        asyncio.run(_run(settings, layout, environment, partial(foreground, settings, layout), notify))
-
-
-async def _run(
-    settings: Settings,
-    layout: Layout,
-    environment: Mapping[str, str],
-    foreground: Callable[[], Work],
-    notify: Callable[[str], None],
-) -> None:
     signalled = asyncio.Event()
     hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # as under nohup
     for number in (signal.SIGINT, signal.SIGTERM, *hangup):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
     async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(isolation.locked_data_dir(loaded, layout))
         if not layout.runs("nats"):
             await isolation.check_bus(settings, demo=layout.demo)
         if not layout.runs("redis"):
@@ -72,7 +64,7 @@ async def _run(
         supervisor = Supervisor(environment, layout.folder / "logs", notify)
         stack.callback(supervisor.kill)
         try:
-            await _first(_serve(supervisor, layout, foreground), signalled.wait())
+            await _first(_serve(supervisor, layout, partial(foreground, settings, layout)), signalled.wait())
         finally:
             notify("Stopping. Ctrl-C again kills everything at once.")
             await _first(supervisor.stop(), _signalled_again(signalled))
