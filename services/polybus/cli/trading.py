@@ -66,13 +66,15 @@ def halt(
         raise CommandError(f"the reason is longer than {MAX_REASON} characters")
     reason = plain(reason)[:MAX_REASON]
 
-    async def halt_in_redis(store: Store, settings: Settings) -> Switch:
-        await _require_our_redis(store, load_running(config))
+    async def halt_in_redis(store: Store, loaded: Loaded) -> Switch:
+        await _require_our_redis(store, loaded)
         await store.request_halt(reason)
-        stored = await _read(store, settings, 0)
+        stored = await _read(store, loaded.settings, 0)
         return Switch(True, reason, stored.breaker_tripped)
 
-    switch = _ask_or_use_redis(config, lambda client: client.request(HALT, HaltRequest(reason), Switch), halt_in_redis)
+    switch = asyncio.run(
+        _ask_or_use_redis(config, lambda client: client.request(HALT, HaltRequest(reason), Switch), halt_in_redis)
+    )
     _show_switch(switch, as_json)
     if any(order.is_open for order in switch.live_orders):
         raise typer.Exit(1)
@@ -80,10 +82,12 @@ def halt(
 
 async def _require_our_redis(store: Store, loaded: Loaded) -> None:
     """Whatever Redis is on the default port may be another program's, where no trader would ever find the halt."""
-    if loaded.is_set("redis_url") or loaded.origins.get("redis_url") == CHOSEN_BY_UP:
-        return
-    if saved_folder(loaded.settings.data_dir) or not (await store.head()).revision:
+    if not _names_redis(loaded) and (saved_folder(loaded.settings.data_dir) or not (await store.head()).revision):
         raise CommandError("not halted: no trader answers and `polybus up` is not running, so nothing was stored.")
+
+
+def _names_redis(loaded: Loaded) -> bool:
+    return loaded.is_set("redis_url") or loaded.origins.get("redis_url") == CHOSEN_BY_UP
 
 
 def resume(config: ConfigFile = None, as_json: AsJson = False) -> None:
@@ -97,12 +101,13 @@ def ledger(
     as_json: AsJson = False,
 ) -> None:
     mode: Mode = "live" if live else "paper"
-    found = _ask_or_use_redis(
+    reading = _ask_or_use_redis(
         config,
         lambda client: _all_pages(client, orders, mode),
-        lambda store, settings: _read(store, settings, orders, mode),
+        lambda store, loaded: _read(store, loaded.settings, orders, mode),
         only_reads=True,
     )
+    found = asyncio.run(reading)
     if as_json:
         print_json(found)
     else:
@@ -143,35 +148,27 @@ def settle(
         typer.echo(f"{order.id} is {order.state}, with {order.filled:f} shares filled. A later fill halts trading.")
 
 
-def _ask_or_use_redis(
+async def _ask_or_use_redis(
     config: Path | None,
     ask: Callable[[Client], Awaitable[T]],
-    use: Callable[[Store, Settings], Awaitable[T]],
+    use: Callable[[Store, Loaded], Awaitable[T]],
     *,
     only_reads: bool = False,
 ) -> T:
     """The kill switch and the ledger are wanted most when the trader or NATS is down."""
-
-    async def run(settings: Settings) -> T:
-        try:
-            async with open_client(settings, ASK_SECS) as client:
-                return await ask(client)
-        except PermissionError as error:
-            raise CommandError(str(error)) from None
-        except Unavailable as error:
-            stopped = only_reads and not loaded.is_set("redis_url") and loaded.origins.get("redis_url") != CHOSEN_BY_UP
-            return await _use_redis(settings, use, str(error), saved_folder(settings.data_dir) if stopped else None)
-
     loaded = load_running(config)
-    return asyncio.run(run(loaded.settings))
-
-
-async def _use_redis(
-    settings: Settings, use: Callable[[Store, Settings], Awaitable[T]], why: str, saved: Path | None
-) -> T:
+    settings = loaded.settings
+    try:
+        async with open_client(settings, ASK_SECS) as client:
+            return await ask(client)
+    except PermissionError as error:
+        raise CommandError(str(error)) from None
+    except Unavailable as error:
+        why = str(error)
+    saved = saved_folder(settings.data_dir) if only_reads and not _names_redis(loaded) else None
     try:
         async with saved_redis(settings, saved) if saved else connect_redis(settings) as redis:
-            result = await use(Store(redis, settings.trader.history), settings)
+            result = await use(Store(redis, settings.trader.history), loaded)
     except (RedisError, OSError) as error:
         raise CommandError(f"{why}, and Redis failed too: {error} Is the cluster running?") from None
     instead = f"this is what `polybus up` saved in {plain(saved)}" if saved else "Redis was used directly"
