@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import time
 from collections.abc import Callable, Collection
 from decimal import Decimal
@@ -77,15 +78,6 @@ _PANELS: dict[Panel, tuple[str, object, type]] = {
     "ledger": (GET_LEDGER, LedgerRequest(orders=40), LedgerReport),
     "accounts": (GET_ACCOUNTS, AccountsRequest(), Accounts),
 }
-
-
-def _spelled(value: object) -> object:
-    """With decimals as the page reads them: without an exponent or needless zeros."""
-    if isinstance(value, dict):
-        return {key: _spelled(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_spelled, value))
-    return spell(value) if isinstance(value, Decimal) else value
 
 
 class Subscriber:
@@ -232,7 +224,9 @@ class Subscriber:
                 answer = await requests.ask_once(self._bus, subject, body, shape, ASK_SECS)
             except requests.FAILURES as error:
                 answer = Failure(str(error), NOT_READY)
-            self._answers[panel] = encode(_spelled(msgspec.to_builtins(answer, builtin_types=[Decimal])))
+            # The page reads decimals without an exponent or needless zeros.
+            parts = msgspec.to_builtins(answer, builtin_types=[Decimal])
+            self._answers[panel] = json.dumps(parts, default=spell, separators=(",", ":")).encode()
             for _ in range(round(POLL_SECS / LEAST_POLL_SECS)):
                 await asyncio.sleep(LEAST_POLL_SECS)
                 if panel == "accounts" and self._account_changed:
