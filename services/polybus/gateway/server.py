@@ -80,13 +80,16 @@ class Connections:
         return len(self._deadlines)
 
     async def listen(self, server: web.Server) -> asyncio.Server:
-        admit = self._admit
+        admit, host, port = self._admit, self._settings.host, self._settings.port
 
         class Admission(asyncio.Protocol):
             def connection_made(self, transport: asyncio.BaseTransport) -> None:
                 admit(cast(asyncio.Transport, transport), server)
 
-        return await asyncio.get_running_loop().create_server(Admission, self._settings.host, self._settings.port)
+        try:
+            return await asyncio.get_running_loop().create_server(Admission, host, port)
+        except OSError as error:
+            raise ConfigError(f"gateway.host, gateway.port: cannot listen on {host}:{port}: {error}") from None
 
     @contextlib.contextmanager
     def busy(self, transport: asyncio.Transport | None) -> Iterator[None]:
@@ -151,21 +154,14 @@ class Server:
             auto_decompress=False,
         )
         await runner.setup()
-        listener = await self._listen(runner)
+        assert runner.server is not None
+        listener = await self.connections.listen(runner.server)
         try:
             yield listener.sockets[0].getsockname()[1]
         finally:
             listener.close()
             self.connections.close()
             await runner.cleanup()
-
-    async def _listen(self, runner: web.AppRunner) -> asyncio.Server:
-        assert runner.server is not None
-        try:
-            return await self.connections.listen(runner.server)
-        except OSError as error:
-            address = f"{self._settings.host}:{self._settings.port}"
-            raise ConfigError(f"gateway.host, gateway.port: cannot listen on {address}: {error}") from None
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
