@@ -25,16 +25,6 @@ class _Dial(connect):
 
 async def listen(source: PriceSource, streams: PriceStreams) -> str:
     """Keeps the socket subscribed to what `streams` wants. Returns why it ended, in words that quote nothing sent."""
-    reason = await _connect(source, streams)
-    streams.disconnected(_wanted(source, streams), reason)
-    return reason
-
-
-def _wanted(source: PriceSource, streams: PriceStreams) -> set[PriceKey]:
-    return {key for key in streams.prices if not source.obstacle(key)}
-
-
-async def _connect(source: PriceSource, streams: PriceStreams) -> str:
     try:
         async with _Dial(
             source.url,
@@ -43,11 +33,17 @@ async def _connect(source: PriceSource, streams: PriceStreams) -> str:
             close_timeout=0.2,
             user_agent_header=USER_AGENT,
         ) as socket:
-            return await _serve(socket, source, streams)
+            reason = await _serve(socket, source, streams)
     except ConnectionClosed as error:
-        return f"the price socket closed with code {error.rcvd.code if error.rcvd else 1006}"
+        reason = f"the price socket closed with code {error.rcvd.code if error.rcvd else 1006}"
     except (OSError, WebSocketException, ValueError, ImportError) as error:
-        return f"cannot open the price socket: {str(error)[:200] or 'no answer'}"
+        reason = f"cannot open the price socket: {str(error)[:200] or 'no answer'}"
+    streams.disconnected(_wanted(source, streams), reason)
+    return reason
+
+
+def _wanted(source: PriceSource, streams: PriceStreams) -> set[PriceKey]:
+    return {key for key in streams.prices if not source.obstacle(key)}
 
 
 async def _serve(socket: ClientConnection, source: PriceSource, streams: PriceStreams) -> str:
