@@ -32,7 +32,7 @@ def keys_of(records: Iterable[Market]) -> list[PriceKey]:
     return sorted(keys)[:MAX_PRICES]
 
 
-class _Stream:
+class _PriceState:
     def __init__(self, price: Price, now: float) -> None:
         self.price = price
         self.sent_at = float("-inf")
@@ -50,7 +50,7 @@ class PriceStreams:
     def __init__(self, publish: Callable[[PriceMessage], None], clock: Clock, max_silent_secs: float) -> None:
         self.counts = Counter(ticks=0, gaps=0)
         self._publish, self._clock, self._max_silent_secs = publish, clock, max_silent_secs
-        self._streams: dict[PriceKey, _Stream] = {}
+        self._streams: dict[PriceKey, _PriceState] = {}
         self._epoch = 0
 
     @property
@@ -77,7 +77,7 @@ class PriceStreams:
                     value=None,
                     reason=WAITING,
                 )
-                self._streams[key] = _Stream(price, self._clock.now())
+                self._streams[key] = _PriceState(price, self._clock.now())
 
     def receive(self, event: Ticks | Refused | Lost) -> None:
         for key, stream in self._streams.items():
@@ -108,7 +108,7 @@ class PriceStreams:
             elif now - stream.sent_at >= HEARTBEAT_SECS:
                 self._send(stream, stream.price)
 
-    def _take(self, stream: _Stream, ticks: Ticks) -> None:
+    def _take(self, stream: _PriceState, ticks: Ticks) -> None:
         now_us, last = self._clock.wall_us(), stream.price
         if last.provider != ticks.provider and last.seq:  # two providers' ticks never share a sequence
             stream.price = replace(last, epoch=self._new_epoch(), seq=0)
@@ -131,17 +131,17 @@ class PriceStreams:
             self.counts["ticks"] += 1
             self._send(stream, price)
 
-    def _is_old(self, stream: _Stream) -> bool:
+    def _is_old(self, stream: _PriceState) -> bool:
         """By both clocks: a socket can lag without falling silent, and our wall clock can be behind."""
         age_secs = self._clock.wall_us() / 1e6 - stream.price.event_ms / 1000
         return max(age_secs, self._clock.now() - stream.ticked_at) > self._max_silent_secs
 
-    def _mark_stale(self, stream: _Stream, reason: str) -> None:
+    def _mark_stale(self, stream: _PriceState, reason: str) -> None:
         stream.interrupted = stream.interrupted or reason
         if (stream.price.status, stream.price.reason) != (STALE, reason):
             self._send(stream, replace(stream.price, status=STALE, reason=reason))
 
-    def _send(self, stream: _Stream, price: Price) -> None:
+    def _send(self, stream: _PriceState, price: Price) -> None:
         stream.price, stream.sent_at = replace(price, sent_us=self._clock.wall_us()), self._clock.now()
         self._publish(stream.price)
 
