@@ -28,14 +28,11 @@ export function figures(...entries) {
   return h("dl.figures", entries.map(figure));
 }
 
-/** A heading that starts with ">" makes its column one of numbers. A row is its cells, or `{cells, ...attributes}`. */
+/** A heading that starts with ">" makes its column one of numbers. A row is its cells. */
 export function grid(headings, rows) {
   const kinds = headings.map((heading) => (heading.startsWith(">") ? "num" : null));
   const head = headings.map((heading, at) => h("th", { class: kinds[at], scope: "col" }, heading.replace(">", "")));
-  const line = (row) => {
-    const { cells, ...props } = Array.isArray(row) ? { cells: row } : row;
-    return h("tr", props, cells.map((cell, at) => h("td", { class: kinds[at] }, cell)));
-  };
+  const line = (cells) => h("tr", cells.map((cell, at) => h("td", { class: kinds[at] }, cell)));
   return h(".scroll", h("table", h("thead", h("tr", head)), h("tbody", rows.map(line))));
 }
 
