@@ -1,6 +1,6 @@
 // What the charts share: their size, scales, axes and the pointer.
 
-import { h } from "./dom.js";
+import { h, redraw } from "./dom.js";
 import { clock } from "./format.js";
 
 const MARGIN = { left: 10, right: 46, top: 10, bottom: 20 };
@@ -26,19 +26,18 @@ export function multiples(low, high, step) {
 
 export class Chart {
   #name;
-  #redraw;
   #pointer = null;
 
-  constructor(name, redraw) {
+  /** `name` is that of its card. */
+  constructor(name) {
     this.#name = name;
-    this.#redraw = redraw;
   }
 
   /** Sets the ranges of the axes. The size is the one that the style sheet gave the last drawing. */
   scale([x0, x1], [y0, y1], labelWidth = MARGIN.right) {
     const box = document.querySelector(`.${this.#name} svg`)?.getBoundingClientRect();
     this.measured = Boolean(box);
-    if (!box) this.#redraw();
+    if (!box) redraw();
     this.left = MARGIN.left;
     this.top = MARGIN.top;
     this.right = (box?.width ?? 400) - labelWidth;
@@ -58,7 +57,7 @@ export class Chart {
     const { left, right, top, bottom, x, y, pointed } = this;
     const point = (at) => {
       this.#pointer = at;
-      this.#redraw();
+      redraw();
     };
     const props = {
       role: "img",

@@ -12,10 +12,6 @@ import { route } from "./route.js";
 const NEAR = 25;
 
 export class DepthChart extends Chart {
-  constructor(redraw) {
-    super("depth", redraw);
-  }
-
   card(book, tick) {
     const reach = route.levels === "all" ? undefined : NEAR;
     const [bids, asks] = [book.bids, book.asks].map((side) => accumulated(side.levels.slice(0, reach)));

@@ -5,6 +5,9 @@ const SVG = "http://www.w3.org/2000/svg";
 const HIDDEN = /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu;
 const drawn = new WeakMap();
 
+/** Asks for the whole page to be drawn again. */
+export const redraw = () => dispatchEvent(new Event("redraw"));
+
 /** Spells out the characters that would reorder or hide the text around them. */
 export function plain(text) {
   return String(text).replace(HIDDEN, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`);

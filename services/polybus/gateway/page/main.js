@@ -6,7 +6,7 @@ import { drawCluster } from "./cluster.js";
 import { Connection } from "./connection.js";
 import { drawHeader, setTitle } from "./header.js";
 import { listenToKeys } from "./keys.js";
-import { MarketView } from "./market.js";
+import { drawMarket } from "./market.js";
 import { VIEWS, followRoute, route } from "./route.js";
 import { Selection } from "./selection.js";
 import { Store } from "./store.js";
@@ -18,7 +18,6 @@ const PANELS = { arbitrage: "ledger", cluster: "status", accounts: "accounts" };
 const store = new Store();
 const selection = new Selection(store);
 const table = new Table(store);
-const marketView = new MarketView(store, redraw);
 const connection = new Connection((frame, first) => store.apply(frame, first), changed);
 let selected = {};
 let due = false;
@@ -33,10 +32,10 @@ function changed() {
   selected = selection.resolve(route.view === "markets" ? route.name : "");
   connection.want({ market: selected.market, panel: selected.market ? "accounts" : PANELS[route.view] });
   setTitle(store, connection, selected.market && store.find(selected.market));
-  redraw();
+  drawSoon();
 }
 
-function redraw() {
+function drawSoon() {
   if (!due) requestAnimationFrame(drawNow);
   due = true;
 }
@@ -64,10 +63,11 @@ function drawView() {
   document.getElementById("market").hidden = !route.name;
   document.getElementById("markets").classList.toggle("split", Boolean(route.name));
   table.draw(selected.market);
-  if (route.name) marketView.draw(selected);
+  if (route.name) drawMarket(selected, store);
 }
 
 restoreTheme();
 followRoute(changed);
 listenToKeys(table, drawNow);
-addEventListener("resize", redraw);
+addEventListener("resize", drawSoon);
+addEventListener("redraw", drawSoon);

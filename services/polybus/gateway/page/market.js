@@ -21,78 +21,64 @@ const MEANINGS = {
 };
 
 const pane = document.getElementById("market");
+const depthChart = new DepthChart("depth");
+const priceChart = new PriceChart("prices");
+const underlyingChart = new UnderlyingChart("underlying");
+const snippet = new Snippet();
 
-export class MarketView {
-  #store;
-  #depthChart;
-  #priceChart;
-  #underlyingChart;
-  #snippet;
-
-  constructor(store, redraw) {
-    this.#store = store;
-    this.#depthChart = new DepthChart(redraw);
-    this.#priceChart = new PriceChart(redraw);
-    this.#underlyingChart = new UnderlyingChart(redraw);
-    this.#snippet = new Snippet(redraw);
+export function drawMarket({ market, choices, error }, store) {
+  if (!market) {
+    pane.className = "";
+    const links = choices?.map((record) => h("li", marketLink(record.slug, record.question || record.slug)));
+    draw(pane, title(route.name),
+      links ? h("ul.choices", links) : note(error ? `Cannot show this: ${error}` : "Looking…"));
+    return;
   }
+  const row = store.find(market);
+  const found = store.about(market, "depth");
+  // For the moment that the first snapshot takes there are no prices, and so nothing to warn of.
+  const opening = store.trusted && (!found || (!found.books.length && !found.reason && found.status === "stale"));
+  const depth = found ?? { market, status: "stale", books: [] };
+  const status = opening ? null : store.status(depth);
+  const { record } = depth;
+  pane.className = status && status !== "live" ? "not-live" : "";
+  draw(
+    pane,
+    title(record?.question || row?.question || row?.slug || route.name, status, depth.outcomes),
+    pane.className && warning(status, store.trusted ? depth : {}),
+    body(depth, record?.tick_size ?? row?.tick_size ?? "0.01", store),
+  );
+}
 
-  draw({ market, choices, error }) {
-    if (!market) {
-      pane.className = "";
-      const links = choices?.map((record) => h("li", marketLink(record.slug, record.question || record.slug)));
-      draw(pane, title(route.name),
-        links ? h("ul.choices", links) : note(error ? `Cannot show this: ${error}` : "Looking…"));
-      return;
-    }
-    const store = this.#store;
-    const row = store.find(market);
-    const found = store.about(market, "depth");
-    // For the moment that the first snapshot takes there are no prices, and so nothing to warn of.
-    const opening = store.trusted && (!found || (!found.books.length && !found.reason && found.status === "stale"));
-    const depth = found ?? { market, status: "stale", books: [] };
-    const status = opening ? null : store.status(depth);
-    const { record } = depth;
-    pane.className = status && status !== "live" ? "not-live" : "";
-    draw(
-      pane,
-      title(record?.question || row?.question || row?.slug || route.name, status, depth.outcomes),
-      pane.className && warning(status, store.trusted ? depth : {}),
-      this.#body(depth, record?.tick_size ?? row?.tick_size ?? "0.01"),
-    );
-  }
-
-  #body(depth, tick) {
-    const store = this.#store;
-    const { market, record } = depth;
-    const outcomes = depth.outcomes ?? depth.books;
-    const position = outcomes[Number(route.outcome)] ? Number(route.outcome) : 0;
-    const outcome = outcomes[position];
-    const book = depth.books.find(({ token }) => token === outcome?.token) ?? { bids: EMPTY, asks: EMPTY };
-    const tape = store.about(market, "trades");
-    const asShown = (each) => (each.type === "gap" ? each : { ...inTermsOf(outcome.token, each), made: each });
-    const entries = (outcome && tape?.trades.map(asShown)) ?? [];
-    const trades = entries.filter(({ type }) => type === "trade");
-    const accounts = accountsIn(market, store);
-    const orders = outcome ? accounts.flatMap((each) => each.orders).map(asShown) : [];
-    const prices = store.about(market, "underlying");
-    const isWindow = record?.series && record.start_ms && record.end_ms;
-    const hasUnderlying = isWindow && record.underlying;
-    const points = store.history.market === market ? store.history.points : [];
-    return [
-      isWindow && windowSummary(record, prices, store),
-      summary(depth, book, trades.at(-1), tick),
-      positionsCard(accounts),
-      h(".cards", { key: "cards", class: hasUnderlying ? "with-underlying" : null },
-        ladder(book, tick, orders),
-        hasUnderlying && this.#underlyingChart.card(record, prices, store.now),
-        this.#priceChart.card(points, position, trades, tick, store.now),
-        this.#depthChart.card(book, tick),
-        tradeList(entries, tape?.since_ms, tick),
-        this.#snippet.card(market, record, store.sections.bus?.url),
-        facts(depth, store.now)),
-    ];
-  }
+function body(depth, tick, store) {
+  const { market, record } = depth;
+  const outcomes = depth.outcomes ?? depth.books;
+  const position = outcomes[Number(route.outcome)] ? Number(route.outcome) : 0;
+  const outcome = outcomes[position];
+  const book = depth.books.find(({ token }) => token === outcome?.token) ?? { bids: EMPTY, asks: EMPTY };
+  const tape = store.about(market, "trades");
+  const asShown = (each) => (each.type === "gap" ? each : { ...inTermsOf(outcome.token, each), made: each });
+  const entries = (outcome && tape?.trades.map(asShown)) ?? [];
+  const trades = entries.filter(({ type }) => type === "trade");
+  const accounts = accountsIn(market, store);
+  const orders = outcome ? accounts.flatMap((each) => each.orders).map(asShown) : [];
+  const prices = store.about(market, "underlying");
+  const isWindow = record?.series && record.start_ms && record.end_ms;
+  const hasUnderlying = isWindow && record.underlying;
+  const points = store.history.market === market ? store.history.points : [];
+  return [
+    isWindow && windowSummary(record, prices, store),
+    summary(depth, book, trades.at(-1), tick),
+    positionsCard(accounts),
+    h(".cards", { key: "cards", class: hasUnderlying ? "with-underlying" : null },
+      ladder(book, tick, orders),
+      hasUnderlying && underlyingChart.card(record, prices, store.now),
+      priceChart.card(points, position, trades, tick, store.now),
+      depthChart.card(book, tick),
+      tradeList(entries, tape?.since_ms, tick),
+      snippet.card(market, record, store.sections.bus?.url),
+      facts(depth, store.now)),
+  ];
 }
 
 function title(question, status, listed) {

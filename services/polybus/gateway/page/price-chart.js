@@ -9,10 +9,6 @@ import { card, note } from "./parts.js";
 const LEAST_SPAN_MS = 30_000;
 
 export class PriceChart extends Chart {
-  constructor(redraw) {
-    super("prices", redraw);
-  }
-
   /** `points` hold the prices of every outcome; `outcome` is the position of ours. */
   card(points, outcome, trades, tick, now) {
     const spells = points.map(([from, prices], at) => ({

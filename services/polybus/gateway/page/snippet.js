@@ -1,7 +1,7 @@
 // Code that subscribes to the market on show. It will be pasted into shells and programs, so it holds no outside text
 // except a name that can mean nothing to either.
 
-import { h } from "./dom.js";
+import { h, redraw } from "./dom.js";
 import { card, choice } from "./parts.js";
 
 const HARMLESS = /^[a-z0-9][a-z0-9_-]{0,199}$/i;
@@ -34,11 +34,6 @@ export class Snippet {
   #kind = "Python";
   #copied = null;
   #timer;
-  #redraw;
-
-  constructor(redraw) {
-    this.#redraw = redraw;
-  }
 
   /** The gateway takes only a `market` that is one part of a subject. */
   card(market, record, natsUrl) {
@@ -48,7 +43,7 @@ export class Snippet {
     const text = `${lines.join("\n")}${lines.length > 1 ? "\n" : ""}`;
     const choose = (kind) => {
       this.#kind = kind;
-      this.#redraw();
+      redraw();
     };
     const label = this.#copied?.text === text ? this.#copied.label : "Copy";
     const buttons = [
@@ -67,7 +62,7 @@ export class Snippet {
       getSelection().selectAllChildren(document.querySelector(".snippet pre"));
       this.#copied = { text, label: "Selected" };
     }
-    this.#redraw();
+    redraw();
     clearTimeout(this.#timer);
     this.#timer = setTimeout(() => (this.#copied = null), 3000);
   }

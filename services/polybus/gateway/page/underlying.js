@@ -54,10 +54,6 @@ export function windowSummary(record, prices, store) {
 }
 
 export class UnderlyingChart extends Chart {
-  constructor(redraw) {
-    super("underlying", redraw);
-  }
-
   card(record, prices, now) {
     const title = h("span.outside", record.underlying.toUpperCase());
     const lines = ["spot", "twap"].filter((kind) => prices?.[kind]?.points.length).map((kind) => [kind, prices[kind]]);
