@@ -9,6 +9,7 @@ import msgspec
 
 from polybus.registry.registry import Registry
 from polybus.registry.table import Table
+from polybus.runtime.cancellation import cancel_and_wait
 from polybus.runtime.cluster.membership import ACTIVE, TICK_SECS, Membership
 from polybus.runtime.log import Log
 from polybus.runtime.service.metrics import Reading
@@ -99,11 +100,7 @@ class Leadership:
             self._track(self._service.every(secs, step))
         await self._service.stopping.wait()
         self._membership.sign_off()
-        # The Redis client uses `wait_for`, which in Python 3.11 loses a cancellation that comes just as it finishes.
-        while self._tasks:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.wait(self._tasks, timeout=TICK_SECS)
+        await cancel_and_wait(self._tasks)
 
     def _track(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)

@@ -11,6 +11,7 @@ from polybus.exchange.protocol import load_exchange
 from polybus.prices.socket import listen
 from polybus.prices.streams import OLD, WAITING, PriceStreams, keys_of
 from polybus.registry import Registry, connect_redis
+from polybus.runtime.cancellation import cancel_and_wait
 from polybus.runtime.cluster.membership import Membership
 from polybus.runtime.config import ConfigError
 from polybus.runtime.log import Log
@@ -57,9 +58,7 @@ class PriceService:
         await service.stopping.wait()
         self._stop("the prices service has stopped")
         self._membership.sign_off()
-        while not watching.done():  # the Redis client can lose a cancellation
-            watching.cancel()
-            await asyncio.wait([watching], timeout=STEP_SECS)
+        await cancel_and_wait([watching])
 
     async def _watch_plan(self) -> None:
         async for _ in self._plan.watch():

@@ -33,7 +33,7 @@ def parse_request(payload: bytes, shape: type[T]) -> T:
         raise RequestError(BAD_REQUEST, f"the request is larger than {MAX_REQUEST_BYTES} bytes")
     try:
         return msgspec.json.decode(payload.strip() or b"{}", type=shape)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise RequestError(BAD_REQUEST, f"cannot read the request: {error}") from None
 
 
