@@ -177,10 +177,10 @@ async def test_the_simulator_checks_signatures_and_refuses_a_repeat(rig):
     _, signed = await rig.sign(rig.market(), price="0.41", size="10")
     altered = msgspec.json.encode(msgspec.json.decode(signed.payload) | {"maker_amount": 4_200_000}).decode()
     with pytest.raises(Exception, match="invalid signature"):
-        await session.call(session.sdk.post(Signed(signed.order, signed.venue_id, altered)))
-    assert (await session.call(session.sdk.post(signed))).venue_id == signed.venue_id
+        await session.sdk.post(Signed(signed.order, signed.venue_id, altered))
+    assert (await session.sdk.post(signed)).venue_id == signed.venue_id
     with pytest.raises(Exception, match="Duplicated") as repeat:
-        await session.call(session.sdk.post(signed))
+        await session.sdk.post(signed)
     assert not sdk.failure(repeat.value).certain
     del rig.venue.orders.posts[signed.venue_id]
     headers = {"POLY_API_KEY": session.sdk.auth["apiKey"], "POLY_PASSPHRASE": session.sdk.auth["passphrase"]}
@@ -210,7 +210,7 @@ async def test_heartbeats_carry_on_from_an_earlier_traders(rig):
 async def test_a_batch_is_answered_order_by_order(rig):
     signed = [(await rig.sign(rig.market(), price="0.41", size=size))[1] for size in ("10", "1")]
     batch = [sdk.SignedOrder(**msgspec.json.decode(each.payload)) for each in signed]
-    accepted, refused = await rig.session.call(rig.session.sdk._client.post_orders(batch))
+    accepted, refused = await rig.session.sdk._client.post_orders(batch)
     assert accepted.order_id == signed[0].venue_id
     assert "lower than the minimum" in refused.message
 
@@ -219,7 +219,7 @@ async def test_winning_shares_are_shown_as_ready_to_redeem(rig):
     market = rig.market(lambda market: market.tag.label == "Science" and not market.neg_risk)
     rig.venue.transfer(rig.wallet.address, "12.5", market.tokens[0])
     rig.venue.resolve(market.id, 0)
-    [ready] = await rig.session.call(rig.session.sdk.redeemable())
+    [ready] = await rig.session.sdk.redeemable()
     assert (ready.slug, ready.size, ready.value) == (market.slug, Decimal("12.5"), Decimal("12.5"))
 
 

@@ -203,3 +203,18 @@ async def test_a_cancellation_at_any_turn_of_the_loop_is_raised(nats_url, call):
             assert task.cancelled(), turns
         if call == "dial":
             await task.result().close()
+
+
+async def test_messages_that_are_told_to_wait_leave_later_and_in_order(nats_url):
+    heard = []
+    async with running_bus(nats_url) as bus:
+        bus.subscribe("news", lambda subject, payload, reply: heard.append(payload))
+        await bus.connected()
+        await bus.flush()
+        await asyncio.sleep(0)
+        bus.send_after(0.05)
+        bus.publish("news", b"1")
+        await asyncio.sleep(0)
+        bus.publish("news", b"2")
+        assert bus.queued_bytes == 2 * len(b"PUB news 1\r\n1\r\n")
+        await until(lambda: heard == [b"1", b"2"])

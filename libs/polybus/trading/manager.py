@@ -96,6 +96,15 @@ class OrderManager:
     def due_us(self) -> int:
         return min([NEVER, *self._cancel_due_us.values(), *(each.send_by_us + 1 for each in self._unsent.values())])
 
+    @property
+    def is_signing(self) -> bool:
+        return any(each.unsigned for each in self._unsent.values())
+
+    @property
+    def has_signed_orders(self) -> bool:
+        """That are not sent yet."""
+        return any(each.orders[0].signed for each in self._unsent.values())
+
     def take_over(self) -> None:
         """Hand the open orders of an earlier leader to the executors, and repeat its cancels."""
         inherited = list(self._ledger.state.open.values())

@@ -35,6 +35,9 @@ from polybus.wire.replay import SOURCE as REPLAY
 
 HEALTH_SECS = 5.0
 SYNC_SECS = 1.0
+SIGNING_SECS = 0.01
+POSTING_SECS = 0.002
+"""An order leaves for the venue first. Waking NATS and the bot in the middle of that would delay it."""
 LOOKUP_PAUSE_SECS = 0.1  # each may cost discovery a request to Gamma
 SETTLED_LOOKUPS = 5
 LAST_SYNC_SECS = 2.0
@@ -108,6 +111,8 @@ class Trader:
 
     def announce(self, message: Announcement) -> None:
         """On the connection of the replies, so that a client has an order's messages before the reply about it."""
+        if (engine := self.engine) and engine.manager.has_signed_orders:
+            self._service.requests.send_after(POSTING_SECS)
         self._service.requests.publish(subject_of(message), msgspec.json.encode(message))
         self._metrics.note(message)
 
@@ -157,6 +162,9 @@ class Trader:
     async def _keep_storing(self) -> None:
         while True:
             self._wake.clear()
+            if (engine := self.engine) and engine.manager.is_signing:  # an order and its signature then take one write
+                await self._wait_for_work(SIGNING_SECS)
+                self._wake.clear()
             await self._writer.sync()
             self._advance()
             synced, self._synced = self._synced, asyncio.Event()
@@ -164,9 +172,12 @@ class Trader:
             synced.set()
             if not self._writer.can_store:
                 await asyncio.sleep(TICK_SECS)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(SYNC_SECS):
-                    await self._wake.wait()
+            await self._wait_for_work(SYNC_SECS)
+
+    async def _wait_for_work(self, secs: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(secs):
+                await self._wake.wait()
 
     def _changed(self, market: str, replica: Replica) -> None:
         if engine := self.engine:

@@ -1,5 +1,6 @@
 """The journal in Redis, and the file that tells a lost journal from a first start."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -148,7 +149,7 @@ class Marker:
     def read(self) -> JournalHead:
         """A file that cannot be read still shows that there was a journal."""
         try:
-            revision, _, term = self.path.read_text().partition(" ")
+            revision, _, term = self.path.read_bytes().partition(b" ")
             return JournalHead(int(term or 0), int(revision))
         except (FileNotFoundError, NotADirectoryError):
             return JournalHead()
@@ -157,12 +158,17 @@ class Marker:
 
     def write(self, head: JournalHead) -> None:
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self.path.touch()
-            with self.path.open("r+") as file:  # not emptied first, so that a crash leaves the old or the new
-                file.write(f"{head.revision:020} {head.term:020}\n")
+            if not self.path.exists():
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            with open(self.path, "wb", 0, opener=_without_emptying) as file:
+                file.write(b"%020d %020d\n" % (head.revision, head.term))
         except OSError as error:
             self.problem = "the trader cannot write to data_dir, so it would take a lost journal for a first start"
             log.sparingly(self.problem, cause=str(error))
         else:
             self.problem = None
+
+
+def _without_emptying(path: str, flags: int) -> int:
+    """A crash then leaves the old content or the new."""
+    return os.open(path, flags & ~os.O_TRUNC, 0o666)

@@ -42,6 +42,7 @@ class PolymarketExecutor:
         self._tracker = OrderTracker(session.settings.live, report, holdings, self._now())
         self._redeemable: list[Redeemable] | None = None
         self._stopped = False
+        self._requests: set[asyncio.Task[None]] = set()
         self._errors = asyncio.Queue[Exception]()
 
     def refusal(self, record: Market, source: str) -> str | None:
@@ -118,10 +119,10 @@ class PolymarketExecutor:
                 self._start(self._sdk.heartbeat(), lambda got, now: self._tracker.heartbeat_sent(got is None, now))
 
     def _start(self, work: Coroutine[Any, Any, T], then: Callable[[T | Failed, float], None]) -> None:
-        def done(future: asyncio.Future[T]) -> None:
+        async def request() -> None:
             result: T | Failed
             try:
-                result = future.result()
+                result = await work
             except Exception as error:
                 result = failure(error)
                 log.sparingly("a request to the venue failed", reason=result.reason)
@@ -133,7 +134,8 @@ class PolymarketExecutor:
             except Exception as error:  # a fault of our own ends `run`, and with it the heartbeats
                 self._errors.put_nowait(error)
 
-        self._session.call(work).add_done_callback(done)
+        self._requests.add(task := asyncio.create_task(request()))
+        task.add_done_callback(self._requests.discard)
 
     async def _follow_channel(self) -> None:
         failures = 0
@@ -180,7 +182,7 @@ class PolymarketExecutor:
     async def _read_positions(self) -> None:
         while True:
             try:
-                self._redeemable = await self._session.call(self._sdk.redeemable())
+                self._redeemable = await self._sdk.redeemable()
             except Exception as error:
                 log.sparingly("cannot read what is ready to redeem", reason=failure(error).reason)
             await asyncio.sleep(POSITIONS_EVERY * self._session.settings.live.reconcile_secs)

@@ -34,6 +34,7 @@ from polymarket.clients.async_secure import _relayer_transaction_type_for_wallet
 from polymarket.environments import PRODUCTION, Environment
 from polymarket.models.clob.orders import SignedOrder
 from polymarket.models.types import TokenId
+from polymarket.types import EvmAddress
 
 MILLION = Decimal(10**6)
 HEARTBEAT_TIMEOUT_SECS = 2.5
@@ -71,7 +72,7 @@ def failure(error: Exception) -> Failed:
 
 
 class Sdk:
-    """Belongs to the event loop on which it logged in."""
+    """A signature takes about a millisecond, on the event loop. A thread would hold the GIL for as long."""
 
     def __init__(self, client: AsyncSecureClient) -> None:
         self._client, self._context = client, client._ctx
@@ -116,7 +117,7 @@ class Sdk:
         )
         return found.balance / MILLION, {name.lower(): amount for name, amount in found.allowances.items()}
 
-    def exchange_of(self, token: str, neg_risk: bool) -> str:
+    def exchange_of(self, token: str, neg_risk: bool) -> EvmAddress:
         return resolve_order_exchange_address(
             self._context.environment_config, asset_id=TokenId(token), neg_risk=neg_risk
         )

@@ -5,14 +5,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import importlib
-import threading
 import time
-from collections.abc import AsyncIterator, Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, TypeVar
 
 import aiohttp
 import msgspec
-import uvloop
 
 from polybus.exchange.trading import Finding
 from polybus.polymarket.gamma import Gamma
@@ -39,18 +37,11 @@ class _Region(msgspec.Struct):
 
 
 class Session:
-    """The SDK signs on the loop that calls it, so it has a thread and a loop of its own."""
-
     sdk: Sdk
     hosts: Hosts
 
-    def __init__(self, settings: Settings, http: aiohttp.ClientSession, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, settings: Settings, http: aiohttp.ClientSession) -> None:
         self.settings, self.http = settings, http
-        self._loop = loop
-
-    def call(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
-        """Start it on the SDK's thread at once."""
-        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
     def executor(self, report: Reporter, holdings: Holdings) -> LiveExecutor:
         from polybus.polymarket.trading.executor import PolymarketExecutor
@@ -88,8 +79,8 @@ class Session:
             return
         yield await self._clock()
         try:
-            self.sdk = sdk = await self.call(Sdk.log_in(key, live, self.hosts))
-            stack.push_async_callback(lambda: self.call(sdk.close()))
+            self.sdk = sdk = await Sdk.log_in(key, live, self.hosts)
+            stack.push_async_callback(sdk.close)
             yield Finding("credentials", f"the venue gave {sdk.signer} an API key, with nonce {live.api_key_nonce}")
             yield await self._wallet()
         except Exception as error:
@@ -130,7 +121,7 @@ class Session:
             return Finding(
                 "wallet", f"{sdk.wallet} does not belong to this key, whose address is {sdk.signer}", address
             )
-        if not await self.call(sdk.is_deployed()):
+        if not await sdk.is_deployed():
             fix = f"Make a first deposit at polymarket.com, which deploys it. If you have: {address}"
             return Finding("wallet", f"{sdk.wallet} has not been deployed", fix)
         kind = sdk.wallet_type.lower().replace("_", " ")
@@ -142,7 +133,7 @@ class Session:
         try:
             async with contextlib.aclosing(Gamma(self.settings, self.http).scan(most_traded=True)) as pages:
                 markets = [listing.record for listing in await anext(pages) if not listing.obstacle]
-            return await self.call(check_funds(self.sdk, markets, self.settings.live.max_total_cost))
+            return await check_funds(self.sdk, markets, self.settings.live.max_total_cost)
         except Exception as error:
             cause = redact(str(error))[:200]
             return [Finding("balance", f"cannot read the balance and approvals: {cause}", "Check the network.")]
@@ -150,17 +141,9 @@ class Session:
 
 @contextlib.asynccontextmanager
 async def _logged_in(settings: Settings) -> AsyncIterator[tuple[Session, list[Finding]]]:
-    loop = uvloop.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever, name="venue-sdk", daemon=True)
-    thread.start()
-    try:
-        async with aiohttp.ClientSession(trust_env=True) as http, contextlib.AsyncExitStack() as stack:
-            session = Session(settings, http, loop)
-            yield session, [finding async for finding in session.log_in(stack)]
-    finally:
-        loop.call_soon_threadsafe(loop.stop)
-        await asyncio.to_thread(thread.join)
-        loop.close()
+    async with aiohttp.ClientSession(trust_env=True) as http, contextlib.AsyncExitStack() as stack:
+        session = Session(settings, http)
+        yield session, [finding async for finding in session.log_in(stack)]
 
 
 async def check(settings: Settings) -> list[Finding]:

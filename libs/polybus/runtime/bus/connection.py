@@ -117,6 +117,12 @@ class Bus:
         finally:
             self._send()
 
+    def send_after(self, secs: float) -> None:
+        """Let what is published from now on wait that long at most, and not just for the next turn of the loop."""
+        if not self._send_due:
+            self._send_due = True
+            asyncio.get_running_loop().call_later(secs, self._send)
+
     def subscribe(self, subject: str, handler: Handler, on_loss: Callable[[str], None] | None = None) -> Subscription:
         """It lasts across connections, and is in place before any later request is sent."""
         if not _SUBJECT.fullmatch(subject):  # it would end every connection that we make

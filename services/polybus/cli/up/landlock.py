@@ -21,7 +21,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def is_available() -> bool:
     """Version 1 would also forbid moving any file to another directory."""
-    return sys.platform == "linux" and _libc.syscall(_CREATE_RULESET, None, 0, _GET_VERSION) >= 2
+    return sys.platform == "linux" and int(_libc.syscall(_CREATE_RULESET, None, 0, _GET_VERSION)) >= 2
 
 
 def deny_reading(files: Collection[Path]) -> None:
