@@ -63,7 +63,7 @@ def main() -> None:
         for path, cpu_secs in spent.items():
             size = sum(part.size for part in Recording(path).parts)
             began = time.process_time()
-            files = export(Recording(path).messages(), folder / "tables", overwrite=True)
+            files = export(Recording(path), folder / "tables", overwrite=True)
             export_secs = time.process_time() - began
             parquet = sum(file.stat().st_size for file in files)
             print(

@@ -8,6 +8,8 @@ recorded time. Each measurement is a process of its own, and leaves out its impo
 
 import argparse
 import multiprocessing
+import os
+import resource
 import tempfile
 import time
 from collections.abc import Callable
@@ -25,6 +27,7 @@ from polybus.recording import Recording
 from polybus.recording.export import export
 from polybus.recording.file import FileWriter, file_name
 from polybus.recording.format import FORMAT, VERSION, Header, Line, VenueEvent
+from polybus.runtime.service.cgroup import usable_cores
 from polybus.wire.books import Levels, Snapshot, Update
 from tests.recording.harness import ManualClock
 
@@ -89,20 +92,21 @@ def book_at(folder: Path, at_us: int) -> None:
     assert Recording(folder).book_at("market-0", at_us).status == "live"
 
 
-def to_parquet(folder: Path, end_us: int) -> None:
+def to_parquet(folder: Path, end_us: int, cores: int) -> None:
     with tempfile.TemporaryDirectory() as out:
-        export(Recording(folder).messages(end=end_us, venue_events=False), Path(out))
+        export(Recording(folder), Path(out), end=end_us, cores=cores)
 
 
 def _timed(work: Callable, *args: object) -> tuple[object, float, float, float]:
-    began, cpu = time.perf_counter(), time.process_time()
+    began, before = time.perf_counter(), os.times()
     result = work(*args)
-    peak_kb = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-    return result, time.perf_counter() - began, time.process_time() - cpu, int(peak_kb) / 1000
+    secs, cpu = time.perf_counter() - began, sum(os.times()[:4]) - sum(before[:4])
+    own_kb = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    return result, secs, cpu, max(own_kb, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) / 1000
 
 
 def measure(work: Callable, *args: object) -> tuple:
-    """Its result, seconds, CPU seconds and peak memory in MB."""
+    """Its result, seconds, CPU seconds and the peak memory of its largest process in MB."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_timed, work, *args).result()
 
@@ -124,11 +128,11 @@ def main() -> None:
         print(f"playback: {1e6 * secs / events:.1f} µs an event ({1e6 * cpu / events:.1f} of CPU)")
         times = [measure(book_at, folder, end_us - back * 3_000_000)[1] for back in range(5)]
         print(f"book_at, at the end and at four times before it: {', '.join(f'{secs:.2f}' for secs in times)} s")
-        for share in 0.1, 1:
+        for share, cores in (0.25, 1), (0.25, int(usable_cores())), (1, int(usable_cores())):
             until_us = recording.start_us + int(share * (end_us - recording.start_us))
-            _, secs, cpu, peak = measure(to_parquet, folder, until_us)
+            _, secs, cpu, peak = measure(to_parquet, folder, until_us, cores)
             rates = f"{share * events / secs:,.0f} events a second ({share * events / cpu:,.0f} a CPU second)"
-            print(f"export of {share:.0%} to Parquet: {rates}, peak {peak:.0f} MB")
+            print(f"export of {share:.0%} to Parquet on {cores} of the cores: {rates}, largest process {peak:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -151,4 +151,4 @@ async def test_the_reader_opens_whatever_the_recorder_writes(tmp_path, seed):
             live += message.status == "live"
     assert live > 10
     tables = "levels", "tops", "trades", "markets", "market_versions", "gaps"
-    assert all(export(recording.messages(), tmp_path / "out", "csv", tables).values())
+    assert all(export(recording, tmp_path / "out", "csv", tables).values())

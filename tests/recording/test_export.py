@@ -2,6 +2,7 @@ import csv
 import tracemalloc
 from decimal import Decimal
 from itertools import groupby
+from types import SimpleNamespace
 
 import pyarrow.parquet
 import pytest
@@ -29,6 +30,10 @@ def harness(tmp_path):
     return harness
 
 
+def giving(messages):
+    return SimpleNamespace(messages=lambda *args, **options: messages)
+
+
 def read_csv(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
@@ -39,7 +44,7 @@ def pick(rows, *columns):
 
 
 def test_parquet_has_exact_decimals_and_unchanged_text(harness, tmp_path):
-    counts = export(harness.read().messages(), tmp_path / "out")
+    counts = export(harness.read(), tmp_path / "out")
     tables = {path.stem: pyarrow.parquet.read_table(path).to_pylist() for path in counts}
     assert [len(rows) for rows in tables.values()] == list(counts.values())
     assert pick(tables["levels"], "seq", "outcome", "kind", "side", "price", "size") == [
@@ -62,7 +67,7 @@ def test_parquet_has_exact_decimals_and_unchanged_text(harness, tmp_path):
 
 
 def test_csv_has_exact_numbers_and_no_formula_or_escape(harness, tmp_path):
-    paths = export(harness.read().messages(), tmp_path / "out", "csv")
+    paths = export(harness.read(), tmp_path / "out", "csv")
     tables = {path.stem: read_csv(path) for path in paths}
     assert pick(tables["levels"][-4:-2], "price", "size") == [("0.000001", LARGEST), ("0.6", "0")]
     assert tables["markets"][0]["question"] == r"""'=HYPERLINK("x")\x1b]0;title\x07\r\n<script>,\x9b2J\u202e"""
@@ -80,7 +85,7 @@ def test_only_text_that_could_act_is_changed(text, cell):
 
 def test_nothing_is_overwritten_or_left_half_written(harness, tmp_path):
     out = tmp_path / "out"
-    [path] = export(harness.read().messages(), out, "csv", ["trades"])
+    [path] = export(harness.read(), out, "csv", ["trades"])
     before = path.read_bytes()
 
     def failing():
@@ -88,28 +93,28 @@ def test_nothing_is_overwritten_or_left_half_written(harness, tmp_path):
         raise RecordingError("damaged")
 
     with pytest.raises(RecordingError, match="exists"):
-        export([], out, "csv")
+        export(giving([]), out, "csv")
     with pytest.raises(RecordingError, match="damaged"):
-        export(failing(), out, "csv", overwrite=True)
+        export(giving(failing()), out, "csv", overwrite=True)
     with pytest.raises(RecordingError, match="no table 'books'"):
-        export([], out, "csv", ["books"])
+        export(giving([]), out, "csv", ["books"])
     with pytest.raises(RecordingError, match="cannot write"):
-        export([], path)
+        export(giving([]), path)
     assert [(each, each.read_bytes()) for each in out.iterdir()] == [(path, before)]
 
 
 def test_a_number_that_does_not_fit_is_named_and_never_rounded(tmp_path):
     with pytest.raises(RecordingError, match="tick_size"):
-        export([(0, make_market(tick_size="0." + "1" * 30))], tmp_path)
+        export(giving([(0, make_market(tick_size="0." + "1" * 30))]), tmp_path)
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 def test_memory_does_not_grow_with_the_recording(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(tables_module, "BATCH_ROWS", 200)
     update = ScriptedWorker(make_market(), ManualClock()).update([("0.5", "1")])
-    export([(0, update)], tmp_path, kind)
+    export(giving([(0, update)]), tmp_path, kind)
     tracemalloc.start()
-    counts = export(((at_us, update) for at_us in range(10_000)), tmp_path, kind, ["levels"], overwrite=True)
+    counts = export(giving((at_us, update) for at_us in range(10_000)), tmp_path, kind, ["levels"], overwrite=True)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert list(counts.values()) == [10_000]
@@ -126,7 +131,7 @@ def test_levels_give_every_change_of_status_for_every_token(tmp_path):
     worker.state = "live"
     harness.hear(worker.snapshot(), worker.status("closed"))
     harness.stop()
-    [path] = export(harness.read().messages(), tmp_path / "out", "csv", ["levels"])
+    [path] = export(harness.read(), tmp_path / "out", "csv", ["levels"])
     for token in worker.record.tokens:
         statuses = [status for status, _ in groupby(row["status"] for row in read_csv(path) if row["token"] == token)]
         assert statuses == ["live", "stale", "live", "suspect", "stale", "live", "closed"]

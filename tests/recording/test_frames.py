@@ -123,10 +123,10 @@ def test_a_gap_takes_back_the_time_before_it_was_noticed(tmp_path, origin):
 
 def test_export_writes_the_same_tables(recording, tmp_path):
     grid, names = Grid("2s", 2), [*TABLES, *GRIDS]
-    for path, rows in export(recording.messages(), tmp_path / "out", tables=names, grid=grid).items():
+    for path, rows in export(recording, tmp_path / "out", tables=names, grid=grid).items():
         frame = recording.table(path.stem, grid=grid)
         assert pl.read_parquet(path).equals(frame) and rows == len(frame)
-    export(recording.messages(only="market-1"), tmp_path / "out", "csv", names, grid=grid)
+    export(recording, tmp_path / "out", "csv", names, only=["market-1"], grid=grid)
     with (tmp_path / "out/candles.csv").open() as file:
         row = list(csv.DictReader(file))[1]
     assert (row["time"], row["high"], row["volume"]) == ("2027-01-15T08:00:02.000000Z", "0.7", "5.5")

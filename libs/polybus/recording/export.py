@@ -2,24 +2,24 @@
 
 import csv
 import re
-from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from polybus.book import spell
 from polybus.recording.file import shown
-from polybus.recording.format import RecordingError, to_datetime
+from polybus.recording.format import Instant, RecordingError, to_datetime
 from polybus.recording.playback import Message
+from polybus.recording.reader import Recording
 from polybus.recording.tables import GRIDS, TABLES, Cells, Columns, Grid, Tabulator, require_tables
 
 if TYPE_CHECKING:
     from polars import DataFrame
 
-GROUP_ROWS = 100_000
+    from polybus.recording.arrow import ArrowSink
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _FORMULA = re.compile(r'(?:^|(?<=;))(?=[\s"]*[=+\-@])')  # in many locales a spreadsheet splits cells at semicolons
@@ -29,11 +29,13 @@ class CsvSink:
     """Numbers keep their exact text, and outside text is made `inert`."""
 
     def __init__(self, path: Path, columns: Columns) -> None:
+        self.rows = 0
         self._file = path.open("w", encoding="utf-8", newline="")
         self._writer, self._kinds = csv.writer(self._file, lineterminator="\n"), list(columns.values())
         self._writer.writerow(columns)
 
     def write(self, cells: Cells) -> None:
+        self.rows += len(cells) // len(self._kinds)
         columns = []
         for index, kind in enumerate(self._kinds):
             column = cells[index :: len(self._kinds)]
@@ -52,41 +54,6 @@ class CsvSink:
         self._file.close()
 
 
-class ParquetSink:
-    """One row group is converted and compressed in a thread while the next is gathered."""
-
-    def __init__(self, path: Path, columns: Columns) -> None:
-        from polybus.recording.arrow import TableBuilder, parquet_writer
-
-        self._new_group = partial(TableBuilder, columns)
-        self._group, self._writer = self._new_group(), parquet_writer(path, columns)
-        self._thread = ThreadPoolExecutor(1)
-        self._writing: Future[None] = self._thread.submit(lambda: None)
-
-    def write(self, cells: Cells) -> None:
-        self._group.add(cells)
-        if self._group.rows >= GROUP_ROWS:
-            self._end_group()
-
-    def write_frame(self, frame: "DataFrame") -> None:
-        self._writer.write_table(frame.to_arrow().cast(self._writer.schema))
-
-    def close(self) -> None:
-        with closing(self._writer), self._thread:
-            if self._group.rows:
-                self._end_group()
-            self._writing.result()
-
-    def _end_group(self) -> None:
-        group, self._group = self._group, self._new_group()
-        self._writing.result()
-        self._writing = self._thread.submit(lambda: self._writer.write_table(group.build()))
-
-
-Sink = CsvSink | ParquetSink
-SINKS: dict[str, type[Sink]] = {"parquet": ParquetSink, "csv": CsvSink}
-
-
 @lru_cache(maxsize=4096)
 def inert(text: str) -> str:
     """Text that neither a terminal nor a spreadsheet will act on."""
@@ -94,18 +61,21 @@ def inert(text: str) -> str:
 
 
 def export(
-    messages: Iterable[tuple[int, Message]],
+    recording: Recording,
     directory: Path,
     kind: str = "parquet",
     tables: Iterable[str] = TABLES,
     *,
+    start: Instant | None = None,
+    end: Instant | None = None,
+    only: Sequence[str] = (),
     overwrite: bool = False,
     grid: Grid | None = None,
+    cores: int = 1,
 ) -> dict[Path, int]:
     """Returns the rows in each file. A file gets its name only once every table is complete."""
     targets = {table: directory / f"{table}.{kind}" for table in tables}
     require_tables(targets)
-    columns = TABLES | GRIDS
     drafts = {table: path.with_name(f".{path.name}.partial") for table, path in targets.items()}
     try:
         if not overwrite and (taken := next((path for path in targets.values() if path.exists()), None)):
@@ -115,34 +85,59 @@ def export(
             for draft in drafts.values():
                 cleanup.callback(draft.unlink, missing_ok=True)
             with ExitStack() as files:
-                sinks = {
-                    name: files.enter_context(closing(SINKS[kind](drafts[name], columns[name]))) for name in drafts
-                }
-                counts = _fill(sinks, messages, grid or Grid())
-            return {drafts[table].replace(path): counts[table] for table, path in targets.items()}
+                sinks = {name: files.enter_context(closing(_open(kind, drafts[name], name))) for name in drafts}
+                if kind == "parquet" and cores > 1 and not only and not sinks.keys() & GRIDS.keys():
+                    _fill_in_parallel(sinks, recording, start, end, cores, directory)
+                else:
+                    _fill(sinks, recording.messages(start, end, only, venue_events=False), grid)
+            return {drafts[table].replace(path): sinks[table].rows for table, path in targets.items()}
     except OSError as error:
         raise RecordingError(f"cannot write to {shown(directory)}: {error.strerror or error}") from None
 
 
-def _fill(sinks: dict[str, Sink], messages: Iterable[tuple[int, Message]], grid: Grid) -> dict[str, int]:
-    counts, grids = dict.fromkeys(sinks, 0), sinks.keys() & GRIDS.keys()
+def _open(kind: str, path: Path, table: str) -> "CsvSink | ArrowSink":
+    columns = (TABLES | GRIDS)[table]
+    if kind == "csv":
+        return CsvSink(path, columns)
+    from polybus.recording.arrow import ArrowSink
+
+    return ArrowSink.parquet(path, columns)
+
+
+def _fill_in_parallel(
+    sinks: Mapping[str, Any],
+    recording: Recording,
+    start: Instant | None,
+    end: Instant | None,
+    cores: int,
+    scratch: Path,
+) -> None:
+    from polybus.recording.segments import OF_RECORDS, Segments
+
+    if (segments := Segments(recording, start, end, cores)).processes < 2:
+        return _fill(sinks, recording.messages(start, end, venue_events=False))
+    with closing(segments.read({name: sinks[name] for name in sinks.keys() - OF_RECORDS}, scratch)) as records:
+        return _fill({name: sinks[name] for name in sinks.keys() & OF_RECORDS}, records)
+
+
+def _fill(
+    sinks: Mapping[str, "CsvSink | ArrowSink"], messages: Iterable[tuple[int, Message]], grid: Grid | None = None
+) -> None:
+    grids = sinks.keys() & GRIDS.keys()
     tables, builder = sinks.keys() - grids, None
     if grids:
         from polybus.recording.frames import FrameBuilder
 
-        builder = FrameBuilder(grids, grid)
+        builder = FrameBuilder(grids, grid or Grid())
         tables, messages = tables | builder.needs, builder.watch(messages)
     for table, cells in Tabulator(tables).batches(messages):
         if builder:
             builder.add(table, cells)
         if table in sinks:
-            counts[table] += len(cells) // len(TABLES[table])
             sinks[table].write(cells)
     for table in grids:
         assert builder
-        sinks[table].write_frame(frame := builder.build(table))
-        counts[table] = len(frame)
-    return counts
+        sinks[table].write_frame(builder.build(table))
 
 
 def _iso_time(at_us: int) -> str:

@@ -1,6 +1,7 @@
 """One file of a recording: writing it so that a kill leaves it readable, and reading it within limits."""
 
 import io
+import mmap
 import os
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -138,9 +139,11 @@ class FileReader:
 
     def skip_to(self, at_us: int) -> None:
         """Begin at the last checkpoint up to that time, if there is one."""
-        for entry in self._entries():
-            if not entry.is_header and self.offset < entry.offset < (self.stop or 2**63) and entry.at_us <= at_us:
-                self.offset = entry.offset
+        self.offset = max([self.offset, *(each.offset for each in self.checkpoints() if each.at_us <= at_us)])
+
+    def checkpoints(self) -> list["_Entry"]:
+        stop = self.stop or 2**63
+        return [entry for entry in self._entries() if not entry.is_header and self.offset < entry.offset < stop]
 
     def _entries(self) -> list["_Entry"]:
         try:
@@ -207,10 +210,10 @@ class FileReader:
         """Whole lines, few enough to stay in the processor's cache, after the number of the first."""
         begun, number = b"", 1
         for frame in self._frames():
-            text = io.BytesIO(frame)
-            while batch := text.readlines(_BATCH_BYTES):
+            for start in range(0, len(frame), _BATCH_BYTES):
+                batch = io.BytesIO(frame[start : start + _BATCH_BYTES]).readlines()
                 batch[0] = begun + batch[0]
-                self._require_short(max(batch[0], batch[-1], key=len))
+                self._require_short(batch[0])
                 begun = b"" if batch[-1].endswith(b"\n") else batch.pop()
                 yield number, batch
                 number += len(batch)
@@ -219,19 +222,22 @@ class FileReader:
         if len(text) - text.endswith(b"\n") > MAX_LINE_BYTES:
             raise self._error(f"it has a line longer than the limit of {MAX_LINE_BYTES} bytes")
 
-    def _frames(self) -> Iterator[bytes]:
-        """A frame is given once its checksum has passed, unless it is cut or larger than ours are. The next is
-        decompressed in a thread meanwhile."""
+    def _frames(self) -> Iterator[memoryview]:
+        """A frame is given once its checksum has passed, unless it is cut or larger than ours are. It lasts until the
+        next is asked for, which is decompressed in a thread meanwhile, except after the first: a seek may end there."""
+        given, spare = (memoryview(mmap.mmap(-1, 2 * FRAME_BYTES, mmap.MAP_PRIVATE)) for _ in range(2))
         with self._opened() as file, ThreadPoolExecutor(1) as thread:
             source = _Source(file, (self.stop or 2**63) - self.offset)
-            read = _decompressor().stream_reader(source, read_size=2**21, closefd=False).read  # type: ignore[arg-type]
-            ahead, inflated = thread.submit(read, 2 * FRAME_BYTES), 0
-            while frame := ahead.result():
-                self.position, inflated = source.position, inflated + len(frame)
+            read = _decompressor().stream_reader(source, read_size=2**21, closefd=False).readinto  # type: ignore[arg-type]
+            size, inflated = read(given), 0
+            while size:
+                self.position, inflated = source.position, inflated + size
                 if inflated > _FREE_EXPANSION_BYTES + MAX_EXPANSION * self.position:
                     raise self._error(f"it expands more than the limit of {MAX_EXPANSION} times")
-                ahead = thread.submit(read, 2 * FRAME_BYTES)
-                yield frame
+                ahead = thread.submit(read, spare) if inflated > size else None
+                yield given[:size]
+                size = ahead.result() if ahead else read(spare)
+                given, spare = spare, given
 
     def _first_text(self) -> bytes | None:
         """It does not wait for a checksum, so that a file with a damaged frame still has its place in time."""

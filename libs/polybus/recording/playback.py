@@ -1,6 +1,7 @@
 """Turns the lines of a recording back into what a subscriber saw. There is no I/O here, and no clock."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -103,6 +104,14 @@ Message = Snapshot | Update | Status | Top | Trade | Lifecycle | Market | Health
 """A `Market` is the record of a market that has entered the recording, or whose record has changed."""
 
 
+class Unrepaired(NamedTuple):
+    """Losses that a checkpoint does not restate once their markets and prices have left the recording."""
+
+    gaps: dict[str | None, Gap]
+    prices: dict[tuple[str, str, int], tuple[Price, str]]
+    """The last before the loss, and the reason."""
+
+
 class Playback:
     """Give it each line in turn. With `only`, it gives only the markets that have one of those names.
 
@@ -182,6 +191,24 @@ class Playback:
         """The gaps that are still open."""
         return [gap for gap in self._open_gaps.values() if self.is_chosen(gap.record)]
 
+    def state(self) -> object:
+        """Two that have the same, and the same `losses`, give the same messages from here on."""
+        books = {
+            name: (market.record, replace(market.as_snapshot(), sent_us=0, verified_ms=None))
+            for name, market in self._all.items()
+        }
+        return books, self._in_this_file, self.prices
+
+    def losses(self) -> Unrepaired:
+        return Unrepaired(
+            dict(self._open_gaps), {key: (self.prices[key], why) for key, why in self._lost_prices.items()}
+        )
+
+    def inherit(self, losses: Unrepaired) -> None:
+        self._open_gaps = dict(losses.gaps)
+        for key, (price, reason) in losses.prices.items():
+            self.prices[key], self._lost_prices[key] = price, reason
+
     def withdraw(self, reason: str) -> list[Message]:
         """Mark every book and price `stale`, because nothing will keep them current."""
         self._out = []
@@ -215,7 +242,7 @@ class Playback:
         out.append(message)
 
     def _lose_prices(self, reason: str) -> None:
-        for key, price in self.prices.items():
+        for key, price in sorted(self.prices.items()):
             if price.status == LIVE:
                 self._price(replace(price, status=STALE, reason=reason, sent_us=self.at_us))
             self._lost_prices[key] = reason
@@ -287,8 +314,8 @@ class Playback:
             gap = Gap(origin="recorder", record=None, reason=loss.reason, from_us=loss.since_us)
             self._open_gaps.setdefault(None, gap)
             self._lose_prices(loss.reason)
-            for market in self._all.values():
-                self._lose(market, loss)
+            for name in sorted(self._all):
+                self._lose(self._all[name], loss)
         elif loss.market in self._all:
             self._lose(self._all[loss.market], loss)
 

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from itertools import chain, takewhile
+from itertools import chain, pairwise, takewhile
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -71,7 +71,7 @@ class Recording:
         skip_damaged: bool = False,
         warn: Callable[[str], None] = warnings.warn,
     ) -> None:
-        self._skip_damaged, self._warn = skip_damaged, warn
+        self._skip_damaged, self.warn = skip_damaged, warn
         files = sorted({file.absolute() for path in paths for file in _files(Path(path))})
         parts = (part for file in files for part in self._open(file))
         self.parts = sorted(parts, key=lambda part: (part.start_us, part.header.part))
@@ -205,6 +205,16 @@ class Recording:
         skip = skipping(venue_events=not venue_events)
         return self._seek(start, end, Playback(_listed(only), source), skip, self._time(start, 0))
 
+    def checkpoints(self, start: Instant | None = None, end: Instant | None = None) -> list[int]:
+        """The times between those from which `seek` reads nothing earlier. There are none if a clock was set back."""
+        start_us, end_us = self._time(start, 0), self._time(end, 2**53)
+        times, found = list[int](), []
+        for part in self._parts_between(start_us, end_us):
+            found += (ours := [each.at_us for each in part.reader().checkpoints()])
+            times += part.start_us, *ours
+        is_ordered = all(earlier < later for earlier, later in pairwise(times))
+        return [at_us for at_us in found if is_ordered and start_us < at_us < end_us]
+
     def _ids(self, name: str, at_us: int, checkpoint_us: int) -> set[str]:
         """Of the markets that may have this name by that time, from their records alone."""
         ids, name = set(), canonical_id(name)
@@ -271,7 +281,7 @@ class Recording:
                     size = (reader.stop or path.stat().st_size) - reader.offset
                     parts.append(Part(*start, path, size, reader.offset, reader.stop))
                 else:
-                    self._warn(f"{shown(path)} is empty, or was cut before its first line")
+                    self.warn(f"{shown(path)} is empty, or was cut before its first line")
         return parts
 
     @contextmanager
@@ -281,7 +291,7 @@ class Recording:
         except RecordingError as error:
             if not self._skip_damaged:
                 raise
-            self._warn(f"{error}; the rest of that file is skipped")
+            self.warn(f"{error}; the rest of that file is skipped")
 
     def _lines(self, parts: list[Part], skip: Skip | None, checkpoint_us: int) -> Iterator[Line]:
         """Time never goes back in these, and a loss stands wherever a file does not continue the one before."""
@@ -330,12 +340,12 @@ class Recording:
             repeats = same_run and after.header.part <= before.header.part
             if repeats or not after.header.archive or after.header.archive != before.header.archive:
                 raise RecordingError(f"{names} overlap: read them separately")
-            self._warn(f"the recorder's clock was set back, so {names} overlap; time stands still until they do not")
+            self.warn(f"the recorder's clock was set back, so {names} overlap; time stands still until they do not")
         if reason := _interruption(before.header, after.header):
             yield _loss_after(last.at_us, reason)
 
     def _cut(self, part: Part, at_us: int, reason: str) -> Line:
-        self._warn(f"{shown(part.path)} is cut at {format_time(at_us)}, or is still being written")
+        self.warn(f"{shown(part.path)} is cut at {format_time(at_us)}, or is still being written")
         return _loss_after(at_us, reason)
 
 

@@ -102,6 +102,18 @@ class Tabulator:
         self._statuses: dict[str, str] = {}  # by market, as last given in `levels`
         self._tokens: dict[str, list[str]] = {}  # of each market's last snapshot
 
+    @property
+    def awaits_names(self) -> bool:
+        return any(self._unnamed.values())
+
+    def pass_over(self, opening: Iterable[tuple[int, Message]]) -> None:
+        """Learn the state in which another one stopped, whose rows have been made."""
+        for at_us, message in opening:
+            self._add(at_us, message)
+        for table, cells in self._cells.items():
+            cells.clear()
+            self._unnamed[table].clear()
+
     def batches(self, messages: Iterable[tuple[int, Message]]) -> Iterator[Batch]:
         outcome_of, status_of = self._outcomes.get, self._statuses.get
         levels, count = self._cells.get("levels"), 0

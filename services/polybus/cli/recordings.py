@@ -23,6 +23,7 @@ from polybus.recording.format import SUFFIX, format_time
 from polybus.recording.tables import GRIDS, TABLES, Grid
 from polybus.replay.player import Player, ReplayError, ReplayPace
 from polybus.runtime.config import Settings
+from polybus.runtime.service.cgroup import usable_cores
 from polybus.wire.orders import LedgerRequest
 from polybus.wire.replay import SOURCE
 
@@ -98,12 +99,23 @@ def export(
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no partial file stays
     with (
         reading(load_running(config).settings, paths, only, skip_damaged) as recording,
         progress(recording, lambda: "Exporting"),
     ):
-        messages = recording.messages(start, end, only or (), venue_events=False)
-        counts = write_tables(messages, out, kind, tables or TABLES, overwrite=force, grid=Grid(every, levels))
+        counts = write_tables(
+            recording,
+            out,
+            kind,
+            tables or TABLES,
+            start=start,
+            end=end,
+            only=only or (),
+            overwrite=force,
+            grid=Grid(every, levels),
+            cores=int(usable_cores()),
+        )
     if as_json:
         print_json({path.stem: {"file": str(path), "rows": rows} for path, rows in counts.items()})
     else:

@@ -124,7 +124,9 @@ class MarketWriter:
         """All that a reader needs who begins here."""
         yield Line(at_us, record=self.record)
         if last := self._last:
-            yield Line(at_us, book=last if self._bookless else self._replica.snapshot(last.sent_us))
+            book = last if self._bookless else self._replica.snapshot(last.sent_us)
+            book.event_ms, book.recv_us = last.event_ms, last.recv_us  # a heartbeat's times were not written
+            yield Line(at_us, book=book)
         elif self._lost_for:
             yield Line(at_us, loss=Loss(self.record.market, self._complete_us, self._lost_for))
 

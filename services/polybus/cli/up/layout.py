@@ -15,7 +15,7 @@ from polybus.cli.terminal import CommandError
 from polybus.cli.up import landlock, logins
 from polybus.runtime.config import Loaded, Settings
 from polybus.runtime.config.layers import FILE_VARIABLE, variable
-from polybus.runtime.service.cgroup import cpu_limit
+from polybus.runtime.service.cgroup import usable_cores
 
 LOOPBACK = "127.0.0.1"
 REDIS_FILES = "appendonly*"
@@ -136,8 +136,7 @@ def _add_logins(layout: Layout) -> None:
 
 def _workers_for_cpus(settings: Settings) -> int:
     """One core of the budget is left to the ingestor. More than eight workers would outrun it."""
-    cores = cpu_limit() or os.cpu_count() or 1
-    return max(1, min(8, int(cores * settings.resources.cpu_usage_target) - 1))
+    return max(1, min(8, int(usable_cores() * settings.resources.cpu_usage_target) - 1))
 
 
 def _services(tiers: list[list[str]], settings: Settings) -> list[list[Program]]:
