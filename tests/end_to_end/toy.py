@@ -41,6 +41,9 @@ class Codec:
         changes = [(token, "BUY", exact_price(price), size, None, None) for price, size in levels] or None
         return stream.Event(KINDS[kind], line, market, int(ms), hash(line), token, changes=changes)
 
+    def repeats(self, raw, books):
+        return None
+
     def book(self, raw):
         _, _, ms, token, _, *pairs = raw.decode().split()
         bids = {dollars(cents): size for cents, size in (pair.split(":") for pair in pairs)}

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from polybus.book import Book
 from polybus.exchange import stream
 from polybus.exchange.stream import BadEvent, Notice
 from polybus.polymarket.codec import PolymarketCodec
@@ -157,3 +158,26 @@ def test_every_event_and_notice_has_the_canonical_id(spelled):
     events = [event for frame in (*frames, frames[0][:-5]) for event in codec.split(frame)]
     named = [each.market for each in (*events, *map(codec.notice, frames[3:]))]
     assert named == ["0x01" + "ab" * 30 + "00"] * 10
+
+
+@pytest.mark.parametrize("comma", [",", ", "])
+@pytest.mark.parametrize("asks", [[], [("0.7", "3"), ("0.65", "4.5")]])
+def test_a_book_repeats_ours_only_if_every_level_is_the_same(comma, asks):
+    def spelled(bids, asks, token=YES):
+        return json.dumps(json.loads(book(5, token, bids, asks)), separators=(comma, ":")).encode()
+
+    bids = [("0.1", "1"), ("0.25", "2")]
+    ours = {YES: Book(reversed(bids), asks), NO: Book()}
+    assert codec.repeats(spelled(bids, asks), ours) == YES
+    assert codec.repeats(spelled([], [], NO), ours) == NO
+    different = [
+        spelled(bids[:1], asks),
+        spelled([("0.1", "1"), ("0.25", "20")], asks),
+        spelled(bids, [*asks, ("0.6", "1")]),
+        spelled(asks, bids),
+        spelled(bids, asks, NO),
+        spelled(bids, asks, "7"),
+        spelled(bids, asks).replace(b'"asks"', b'"offers"'),
+        spelled(bids, asks)[:-1],
+    ]
+    assert [codec.repeats(raw, ours) for raw in different] == [None] * len(different)

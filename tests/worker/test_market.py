@@ -18,8 +18,8 @@ from tests.support.frames import MARKET, NO, YES, book, delta, entry, opening
 class Bench:
     def __init__(self, bids=(), asks=()):
         self.heard = []
-        read, wall_us = EXCHANGE.codec().book, Clock(Time()).wall_us
-        self.context = WorkerContext(read, self._hear, wall_us, lambda after: after + 1, NoObserver(), 0)
+        codec, wall_us = EXCHANGE.codec(), Clock(Time()).wall_us
+        self.context = WorkerContext(codec, self._hear, wall_us, lambda after: after + 1, NoObserver(), 0)
         self.market = MarketState(MARKET, 0, self.context)
         self.load(opening(1, YES, bids, asks), opening(1, NO))
         self.first, self.heard = self.heard, []

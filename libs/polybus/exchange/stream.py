@@ -1,9 +1,11 @@
 """The stream of an exchange: commands out, events in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final, Protocol
 
 from msgspec import Struct
+
+from polybus.book import Book
 
 # What a piece of a frame is. Plain integers, because every frame is dispatched on one.
 DELTA: Final = 0
@@ -100,6 +102,9 @@ class Codec(Protocol):
     def unsubscribe(self, tokens: Sequence[str]) -> str: ...
     def split(self, frame: bytes) -> list[Event]: ...
     def book(self, raw: bytes) -> VenueBook: ...
+    def repeats(self, raw: bytes, books: Mapping[str, Book]) -> str | None:
+        """The token, if a `BOOK` event plainly has the levels of its book. None only means that it must be read."""
+
     def trade(self, raw: bytes) -> VenueTrade: ...
     def notice(self, raw: bytes) -> Notice:
         """Read a `TICK`, `RESOLVED` or `LISTED` event."""

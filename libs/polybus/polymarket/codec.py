@@ -1,7 +1,7 @@
 """Reads and writes the market channel."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import islice
@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import astuple
 
-from polybus.book import BadNumber, exact_price, exact_size
+from polybus.book import BadNumber, Book, exact_price, exact_size
 from polybus.book.numbers import is_canonical
 from polybus.exchange import stream
 from polybus.exchange.stream import BadEvent, Event, Notice, VenueBook, VenueTrade
@@ -101,6 +101,19 @@ class PolymarketCodec:
         bids, asks = ({level.price: level.size for level in side} for side in (book.bids, book.asks))
         return VenueBook(book.asset_id, book.timestamp, bids, asks, tick_size)
 
+    def repeats(self, raw: bytes, books: Mapping[str, Book]) -> str | None:
+        """Spelling our levels as the venue would takes a quarter of the time of decoding its own."""
+        before, _, rest = raw.partition(b'"bids":[')
+        bids, _, rest = rest.partition(b"]")
+        between, _, rest = rest.partition(b'"asks":[')
+        asks, _, after = rest.partition(b"]")
+        try:
+            token = _book(b'%b"bids":[]%b"asks":[]%b' % (before, between, after)).asset_id
+        except _UNREADABLE:
+            return None
+        book = books.get(token)
+        return token if book and _spells(bids, book.bids, False) and _spells(asks, book.asks, True) else None
+
     def trade(self, raw: bytes) -> VenueTrade:
         try:
             trade = _trade(raw)
@@ -120,6 +133,17 @@ class PolymarketCodec:
         if isinstance(event, MarketResolved):
             return Notice("resolved", canonical_id(event.market), winner=event.winning_asset_id or None)
         return Notice("listed", canonical_id(event.condition_id or event.market or ""), slug=event.slug)
+
+
+def _spells(text: bytes, levels: dict[str, str], descending: bool) -> bool:
+    if not levels:
+        return not text
+    comma = ", " if b" " in text else ","
+    prices = sorted(levels, reverse=descending)
+    parts = [f'"}}{comma}{{"price":"', "", f'"{comma}"size":"', ""] * len(prices)
+    parts[0], parts[1::4], parts[3::4] = '{"price":"', prices, map(levels.__getitem__, prices)
+    parts.append('"}')
+    return "".join(parts).encode() == text
 
 
 def _read(raw: bytes) -> list[Event]:

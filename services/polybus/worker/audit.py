@@ -214,7 +214,7 @@ class Auditor:
                 if raw is None:  # REST knows no such book, which fits one without orders
                     self._no_book(audit)
                     return False
-                event = self._context.read(raw)
+                event = self._context.codec.book(raw)
                 audit.searches.append(_Search(first, event))
                 audit.tick_size = event.tick_size
         except (BadEvent, BadNumber) as error:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from polybus.book import MarketView
-from polybus.exchange.stream import VenueBook
+from polybus.exchange.stream import Codec
 from polybus.runtime.service.metrics import Latency, zeros
 from polybus.wire.books import STATUSES, BookMessage
 from polybus.worker.timers import ResyncTimers
@@ -48,7 +48,7 @@ class WorkerCounts:
 
 @dataclass(slots=True)
 class WorkerContext:
-    read: Callable[[bytes], VenueBook]
+    codec: Codec
     publish: Callable[[str, bytes], None]
     wall_us: Callable[[], int]
     new_epoch: Callable[[int], int]

@@ -68,7 +68,7 @@ class MarketState(BookPublisher):
             self.note_unsequenced(ms, is_delta=change.levels is not None)
         try:
             if change.levels is None:
-                self._compare(context.read(change.raw))
+                self._compare(self._read(change.raw, ms))
             elif apply(self.books, ms, change.levels):
                 context.in_burst.setdefault(self.market, context.now)
                 self._unverify(ms)
@@ -92,7 +92,7 @@ class MarketState(BookPublisher):
         context, machine = self._context, self.machine
         self.flush()
         try:
-            books, opened_ms, tick_size = open_books(self.record.tokens, fresh, context.read)
+            books, opened_ms, tick_size = open_books(self.record.tokens, fresh, context.codec.book)
         except (BadEvent, BadNumber) as error:
             self._refuse(error)
             return
@@ -200,6 +200,11 @@ class MarketState(BookPublisher):
         if self.unsequenced_ms is not None and compared_ms >= self.unsequenced_ms:
             self.unsequenced_ms = None
             unchecked.pop(self.market, None)
+
+    def _read(self, raw: bytes, ms: int) -> VenueBook:
+        if (token := self._context.codec.repeats(raw, self.books)) is None:
+            return self._context.codec.book(raw)
+        return VenueBook(token, ms, self.books[token].bids, self.books[token].asks)
 
     def _compare(self, event: VenueBook) -> None:
         """Take a whole book from the stream. It must be the one that we have."""

@@ -28,8 +28,8 @@ class Worker:
     def __init__(
         self, me: str, settings: Settings, exchange: Exchange, port: Port, clock: Clock, observer: Observer
     ) -> None:
-        read = exchange.codec().book
-        self.context = WorkerContext(read, port.publish, clock.wall_us, self._new_epoch, observer, clock.now())
+        codec = exchange.codec()
+        self.context = WorkerContext(codec, port.publish, clock.wall_us, self._new_epoch, observer, clock.now())
         self._heartbeats = Heartbeats(settings.heartbeat_secs)
         self.partitions = AssignedPartitions(self.context, self._heartbeats, settings.worker.max_lag_secs)
         self.markets, self.reader, self.clock = self.partitions.markets, self.partitions.reader, clock
