@@ -46,8 +46,8 @@ class SimWallet:
     address: str
     cash: Decimal
     shares: defaultdict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
-    trades: list["Trade"] = field(default_factory=list)
-    unsettled: list["Trade"] = field(default_factory=list)
+    trades: list["WalletTrade"] = field(default_factory=list)
+    unsettled: list["WalletTrade"] = field(default_factory=list)
     order_limit: TokenBucket = field(default_factory=lambda: TokenBucket(40, 60))
     cancel_limit: TokenBucket = field(default_factory=lambda: TokenBucket(80, 120))
 
@@ -111,7 +111,7 @@ class Match(NamedTuple):
 
 
 @dataclass(eq=False)
-class Trade:
+class WalletTrade:
     order: UserOrder
     cash: Decimal
     shares: Decimal
@@ -355,7 +355,7 @@ class OrderEngine:
         shares, value = sum((each.size for each in matches), ZERO), _value(matches)
         fee = ZERO if maker else sum((_fee(order.market, each) for each in matches), ZERO)
         gains = (-value - fee, shares) if order.side == "BUY" else (value - fee, -shares)
-        trade = Trade(order, *gains, self._trade_json(order, matches, shares, maker=maker))
+        trade = WalletTrade(order, *gains, self._trade_json(order, matches, shares, maker=maker))
         order.matched += shares
         order.wallet.trades.append(trade)
         order.wallet.unsettled.append(trade)
@@ -405,7 +405,7 @@ class OrderEngine:
             "last_update": now,
         }
 
-    def _settle(self, trade: Trade, status: str) -> None:
+    def _settle(self, trade: WalletTrade, status: str) -> None:
         wallet = trade.order.wallet
         if trade in wallet.unsettled:
             wallet.unsettled.remove(trade)
