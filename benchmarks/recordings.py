@@ -92,7 +92,7 @@ def book_at(folder: Path, at_us: int) -> None:
     assert Recording(folder).book_at("market-0", at_us).status == "live"
 
 
-def to_parquet(folder: Path, end_us: int, cores: int) -> None:
+def to_parquet(folder: Path, end_us: int | None, cores: int) -> None:
     with tempfile.TemporaryDirectory() as out:
         export(Recording(folder), Path(out), end=end_us, cores=cores)
 
@@ -130,7 +130,7 @@ def main() -> None:
         print(f"book_at, at the end and at four times before it: {', '.join(f'{secs:.2f}' for secs in times)} s")
         for share, cores in (0.25, 1), (0.25, int(usable_cores())), (1, int(usable_cores())):
             until_us = recording.start_us + int(share * (end_us - recording.start_us))
-            _, secs, cpu, peak = measure(to_parquet, folder, until_us, cores)
+            _, secs, cpu, peak = measure(to_parquet, folder, until_us if share < 1 else None, cores)
             rates = f"{share * events / secs:,.0f} events a second ({share * events / cpu:,.0f} a CPU second)"
             print(f"export of {share:.0%} to Parquet on {cores} of the cores: {rates}, largest process {peak:.0f} MB")
 

@@ -95,10 +95,11 @@ class ArrowSink:
         self._writer.write_table(frame.to_arrow().cast(self._writer.schema))
 
     def copy(self, ipc_path: Path) -> None:
-        with pa.OSFile(str(ipc_path)) as file:
-            for group in pa.ipc.open_stream(file):
-                self.rows += len(group)
-                self._writer.write_batch(group)
+        with pa.memory_map(str(ipc_path)) as file:
+            table = pa.ipc.open_stream(file).read_all()
+            self.rows += len(table)
+            if len(table):
+                self._writer.write_table(table, GROUP_ROWS)
 
     def close(self) -> None:
         with closing(self._writer), self._thread:
@@ -109,4 +110,4 @@ class ArrowSink:
     def _end_group(self) -> None:
         group, self._group = self._group, TableBuilder(self._columns)
         self._writing.result()
-        self._writing = self._thread.submit(lambda: self._writer.write_table(group.build().combine_chunks()))
+        self._writing = self._thread.submit(lambda: self._writer.write_table(group.build()))

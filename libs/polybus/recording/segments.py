@@ -6,6 +6,7 @@ come back before its record, and rows that repeat that a book is not live.
 """
 
 import copy
+import gc
 import multiprocessing
 import os
 import shutil
@@ -131,7 +132,7 @@ def _discard(folder: Path, future: Future[Segment]) -> None:
 
 @contextmanager
 def _pool(processes: int) -> Iterator[ProcessPoolExecutor]:
-    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _end_with_parent)
+    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _prepare_process)
     try:
         yield pool
     except BrokenProcessPool:
@@ -140,12 +141,13 @@ def _pool(processes: int) -> Iterator[ProcessPoolExecutor]:
         pool.shutdown(cancel_futures=True)
 
 
-def _end_with_parent() -> None:
-    def wait() -> None:
+def _prepare_process() -> None:
+    def end_with_parent() -> None:
         parent = multiprocessing.parent_process()
         assert parent
         parent.join()
         os._exit(1)
 
+    gc.set_threshold(100_000)  # reading makes next to no cycles
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    threading.Thread(target=wait, daemon=True).start()
+    threading.Thread(target=end_with_parent, daemon=True).start()
