@@ -38,7 +38,7 @@ class Segment:
     def __init__(self, recording: Recording, start: Instant | None, end: Instant | None, stops_us: list[int]) -> None:
         self._recording, self._start, self._end, self._stops_us = copy.copy(recording), start, end, stops_us
         self.warnings: list[str] = []
-        self._recording.warn, self._recording.progress = self.warnings.append, float
+        self._recording.warn, self._recording.progress = self.warnings.append, float  # lambdas cannot be sent
         self.records: list[tuple[int, Message]] = []
         self.stop: tuple[int, Unrepaired] | None = None
         """None if it read to the end."""

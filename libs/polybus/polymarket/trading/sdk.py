@@ -32,6 +32,7 @@ from polymarket._internal.environment import PRODUCTION_CONFIG, create_environme
 from polymarket._internal.protocol import is_v2_position_id
 from polymarket.clients.async_secure import _relayer_transaction_type_for_wallet
 from polymarket.environments import PRODUCTION, Environment
+from polymarket.models.clob import AssetType
 from polymarket.models.clob.orders import SignedOrder
 from polymarket.models.types import TokenId
 from polymarket.types import EvmAddress
@@ -107,14 +108,10 @@ class Sdk:
 
     async def balance(self, token: str | None = None) -> tuple[Decimal, dict[str, int]]:
         """The cash, or else the shares of a token, and each spender's allowance."""
-        found = await self._client.get_balance_allowance(
-            asset_type="COLLATERAL"
-            if token is None
-            else "CONDITIONAL-V2"
-            if is_v2_position_id(token)
-            else "CONDITIONAL",
-            asset_id=token,
-        )
+        kind: AssetType = "COLLATERAL"
+        if token is not None:
+            kind = "CONDITIONAL-V2" if is_v2_position_id(token) else "CONDITIONAL"
+        found = await self._client.get_balance_allowance(asset_type=kind, asset_id=token)
         return found.balance / MILLION, {name.lower(): amount for name, amount in found.allowances.items()}
 
     def exchange_of(self, token: str, neg_risk: bool) -> EvmAddress:
