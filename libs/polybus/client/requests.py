@@ -23,16 +23,17 @@ def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(shape)
 
 
-def typed_handler(shape: Any, handle: Callable[[Any], None]) -> Handler:
+def typed_handler(shape: Any, handle: Callable[[Any], None], lose: Callable[[str], None] = lambda _: None) -> Handler:
     """Skips what does not fit `shape`, such as a type from a later version. If that took a `seq`, the gap shows."""
-    decode = msgspec.json.Decoder(shape).decode
+    decode = _decoder(shape).decode
 
     def receive(subject: str, payload: bytes, reply: str) -> None:
         try:
             message = decode(payload)
         except (ValueError, RecursionError):
-            return
-        handle(message)
+            lose("unreadable")
+        else:
+            handle(message)
 
     return receive
 

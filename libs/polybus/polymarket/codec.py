@@ -102,7 +102,7 @@ class PolymarketCodec:
         return VenueBook(book.asset_id, book.timestamp, bids, asks, tick_size)
 
     def repeats(self, raw: bytes, books: Mapping[str, Book]) -> str | None:
-        """Spelling our levels as the venue would takes a quarter of the time of decoding its own."""
+        """Spelling our levels as the venue would takes under half the time of decoding its own."""
         before, _, rest = raw.partition(b'"bids":[')
         bids, _, rest = rest.partition(b"]")
         between, _, rest = rest.partition(b'"asks":[')

@@ -124,6 +124,7 @@ class CatalogueSync:
 
     async def _save_follows(self) -> bool:
         try:
-            return await asyncio.wait_for(asyncio.shield(self._write()), SAVE_SECS)
+            async with asyncio.timeout(SAVE_SECS):
+                return await asyncio.shield(self._write())
         except TimeoutError:
             return False

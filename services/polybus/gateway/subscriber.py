@@ -188,17 +188,7 @@ class Subscriber:
     def _listen(
         self, subject: str, shape: Any, handle: Callable[[T], None], lose: Callable[[str], None] = lambda _: None
     ) -> None:
-        decode = msgspec.json.Decoder(shape).decode
-
-        def receive(subject: str, payload: bytes, reply: str) -> None:
-            try:
-                body = decode(payload)
-            except (ValueError, RecursionError):
-                lose("unreadable")
-            else:
-                handle(body)
-
-        self._listeners.append(self._bus.subscribe(subject, receive, lose))
+        self._listeners.append(self._bus.subscribe(subject, requests.typed_handler(shape, handle, lose), lose))
 
     async def _keep_tops(self) -> None:
         while True:

@@ -90,7 +90,8 @@ class WebSockets:
         finally:
             writer.cancel()
             with contextlib.suppress(Exception):
-                await asyncio.wait_for(socket.close(), 0.5)
+                async with asyncio.timeout(0.5):
+                    await socket.close()
 
     async def _read(self, leg: int, socket: Any) -> None:
         receive, arrived = socket.recv, self._arrived

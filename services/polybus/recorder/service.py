@@ -51,7 +51,8 @@ class Recorder:
             while not service.stopping.is_set():
                 await self._rotation.flush()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(service.stopping.wait(), FLUSH_SECS)
+                    async with asyncio.timeout(FLUSH_SECS):
+                        await service.stopping.wait()
         finally:
             self._rotation.retention.stop()
         await self._rotation.flush(last=True)

@@ -17,6 +17,7 @@ from polybus.replay.history import ReplayHistory
 from polybus.replay.publisher import ReplayPublisher, current_health
 from polybus.replay.requests import ReplayRequests
 from polybus.runtime.bus.connection import Bus
+from polybus.runtime.cancellation import cancel_and_wait
 from polybus.runtime.cluster import membership
 from polybus.runtime.config import Settings
 from polybus.runtime.log import redact
@@ -186,13 +187,12 @@ class Player:
                 await asyncio.sleep(secs)
         finally:
             self._requests.close()
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+            await cancel_and_wait(tasks)
 
     async def _connect(self, listen_secs: float) -> None:
         try:
-            await asyncio.wait_for(self._bus.connected(), CONNECT_SECS)
+            async with asyncio.timeout(CONNECT_SECS):
+                await self._bus.connected()
         except TimeoutError:
             advice = "start one for the replay, such as `nats-server -a 127.0.0.1`, or set nats_url"
             raise ReplayError(f"cannot connect to NATS at {self._servers}: {advice}") from None

@@ -52,6 +52,7 @@ class TokenBook(Book):
 
     def replace(self, book: VenueBook) -> bool:
         """Become the venue's book. Returns whether that differs from ours, which it nearly never does."""
+        # Tuples compare their items by identity first, so a book made of our own sides is not walked.
         new = self if (book.bids, book.asks) == (self.bids, self.asks) else self.from_venue(book)
         if differs := new is not self and not new.same_as(self):
             self.changed_bids.update(_difference(self.bids, new.bids))
