@@ -166,7 +166,10 @@ class Trader:
                 await self._wait_for_work(SIGNING_SECS)
                 self._wake.clear()
             await self._writer.sync()
+            is_posting = engine is not None and engine.manager.has_signed_orders
             self._advance()
+            if is_posting:  # the SDK yields several times before it writes, and replies would run in between
+                await asyncio.sleep(POSTING_SECS)
             synced, self._synced = self._synced, asyncio.Event()
             self.syncs += 1
             synced.set()
@@ -247,10 +250,11 @@ class Trader:
 
 
 async def run(service: Service) -> None:
-    async with connect_redis(service.settings) as redis:
+    # The journal keeps one connection: taking one from the pool for each write would delay every order.
+    async with connect_redis(service.settings) as redis, contextlib.aclosing(redis.client()) as for_journal:
         live = LiveVenue(service, redis) if service.settings.live.enabled else None
         async with live.opened() if live else contextlib.nullcontext():
-            trader = Trader(service, Store(redis, service.settings.trader.history), live)
+            trader = Trader(service, Store(for_journal, service.settings.trader.history), live)
             trader.start()
             await service.stopping.wait()
             await trader.stop()
