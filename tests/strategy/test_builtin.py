@@ -3,7 +3,7 @@ from decimal import Decimal, localcontext
 import pytest
 from msgspec.structs import replace
 
-from polybus.strategy.money import buy
+from polybus.book.money import buy
 from polybus.wire.market import Basket, Fee, Outcome
 from tests.support.arbitrage import Bench, View, event, opportunity
 

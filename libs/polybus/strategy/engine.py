@@ -10,9 +10,9 @@ from typing import Final
 from msgspec.structs import replace
 
 from polybus.book import MarketView, spell
+from polybus.book.money import MICRO, exact, round_down, total
 from polybus.runtime.config.trading import StrategySettings
 from polybus.strategy.ladder import crossed, tradable
-from polybus.strategy.money import MICRO, exact, round_down, total
 from polybus.strategy.strategies import Proposal, StrategyKind
 from polybus.wire.arb import GONE, NOT_LIVE, REMOVED, UNVERIFIED, Leg, Opportunity
 from polybus.wire.market import Market

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from polybus.book import MarketView
-from polybus.strategy.money import LOT, ONE, ZERO, Offer, buy, exact, fee_per_share, round_down, round_up
+from polybus.book.money import LOT, ONE, ZERO, Offer, buy, exact, fee_per_share, round_down, round_up
 from polybus.wire.arb import Leg
 from polybus.wire.books import LIVE
 

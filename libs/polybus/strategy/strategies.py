@@ -8,9 +8,9 @@ from pkgutil import resolve_name
 from typing import Any, Literal, NamedTuple, Protocol
 
 from polybus.book import NO_ASK, MarketView
+from polybus.book.money import LOT, ONE, exact, fee_per_share
 from polybus.runtime.config import ConfigError
 from polybus.strategy.ladder import Ladder, best_size, best_subset, crossed
-from polybus.strategy.money import LOT, ONE, exact, fee_per_share
 from polybus.wire.market import Fee, Market
 from polybus.wire.subjects import is_part
 

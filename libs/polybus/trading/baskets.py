@@ -8,8 +8,8 @@ from typing import Any, Final
 from msgspec.structs import replace
 
 from polybus.book import spell
+from polybus.book.money import LOT, MICRO, ZERO, Offer, buy, exact, fee_per_share, round_down, round_up, total
 from polybus.runtime.config.trading import TraderSettings
-from polybus.strategy.money import LOT, MICRO, ZERO, Offer, buy, exact, fee_per_share, round_down, round_up, total
 from polybus.trading import entries
 from polybus.trading.journal import Journal
 from polybus.trading.liquidity import Liquidity

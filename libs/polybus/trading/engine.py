@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Final
 
+from polybus.book.money import exact
 from polybus.exchange.executor import ExecutionReport, Executor, Reporter
 from polybus.runtime.config.trading import TraderSettings
 from polybus.strategy.engine import NEVER
-from polybus.strategy.money import exact
 from polybus.trading.baskets import BasketTrader
 from polybus.trading.entries import AccountOpened
 from polybus.trading.journal import Journal

@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 from msgspec.structs import replace
 
 from polybus.book import spell
-from polybus.strategy.money import ZERO, exact, total
+from polybus.book.money import ZERO, exact, total
 from polybus.trading import entries
 from polybus.trading.positions import Commitment, EventPosition, Lot, Settlement, commitment_of
 from polybus.trading.rules import commitment, plain

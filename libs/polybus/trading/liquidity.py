@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
 from polybus.book import BookView, spell
-from polybus.strategy.money import ZERO, Offer
+from polybus.book.money import ZERO, Offer
 from polybus.trading.entries import LiquidityUsed
 from polybus.trading.journal import Journal
 from polybus.wire.books import LIVE

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from polybus.book import BookView, spell
+from polybus.book.money import exact, total
 from polybus.exchange.executor import (
     Discrepancy,
     ExecutionReport,
@@ -21,7 +22,6 @@ from polybus.exchange.executor import (
 )
 from polybus.runtime.config.trading import TraderSettings
 from polybus.strategy.engine import NEVER
-from polybus.strategy.money import exact, total
 from polybus.trading import entries
 from polybus.trading.journal import Journal
 from polybus.trading.ledger import digest

@@ -8,9 +8,9 @@ from itertools import count
 from typing import Final
 
 from polybus.book import spell
+from polybus.book.money import ZERO, Offer, exact, total
 from polybus.exchange.executor import Matched, Reporter, Signed, StateChanged
 from polybus.strategy.engine import NEVER
-from polybus.strategy.money import ZERO, Offer, exact, total
 from polybus.trading.liquidity import Liquidity
 from polybus.trading.manager import NOT_LIVE, TIMED_OUT, TradedBook, TradingContext
 from polybus.trading.queue_position import QueuePosition

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from polybus.strategy.money import MICRO, ZERO, round_down, total
+from polybus.book.money import MICRO, ZERO, round_down, total
 from polybus.wire.accounts import Fill
 from polybus.wire.market import Market
 

@@ -4,7 +4,7 @@ from collections import deque
 from decimal import Decimal
 from typing import Final
 
-from polybus.strategy.money import ZERO, total
+from polybus.book.money import ZERO, total
 
 REPORT_US: Final = 250_000
 """A trade is reported after the book change that it caused: in a real capture, 99% within 124 ms."""

@@ -5,9 +5,9 @@ from decimal import Decimal
 from typing import Final, Literal, NamedTuple
 
 from polybus.book import spell
+from polybus.book.money import LOT, ZERO, buy, exact, round_down, round_up, total
 from polybus.runtime.config.trading import TraderSettings
 from polybus.strategy.engine import NEVER
-from polybus.strategy.money import LOT, ZERO, buy, exact, round_down, round_up, total
 from polybus.trading.baskets import record_of
 from polybus.trading.entries import BasketFinished
 from polybus.trading.journal import Journal

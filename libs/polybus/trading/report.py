@@ -8,7 +8,7 @@ from typing import Final, TypeVar
 import msgspec
 
 from polybus.book import BookView, spell
-from polybus.strategy.money import ZERO, exact, total
+from polybus.book.money import ZERO, exact, total
 from polybus.trading.ledger import Ledger, count_name, position_of
 from polybus.trading.risk import RiskLimits
 from polybus.trading.rules import plain

@@ -5,8 +5,8 @@ from decimal import Decimal
 from typing import Final, NamedTuple, Protocol
 
 from polybus.book import spell
+from polybus.book.money import ZERO, total
 from polybus.runtime.config.trading import TraderSettings
-from polybus.strategy.money import ZERO, total
 from polybus.trading.ledger import Ledger
 from polybus.trading.positions import Commitment, EventPosition
 from polybus.trading.state import Day

@@ -4,7 +4,7 @@ from decimal import Decimal
 from typing import Final
 
 from polybus.book import spell
-from polybus.strategy.money import LOT, MICRO, ONE, ZERO, fee_per_share, round_down, round_up
+from polybus.book.money import LOT, MICRO, ONE, ZERO, fee_per_share, round_down, round_up
 from polybus.trading.positions import Commitment
 from polybus.wire.accounts import Mode, Order, PlaceOrder
 from polybus.wire.errors import BAD_REQUEST, RequestError

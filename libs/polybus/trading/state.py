@@ -6,8 +6,8 @@ from typing import Final
 import msgspec
 from msgspec import Struct, field
 
+from polybus.book.money import ZERO, total
 from polybus.exchange.executor import Signed
-from polybus.strategy.money import ZERO, total
 from polybus.trading.positions import EventPosition, Lot, Settlement
 from polybus.wire.accounts import Fill, Mode, Order
 from polybus.wire.ids import canonical_id

@@ -6,8 +6,8 @@ from typing import Final
 
 from msgspec import Struct
 
+from polybus.book.money import ZERO, exact, total
 from polybus.recording.playback import Playback
-from polybus.strategy.money import ZERO, exact, total
 from polybus.trading import Backtest
 from polybus.trading.report import account_report, midpoint
 from polybus.trading.rules import plain

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import ROUND_FLOOR, Decimal
 
+from polybus.book.money import fee_per_share
 from polybus.exchange.executor import Discrepancy, Matched, MatchFailed, Reporter, SaleConfirmed, StateChanged
 from polybus.exchange.trading import Holdings
 from polybus.polymarket.trading.balances import TOLERANCE, ZERO, BalanceCheck, Transfer
@@ -24,7 +25,6 @@ from polybus.polymarket.trading.messages import (
 )
 from polybus.runtime.config.live import LiveSettings
 from polybus.runtime.pacing import TokenBucket
-from polybus.strategy.money import fee_per_share
 from polybus.wire.accounts import FINAL_STATES, Order, OrderState
 from polybus.wire.market import Market
 
