@@ -9,22 +9,42 @@ from polybus.wire.subjects import PREFIX
 
 OPEN_ACCOUNT: Final = f"{PREFIX}.trading.open"
 PLACE: Final = f"{PREFIX}.trading.place"
+PLACE_BATCH: Final = f"{PREFIX}.trading.batch"
 CANCEL: Final = f"{PREFIX}.trading.cancel"
 GET_ACCOUNTS: Final = f"{PREFIX}.get.accounts"
+DELETE_ACCOUNT: Final = f"{PREFIX}.ctl.delete"
+
+MAX_BATCH: Final = 40
+UNKNOWN_ACCOUNT: Final = "unknown_account"
 
 Mode = Literal["paper", "live"]
 Side = Literal["BUY", "SELL"]
 TimeInForce = Literal["GTC", "GTD", "FOK", "FAK"]
 OrderState = Literal["sent", "open", "partly_filled", "unknown", "filled", "cancelled", "expired", "rejected"]
 FINAL_STATES: Final = frozenset({"filled", "cancelled", "expired", "rejected"})
+FillStatus = Literal["matched", "confirmed", "failed", "failed_for_good"]
 
-AccountName = Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}(?!\n)$")]
+ACCOUNT_NAME: Final = r"^[a-z0-9][a-z0-9_-]{0,39}(?!\n)$"
+AccountName = Annotated[str, Meta(pattern=ACCOUNT_NAME)]
 ClientId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.:-]{1,64}(?!\n)$")]
 Id = Annotated[str, Meta(min_length=1, max_length=200)]
+Timestamp = Annotated[int, Meta(ge=0, lt=2**53)]
+SilenceSecs = Annotated[float, Meta(gt=0, le=86_400)]
 
 
 def account_subject(name: str = "*") -> str:
     return f"{PREFIX}.account.{name}"
+
+
+class Session(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """One connection to an account. The orders that it places are cancelled when it falls silent.
+
+    Requests that name no session share one, whose `cancel_after_secs` is that of the account's last opening.
+    """
+
+    id: ClientId
+    cancel_after_secs: SilenceSecs | None = 5.0
+    """Null keeps its orders."""
 
 
 class OpenAccount(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -32,15 +52,17 @@ class OpenAccount(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_onl
 
     account: AccountName
     cash: Decimal | None = None
-    """What a new paper account begins with."""
-    cancel_after_secs: Annotated[float, Meta(gt=0, le=86_400)] | None = 5.0
-    """Its resting orders are cancelled once no request has named it for this long. Null keeps them."""
+    """The account's budget. A new value moves its cash by the difference. A configured budget caps it."""
+    cancel_after_secs: SilenceSecs | None = 5.0
+    """Orders without a session are cancelled once no request without one has come for this long. Null keeps them."""
+    session: Session | None = None
+    stalled: bool = False
+    """The program has stopped reading its events, so its session's orders are cancelled as if it were silent."""
 
 
-class PlaceOrder(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
-    """The reply is the `Order`, once it is stored. A repeat with the same `client_id` places nothing."""
+class OrderTerms(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    """One order of a batch."""
 
-    account: AccountName
     client_id: ClientId
     market: Id
     token: Id
@@ -53,12 +75,33 @@ class PlaceOrder(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only
     """Instead of `size`, for a FOK or FAK buy: the money to spend, before fees."""
     time_in_force: TimeInForce = "GTC"
     post_only: bool = False
-    expires_ms: Annotated[int, Meta(ge=0, lt=2**53)] | None = None
+    expires_ms: Timestamp | None = None
     """For GTD. The venue wants it 180 s ahead, and ends the order 60 s before it."""
     source: Id | None = None
     """That of the prices that it was decided on. The order is refused if the market's book has another."""
-    send_by_us: Annotated[int, Meta(ge=0, lt=2**53)] | None = None
+
+
+class PlaceOrder(OrderTerms, kw_only=True):
+    """The reply is the `Order`, once it is stored. A repeat with the same `client_id` places nothing."""
+
+    account: AccountName
+    session: Session | None = None
+    send_by_us: Timestamp | None = None
     """It is not sent after this time. Nor is it sent later than 2 s after the trader has taken it."""
+
+    def as_batch(self) -> "PlaceBatch":
+        terms = OrderTerms(**{name: getattr(self, name) for name in OrderTerms.__struct_fields__})
+        return PlaceBatch(account=self.account, orders=[terms], session=self.session, send_by_us=self.send_by_us)
+
+
+class PlaceBatch(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    """Orders that pass the checks together or not at all. The reply is `Placed`. A repeat places nothing."""
+
+    account: AccountName
+    orders: Annotated[list[OrderTerms], Meta(min_length=1, max_length=MAX_BATCH)]
+    session: Session | None = None
+    send_by_us: Timestamp | None = None
+    """They are not sent after this time. Nor are they sent later than 2 s after the trader has taken them."""
 
 
 class CancelOrders(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -67,6 +110,15 @@ class CancelOrders(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_on
     account: AccountName
     client_id: ClientId | None = None
     market: Id | None = None
+    session: Session | None = None
+    only_session: bool = False
+    """Leave the orders that other sessions placed."""
+
+
+class DeleteAccount(Struct, forbid_unknown_fields=True, kw_only=True):
+    """Removes a paper account with its positions. The reply is its last `AccountReport`."""
+
+    account: AccountName
 
 
 class AccountsRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -95,6 +147,10 @@ class Order(Struct, frozen=True, kw_only=True, tag="order", gc=False):
     expires_ms: int | None = None
     state: OrderState = "sent"
     reason: str | None = None
+    detail: str | None = None
+    """More about the `reason`, such as the venue's own words."""
+    cancel_requested: bool = False
+    """Its cancel has been asked for. It can still fill until its state is final."""
     filled: Decimal = Decimal(0)
     notional: Decimal = Decimal(0)
     """The sum of price times size over its fills."""
@@ -136,6 +192,12 @@ class Fill(Struct, frozen=True, kw_only=True, tag="fill", gc=False):
     """That of the message that announced it."""
     reversed: bool = False
     """Its settlement failed, and it is taken back. It may come again."""
+    status: FillStatus = "confirmed"
+    """A live fill is `matched` until its settlement on chain is confirmed. No message announces that."""
+    notional: Decimal = Decimal(0)
+    """The money that it moved before the fee, in whole millionths."""
+    venue_trade_id: str | None = None
+    transaction: str | None = None
 
 
 class Payout(Struct, frozen=True, kw_only=True, tag="payout"):
@@ -149,6 +211,21 @@ class Payout(Struct, frozen=True, kw_only=True, tag="payout"):
     payout: Decimal
     at_us: int
     correction: bool = False
+    size: Decimal = Decimal(0)
+    """The shares that were paid, of all outcomes."""
+    winner: str | None = None
+    """The name of the outcome that pays 1. A split result has none."""
+    seq: int = 0
+    """That of the message that announced it."""
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    """The four limits on money, in dollars. Null sets none."""
+
+    max_trade_cost: Decimal | None = None
+    max_event_cost: Decimal | None = None
+    max_total_cost: Decimal | None = None
+    max_daily_loss: Decimal | None = None
 
 
 class AccountPosition(Struct, frozen=True, kw_only=True):
@@ -170,7 +247,7 @@ class AccountReport(Struct, kw_only=True, tag="account"):
     """That of the last message on the account's subject that this includes."""
     cash: Decimal
     available: Decimal
-    """`cash` less the most that open orders can cost."""
+    """`cash`, less what open orders can cost and what is not confirmed yet. Live, at most what the wallet has free."""
     realised: Decimal
     fees: Decimal
     marked: Decimal | None
@@ -181,10 +258,27 @@ class AccountReport(Struct, kw_only=True, tag="account"):
     """The open ones."""
     fills: list[Fill]
     """The latest, newest first."""
+    budget: Decimal = Decimal(0)
+    """The money that the account was given. `cash` is this, plus all that it has received, less all that it has paid."""
+    limits: Limits = Limits()
+    """Its own, from the configuration. Those of its mode apply too."""
+    daily_loss: Decimal = Decimal(0)
+    at_risk: Decimal = Decimal(0)
+    """The most that open orders can add to `daily_loss`."""
+    halt_reason: str | None = None
+    """Why the account or its mode is halted."""
+    note: str | None = None
+    """In the reply to an opening: what became of its `cash`, if that changed the budget or could not."""
 
 
 class Accounts(Struct, tag="accounts"):
     accounts: list[AccountReport]
+
+
+class Placed(Struct, tag="placed"):
+    """The orders of a batch, in the order of the request."""
+
+    orders: list[Order]
 
 
 class Cancelling(Struct, tag="cancelling"):
@@ -206,4 +300,6 @@ class AccountUpdate(Struct, kw_only=True, tag="account_update"):
     fill: Fill | None = None
     payout: Payout | None = None
     position: AccountPosition | None = None
-    """That of the fill's token, after it."""
+    """That of the token whose shares a fill or an adjustment changed, after it."""
+    unpaid: list[AccountPosition] = []
+    """With a payout: the market's shares that stay unpaid until their purchase is confirmed."""
