@@ -1,9 +1,6 @@
 """How a command finds the cluster."""
 
 import asyncio
-import fcntl
-import json
-import os
 from collections.abc import Awaitable, Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,46 +8,12 @@ from typing import TypeVar
 
 from polybus.cli.terminal import CommandError
 from polybus.client import Client, Unavailable, connect
-from polybus.runtime.config import Loaded, Settings, load
+from polybus.runtime.config import Settings
+from polybus.runtime.config.running import CHOSEN_BY_UP, load_running
+
+__all__ = ["CHOSEN_BY_UP", "load_running", "open_client", "with_client"]
 
 T = TypeVar("T")
-
-RUNNING_FILE = "up.json"
-"""In `data_dir`, locked by `polybus up` while it runs: the settings that it chose, as environment variables."""
-CHOSEN_BY_UP = "polybus up"
-"""The origin of those settings."""
-DEMO_FOLDER = "demo"
-"""In `data_dir`: everything that the demo writes."""
-
-
-def latest_link() -> Path:
-    """Points to the `RUNNING_FILE` of the latest `polybus up` that has no `data_dir` set."""
-    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "polybus", RUNNING_FILE)
-
-
-def load_running(config: Path | None) -> Loaded:
-    """The configuration, with the addresses of a running `polybus up` if the user has set no `nats_url`."""
-    loaded = load(config)
-    chosen = _chosen_by_up(loaded.settings.data_dir / RUNNING_FILE)
-    if not chosen and not loaded.is_set("data_dir"):
-        chosen = _chosen_by_up(latest_link())
-    if not chosen or loaded.is_set("nats_url"):
-        return loaded
-    running = load(config, os.environ | chosen)
-    running.origins.update({key: CHOSEN_BY_UP for key, origin in running.origins.items() if origin in chosen})
-    return running
-
-
-def _chosen_by_up(path: Path) -> dict[str, str]:
-    try:
-        with path.open() as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return dict(json.load(file))
-    except (OSError, ValueError):
-        pass
-    return {}
 
 
 def open_client(settings: Settings, timeout: float = 6) -> Client:

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from polybus.cli.connection import DEMO_FOLDER, load_running
+from polybus.cli.connection import load_running
 from polybus.cli.terminal import AsJson, CommandError, ConfigFile, plain, print_json
 from polybus.recording import Recording, RecordingError
 from polybus.recording.export import export as write_tables
@@ -23,6 +23,7 @@ from polybus.recording.format import SUFFIX, format_time
 from polybus.recording.tables import GRIDS, TABLES, Grid
 from polybus.replay.player import Player, ReplayError, ReplayPace
 from polybus.runtime.config import Settings
+from polybus.runtime.config.running import DEMO_FOLDER
 from polybus.runtime.service.cgroup import usable_cores
 from polybus.wire.orders import LedgerRequest
 from polybus.wire.replay import SOURCE

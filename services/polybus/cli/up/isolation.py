@@ -12,13 +12,14 @@ from pathlib import Path
 from redis import RedisError
 from redis.asyncio import Redis
 
-from polybus.cli.connection import RUNNING_FILE, latest_link, open_client
+from polybus.cli.connection import open_client
 from polybus.cli.terminal import CommandError
-from polybus.cli.up.layout import REDIS_FILES, Layout
+from polybus.cli.up.layout import Layout
 from polybus.cli.up.logins import write_private
 from polybus.client import Unavailable
 from polybus.registry import connect_redis
 from polybus.runtime.config import Loaded, Settings
+from polybus.runtime.config.running import DEMO_STATE_FOLDER, REDIS_FILES, RUNNING_FILE, latest_link
 from polybus.runtime.log import redact
 from polybus.wire import subjects
 from polybus.wire.health import Health
@@ -47,8 +48,8 @@ def locked_data_dir(loaded: Loaded, layout: Layout) -> Iterator[None]:
             if layout.demo:  # its Redis starts empty, which the trader must not take for a lost ledger
                 for saved in layout.folder.glob(REDIS_FILES):
                     (shutil.rmtree if saved.is_dir() else Path.unlink)(saved)
-                shutil.rmtree(layout.folder / "state", ignore_errors=True)
-                (layout.folder / "state").mkdir(exist_ok=True)
+                shutil.rmtree(layout.folder / DEMO_STATE_FOLDER, ignore_errors=True)
+                (layout.folder / DEMO_STATE_FOLDER).mkdir(exist_ok=True)
         except OSError as error:
             raise CommandError(f"data_dir: cannot write in {path.parent}: {error.strerror}") from None
         if not loaded.is_set("data_dir"):

@@ -10,16 +10,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from polybus.cli.connection import DEMO_FOLDER, RUNNING_FILE
 from polybus.cli.terminal import CommandError
 from polybus.cli.up import landlock, logins
 from polybus.runtime.config import Loaded, Settings
 from polybus.runtime.config.layers import FILE_VARIABLE, variable
+from polybus.runtime.config.running import DEMO_FOLDER, DEMO_STATE_FOLDER, RUNNING_FILE
 from polybus.runtime.service.cgroup import usable_cores
 
 LOOPBACK = "127.0.0.1"
-REDIS_FILES = "appendonly*"
-"""A folder from Redis 7 on, and a file before."""
 DEMO_DEFAULTS: Mapping[str, object] = {
     "connection_pool.num_shards": 2,
     "sim.series": ["btc-updown-5m", "eth-updown-30s"],  # the second rolls over while one watches
@@ -187,7 +185,7 @@ def _choose_demo(layout: Layout, loaded: Loaded) -> None:
     layout.choose("prices.credentials_file", "")
     layout.choose("recorder.groups", [])
     layout.choose("recorder.directory", layout.folder / "recordings")
-    layout.choose("data_dir", layout.folder / "state")
+    layout.choose("data_dir", layout.folder / DEMO_STATE_FOLDER)
     layout.chosen["no_proxy"] = layout.chosen["NO_PROXY"] = LOOPBACK
 
 

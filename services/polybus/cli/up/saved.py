@@ -11,11 +11,11 @@ from pathlib import Path
 from redis import RedisError
 from redis.asyncio import Redis
 
-from polybus.cli.connection import DEMO_FOLDER
 from polybus.cli.terminal import CommandError
-from polybus.cli.up.layout import REDIS_FILES, redis_command
+from polybus.cli.up.layout import redis_command
 from polybus.registry import connect_redis
 from polybus.runtime.config import Settings
+from polybus.runtime.config.running import DEMO_FOLDER, REDIS_FILES
 
 
 def saved_folder(data_dir: Path) -> Path | None:
