@@ -9,7 +9,8 @@ import pytest
 
 from polybus.recording import RecordingError
 from polybus.recording import tables as tables_module
-from polybus.recording.export import export, inert
+from polybus.recording.csv_sink import inert
+from polybus.recording.export import export
 from polybus.wire.market import Outcome
 from tests.recording.harness import ManualClock, RecorderHarness, ScriptedWorker
 from tests.support.markets import make_market

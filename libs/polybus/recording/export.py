@@ -1,63 +1,19 @@
 """Writes a recording's tables as Parquet or CSV, a batch at a time."""
 
-import csv
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from decimal import Decimal
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from polybus.book import spell
+from polybus.recording.csv_sink import CsvSink
 from polybus.recording.file import shown
-from polybus.recording.format import Instant, RecordingError, to_datetime
+from polybus.recording.format import Instant, RecordingError
 from polybus.recording.playback import Message
 from polybus.recording.reader import Recording
-from polybus.recording.tables import GRIDS, TABLES, Cells, Columns, Grid, Tabulator, require_tables
+from polybus.recording.tables import GRIDS, TABLES, Grid, Tabulator, require_tables
 
 if TYPE_CHECKING:
-    from polars import DataFrame
-
     from polybus.recording.arrow import ArrowSink
-
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_FORMULA = re.compile(r'(?:^|(?<=;))(?=[\s"]*[=+\-@])')  # in many locales a spreadsheet splits cells at semicolons
-
-
-class CsvSink:
-    """Numbers keep their exact text, and outside text is made `inert`."""
-
-    def __init__(self, path: Path, columns: Columns) -> None:
-        self.rows = 0
-        self._file = path.open("w", encoding="utf-8", newline="")
-        self._writer, self._kinds = csv.writer(self._file, lineterminator="\n"), list(columns.values())
-        self._writer.writerow(columns)
-
-    def write(self, cells: Cells) -> None:
-        self.rows += len(cells) // len(self._kinds)
-        columns = []
-        for index, kind in enumerate(self._kinds):
-            column = cells[index :: len(self._kinds)]
-            if kind == "time":
-                column = [_iso_time(cell) if isinstance(cell, int) else cell for cell in column]
-            elif kind not in ("integer", "flag"):
-                column = [inert(cell) if isinstance(cell, str) else cell for cell in column]
-            columns.append(column)
-        self._writer.writerows(zip(*columns, strict=True))
-
-    def write_frame(self, frame: "DataFrame") -> None:
-        for piece in frame.with_columns(frame["time"].dt.epoch("us")).iter_slices():
-            self.write([spell(cell) if isinstance(cell, Decimal) else cell for row in piece.rows() for cell in row])
-
-    def close(self) -> None:
-        self._file.close()
-
-
-@lru_cache(maxsize=4096)
-def inert(text: str) -> str:
-    """Text that neither a terminal nor a spreadsheet will act on."""
-    return _FORMULA.sub("'", _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text))
 
 
 def export(
@@ -98,7 +54,7 @@ def export(
 def _open(kind: str, path: Path, table: str) -> "CsvSink | ArrowSink":
     columns = (TABLES | GRIDS)[table]
     if kind == "csv":
-        return CsvSink(path, columns)
+        return CsvSink(path.open("w", encoding="utf-8", newline=""), columns)
     from polybus.recording.arrow import ArrowSink
 
     return ArrowSink.parquet(path, columns)
@@ -138,7 +94,3 @@ def _fill(
     for table in grids:
         assert builder
         sinks[table].write_frame(builder.build(table))
-
-
-def _iso_time(at_us: int) -> str:
-    return to_datetime(at_us).isoformat(timespec="microseconds").replace("+00:00", "Z")
