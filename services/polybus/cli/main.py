@@ -25,6 +25,7 @@ COMMANDS = {
     "halt": ("trading:halt", "Reject every opportunity until `resume`, across restarts too."),
     "resume": ("trading:resume", "Undo `halt`. A trader must be running."),
     "ledger": ("trading:ledger", "Show orders, positions, and profit and loss."),
+    "fills": ("history:fills", "List every fill or payout, or write them as CSV. The trader need not be running."),
     "wallet": ("trading:wallet", "Show the live wallet: its cash, unknown orders, and what is ready to redeem."),
     "settle": ("trading:settle", "End a live order whose fate is unknown, once you have looked at the venue."),
     "run": ("bots:run", "Run a bot against the cluster. It trades on paper unless its account is set to be live."),
@@ -33,7 +34,7 @@ COMMANDS = {
     "export": ("recordings:export", "Write a recording as Parquet or CSV tables, with exact decimals."),
 }
 """Each one's function, as `module:name` in this package, and its help."""
-PANELS = {"trading": "Trading", "bots": "Bots", "recordings": "Recordings"}
+PANELS = {"trading": "Trading", "history": "Trading", "bots": "Bots", "recordings": "Recordings"}
 SERVICES = {
     "discovery": "Keep the catalogue of markets.",
     "governor": "Decide what is subscribed, and on which shard.",

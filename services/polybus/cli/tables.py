@@ -1,9 +1,10 @@
 """Tables for people."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -32,6 +33,32 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str |
     for row in rows:
         made.add_row(*map(cell, row))
     return made
+
+
+def long_table(columns: Sequence[str], batches: Iterable[Sequence[Sequence[object]]]) -> Iterator[str]:
+    """The text of a `table` that is too long to hold or for Rich to lay out, a batch of rows at a time.
+
+    The header is repeated whenever a batch makes a column wider.
+    """
+    header = [name.removeprefix(">") for name in columns]
+    to_right = [name.startswith(">") for name in columns]
+    widths = [0] * len(columns)
+    for batch in filter(None, batches):
+        rows = [["-" if value is None else plain(value) for value in row] for row in batch]
+        needed = [max(map(_width, column)) for column in zip(header, *rows, strict=True)]
+        if any(need > width for need, width in zip(needed, widths, strict=True)):
+            widths = list(map(max, needed, widths))
+            rows.insert(0, header)
+        yield "\n".join("  ".join(map(_pad, row, widths, to_right)).rstrip() for row in rows)
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def _pad(text: str, width: int, to_right: bool) -> str:
+    padding = " " * (width - _width(text))
+    return padding + text if to_right else text + padding
 
 
 def level_cell(level: tuple[object, object] | None) -> str | None:

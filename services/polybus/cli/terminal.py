@@ -21,7 +21,10 @@ class CommandError(Exception):
 
 def plain(text: object) -> str:
     """Escape whatever could drive a terminal or reorder a line: escapes, line breaks, direction marks."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+    whole = str(text)
+    if whole.isprintable():
+        return whole
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in whole)
 
 
 def print_json(value: object) -> None:
