@@ -11,7 +11,20 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from polybus.wire import accounts, arb, books, catalogue, health, live, orders, prices, recycle, replay, subjects
+from polybus.wire import (
+    accounts,
+    arb,
+    books,
+    catalogue,
+    health,
+    history,
+    live,
+    orders,
+    prices,
+    recycle,
+    replay,
+    subjects,
+)
 from polybus.wire.errors import Failure
 from polybus.wire.market import Lifecycle
 
@@ -70,6 +83,7 @@ CHANNELS = [
     Channel(accounts.OPEN_ACCOUNT, "Open an account, or keep it", (accounts.OpenAccount,), (accounts.AccountReport,)),
     Channel(accounts.PLACE, "Place an order", (accounts.PlaceOrder,), (accounts.Order,)),
     Channel(accounts.CANCEL, "Cancel orders", (accounts.CancelOrders,), (accounts.Cancelling,)),
+    Channel(history.GET_HISTORY, "A page of the history", (history.HistoryRequest,), (history.HistoryPage,)),
     Channel(live.GET_WALLET, "The wallet of the live accounts", (), (live.Wallet,)),
     Channel(live.SETTLE, "End a live order whose fate is unknown", (live.SettleOrder,), (accounts.Order,)),
     Channel(subjects.FOLLOW, "Have a market carried", (catalogue.FollowRequest,), (catalogue.Following,)),

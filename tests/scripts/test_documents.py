@@ -42,7 +42,7 @@ def examples(page):
 def test_every_message_has_a_valid_example():
     others = [text for page in ("arbitrage.md", "recording.md") for text in examples(page) if '"type"' in text[:8]]
     shown = {name for text in others if "…" not in text for name in fitting(MESSAGES, json.loads(text))}
-    for text in examples("messages.md") + examples("orders.md"):
+    for text in examples("messages.md") + examples("orders.md") + examples("history.md"):
         names = fitting(MESSAGES, json.loads(text))
         assert names, text
         shown.update(names)
