@@ -9,21 +9,26 @@ from polybus.sim import SimSettings, Venue
 from polybus.sim.orders import OrderRefused, UserOrder
 
 START_MS = 1_800_000_000_000
+WEATHER_SEED = 4
+"""Its one market charges takers 5%. That of seed 1 has no fees."""
 
 
 class User:
-    def __init__(self):
-        self.venue = Venue(SimSettings(markets=1, rate=0, series=(), wallet_cash=Decimal(1000)), START_MS)
+    def __init__(self, seed=1):
+        self.venue = Venue(SimSettings(seed=seed, markets=1, rate=0, series=(), wallet_cash=Decimal(1000)), START_MS)
         [self.market] = self.venue.markets.values()
         self.wallet, self._names = self.venue.orders.wallet("0xwallet"), itertools.count()
         self.venue.set_levels(self.market.id, {"0.4": "100"}, {"0.5": "10", "0.6": "100"}, replace=True)
 
-    def buy(self, price, size, outcome=0, key="key", **fields):
-        about = {"wallet": self.wallet, "market": self.market, "outcome": outcome, "side": "BUY", "key": key}
+    def buy(self, price, size, outcome=0, key="key", side="BUY", **fields):
+        about = {"wallet": self.wallet, "market": self.market, "outcome": outcome, "side": side, "key": key}
         order, replies = UserOrder(id=str(next(self._names)), price=price, size=Decimal(size), **about, **fields), []
         self.venue.orders.place(order, replies.append)
         self.reply = replies[0] if replies else None
         return order
+
+    def sell(self, price, size, **fields):
+        return self.buy(price, size, side="SELL", **fields)
 
     def wait(self, secs):
         self.venue.advance(self.venue.now_ms + secs * 1000)
@@ -43,9 +48,51 @@ def test_a_taker_consumes_the_book_of_either_outcome_and_is_paid_on_confirmation
     assert (user.wallet.cash, dict(user.wallet.shares)) == (1000 - 18 - fee, {user.market.tokens[1]: 30})
 
 
-def test_an_order_that_meets_its_owners_is_cancelled_from_there_on(user):
+def test_an_order_that_meets_its_owners_ends_there(user):
     resting, incoming = user.buy(4500, 20, outcome=1), user.buy(6000, 50)
-    assert (resting.status, resting.matched, incoming.status, incoming.matched) == ("LIVE", 0, "CANCELED", 10)
+    assert (resting.status, resting.matched, incoming.status, incoming.matched) == ("LIVE", 0, "MATCHED", 10)
+    assert user.buy(6000, 50).status == "CANCELED"
+
+
+@pytest.mark.parametrize("kind", ["FAK", "FOK"])
+def test_the_minimum_size_does_not_bind_an_order_that_cannot_rest(user, kind):
+    user.wallet.shares[user.market.tokens[0]] = Decimal(3)
+    assert user.sell(4000, 3, kind=kind).matched == 3
+
+
+def test_a_purchase_needs_a_dollar_only_if_it_is_marketable(user):
+    assert user.buy(1000, 5).status == "LIVE"
+    user.venue.set_levels(user.market.id, {"0.05": "100"}, {"0.15": "100"}, replace=True)
+    user.buy(1500, 5)
+    assert "min size: $1" in str(user.reply)
+
+
+@pytest.mark.parametrize("fields", [{}, {"kind": "FOK", "amount": Decimal(5)}])
+def test_a_taker_must_be_able_to_pay_its_fee(fields):
+    user = User(seed=WEATHER_SEED)
+    user.wallet.cash = Decimal("5.124999")
+    user.buy(5000, 10, **fields)
+    assert "not enough balance" in str(user.reply)
+    user.wallet.cash = Decimal("5.125")
+    user.buy(5000, 10, **fields)
+    user.wait(1)
+    assert user.wallet.cash == 0
+
+
+@pytest.mark.parametrize(("size", "cost"), [("2.000001", "1"), ("2.000003", "1.000002")])
+def test_the_money_of_a_match_is_rounded_half_even_to_millionths(user, size, cost):
+    user.venue.set_levels(user.market.id, asks={"0.5": size})
+    user.buy(5000, 10)
+    user.wait(1)
+    assert user.wallet.cash == 1000 - Decimal(cost)
+
+
+def test_a_fill_or_kill_purchase_may_leave_a_millionth_unspent(user):
+    user.venue.set_levels(user.market.id, {"0.4": "100"}, {"0.97": "100", "0.98": "100"}, replace=True)
+    for cents in range(100, 130):
+        user.buy(9800, 1, kind="FOK", amount=Decimal(cents) / 100)
+        assert user.reply["status"] == "matched"
+    assert {len(trade.json["maker_orders"]) for trade in user.wallet.trades} == {1}
 
 
 def test_without_heartbeats_only_that_keys_orders_are_cancelled(user):

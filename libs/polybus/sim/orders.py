@@ -9,7 +9,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from decimal import ROUND_FLOOR, Decimal
+from decimal import ROUND_FLOOR, ROUND_HALF_EVEN, Decimal
 from typing import Any, NamedTuple
 
 from polybus.runtime.config.sim import SimSettings
@@ -24,6 +24,7 @@ Json = dict[str, Any]
 ZERO = Decimal(0)
 MICRO = Decimal("0.000001")
 FEE_UNIT = Decimal("0.00001")
+MIN_MARKETABLE_PURCHASE = 1
 CRYPTO_DELAY_MS = 150
 SPORTS_DELAY_MS = 1000
 HEARTBEAT_MS = 10_000
@@ -70,6 +71,12 @@ class UserOrder:
     status: str = "DELAYED"
     matched: Decimal = ZERO
     received_ms: float = 0
+    expected_fee: Decimal = ZERO
+    """The taker's fee on what it would have matched when it arrived."""
+
+    @property
+    def can_rest(self) -> bool:
+        return self.kind in ("GTC", "GTD")
 
     @property
     def token(self) -> str:
@@ -108,6 +115,11 @@ class Match(NamedTuple):
 
     price: int
     size: Decimal
+
+    @property
+    def value(self) -> Decimal:
+        """The money that changes hands, in whole millionths."""
+        return (self.size * self.price / ONE).quantize(MICRO, ROUND_HALF_EVEN)
 
 
 @dataclass(eq=False)
@@ -210,15 +222,18 @@ class OrderEngine:
             raise OrderRefused(400, "the market is not yet ready to process new orders")
         if order.price % book.tick or not 0 < order.price < ONE:
             raise OrderRefused(400, f"order {order.id} is invalid. Price breaks minimum tick size rule")
-        if order.amount is None and order.size < MIN_ORDER_SIZE:
+        if order.can_rest and order.size < MIN_ORDER_SIZE:
             raise OrderRefused(400, f"order {order.id} is invalid. Size lower than the minimum: {MIN_ORDER_SIZE}")
-        if order.amount is not None and order.amount < 1:
-            raise OrderRefused(400, "invalid amount for a marketable BUY order, min size: $1")
         too_soon = order.expiration < self._timeline.now / 1000 + GTD_AHEAD_SECS
         if too_soon if order.kind == "GTD" else order.expiration:
             raise OrderRefused(400, "invalid expiration")
-        if order.post_only and self._matches(order, book):
+        matches = self._matches(order, book)
+        if order.post_only and matches:
             raise OrderRefused(400, "invalid post-only order: order crosses book")
+        marketable = bool(matches) or not order.can_rest
+        if marketable and order.side == "BUY" and _cost(order) < MIN_MARKETABLE_PURCHASE:
+            raise OrderRefused(400, "invalid amount for a marketable BUY order, min size: $1")
+        order.expected_fee = sum((_fee(order.market, each) for each in matches), ZERO)
         if not self.is_approved(order.side) or _needs(order) > self._available(order):
             raise OrderRefused(400, "not enough balance / allowance")
         return book
@@ -280,16 +295,18 @@ class OrderEngine:
             wanted = shares if money is None else (money * ONE / price).quantize(MICRO, ROUND_FLOOR)
             if not (size := min(wanted, Decimal(book.sides[side][level]))):
                 break
-            found.append(Match(price, size))
+            found.append(match := Match(price, size))
+            if size == wanted:
+                break
             shares -= size
-            money = None if money is None else money - size * price / ONE
+            money = None if money is None else money - match.value
         return found
 
     def _execute(self, order: UserOrder) -> Json | OrderRefused:
         book = self._engine.book(order.market)
         matches = self._matches(order, book) if book else []
         shares, value = sum((each.size for each in matches), ZERO), _value(matches)
-        whole = shares == order.size if order.amount is None else order.amount - value < MICRO
+        whole = shares == order.size if order.amount is None else order.amount - value <= MICRO
         if book is None or (order.kind == "FOK" and not whole) or (order.kind == "FAK" and not matches):
             self._end(order, "CANCELED")
             if order.kind == "FOK":
@@ -297,13 +314,13 @@ class OrderEngine:
             return OrderRefused(400, "no orders found to match with FAK order." if book else "the market is closed")
         meets_itself = self._own_best(order) is not None
         order.status = "LIVE"
-        if not (whole or meets_itself or order.kind in ("FOK", "FAK")):
+        if order.can_rest and not (whole or meets_itself):
             self._publish_order(order, "PLACEMENT")
         if matches:
             self._consume(book, order, matches)
             self._fill(order, matches, maker=False)
-        if order.status == "LIVE" and (meets_itself or order.kind in ("FOK", "FAK")):
-            self._end(order, "MATCHED" if order.kind in ("FOK", "FAK") and matches else "CANCELED")
+        if order.status == "LIVE" and (meets_itself or not order.can_rest):
+            self._end(order, "MATCHED" if matches else "CANCELED")
         elif order.kind == "GTD":
             ends_ms = (order.expiration - GTD_EARLY_SECS) * 1000
             self._timeline.at(ends_ms, lambda: self._end(order, "CANCELED_EXPIRED_ORDER"))
@@ -438,7 +455,7 @@ class OrderEngine:
 
 
 def _value(matches: list[Match]) -> Decimal:
-    return sum((each.size * each.price / ONE for each in matches), ZERO)
+    return sum((each.value for each in matches), ZERO)
 
 
 def _fee(market: SimMarket, match: Match) -> Decimal:
@@ -446,9 +463,18 @@ def _fee(market: SimMarket, match: Match) -> Decimal:
     return (match.size * Decimal(str(market.tag.fee_rate or 0)) * price * (1 - price)).quantize(FEE_UNIT, ROUND_FLOOR)
 
 
+def _cost(order: UserOrder) -> Decimal:
+    """The most that the rest of a purchase costs, before fees."""
+    if order.amount is not None:
+        return order.amount
+    return (order.size - order.matched) * order.price / ONE
+
+
 def _needs(order: UserOrder) -> Decimal:
-    left = order.size - order.matched
-    return left if order.side == "SELL" else order.amount or left * order.price / ONE
+    """Shares for a sale, and cash for a purchase. An order that rests pays no more fees."""
+    if order.side == "SELL":
+        return order.size - order.matched
+    return _cost(order) + (order.expected_fee if order.status == "DELAYED" else ZERO)
 
 
 def _accepted(order: UserOrder, status: str, making: Decimal | None = None, taking: Decimal | None = None) -> Json:
