@@ -1,42 +1,17 @@
 """Users' orders at the simulator, without signatures or I/O."""
 
-import itertools
 from decimal import Decimal
 
 import pytest
 
-from polybus.sim import SimSettings, Venue
-from polybus.sim.orders import OrderRefused, UserOrder
-
-START_MS = 1_800_000_000_000
-WEATHER_SEED = 4
-"""Its one market charges takers 5%. That of seed 1 has no fees."""
-
-
-class User:
-    def __init__(self, seed=1):
-        self.venue = Venue(SimSettings(seed=seed, markets=1, rate=0, series=(), wallet_cash=Decimal(1000)), START_MS)
-        [self.market] = self.venue.markets.values()
-        self.wallet, self._names = self.venue.orders.wallet("0xwallet"), itertools.count()
-        self.venue.set_levels(self.market.id, {"0.4": "100"}, {"0.5": "10", "0.6": "100"}, replace=True)
-
-    def buy(self, price, size, outcome=0, key="key", side="BUY", **fields):
-        about = {"wallet": self.wallet, "market": self.market, "outcome": outcome, "side": side, "key": key}
-        order, replies = UserOrder(id=str(next(self._names)), price=price, size=Decimal(size), **about, **fields), []
-        self.venue.orders.place(order, replies.append)
-        self.reply = replies[0] if replies else None
-        return order
-
-    def sell(self, price, size, **fields):
-        return self.buy(price, size, side="SELL", **fields)
-
-    def wait(self, secs):
-        self.venue.advance(self.venue.now_ms + secs * 1000)
+from polybus.sim.wallets import OrderRefused
+from tests.sim.subscriber import START_MS
+from tests.sim.user import WEATHER_SEED, User
 
 
 @pytest.fixture
 def user():
-    return User()
+    return User(quirks=False)
 
 
 def test_a_taker_consumes_the_book_of_either_outcome_and_is_paid_on_confirmation(user):
@@ -69,7 +44,7 @@ def test_a_purchase_needs_a_dollar_only_if_it_is_marketable(user):
 
 @pytest.mark.parametrize("fields", [{}, {"kind": "FOK", "amount": Decimal(5)}])
 def test_a_taker_must_be_able_to_pay_its_fee(fields):
-    user = User(seed=WEATHER_SEED)
+    user = User(seed=WEATHER_SEED, quirks=False)
     user.wallet.cash = Decimal("5.124999")
     user.buy(5000, 10, **fields)
     assert "not enough balance" in str(user.reply)

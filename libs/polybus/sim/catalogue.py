@@ -39,6 +39,8 @@ class SimEvent:
     augmented: bool = False
     series: str | None = None
     start_ms: int | None = None
+    game_start_ms: int | None = None
+    """When the books of its markets are cleared."""
     price_to_beat: Decimal | None = None
     final_price: Decimal | None = None
     markets: list["SimMarket"] = field(default_factory=list, repr=False)

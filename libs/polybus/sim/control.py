@@ -36,7 +36,9 @@ _METHODS = (
     "open_market",
     "resolve",
     "plant",
+    "start_game",
     "transfer",
+    "trade_by_hand",
 )
 _ACTIONS = {**{name: _arguments(getattr(Venue, name)) for name in _METHODS}, "inject": Fault, "heal": _Heal}
 

@@ -4,7 +4,7 @@ import itertools
 import json
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated, Literal
 
 import msgspec
@@ -63,7 +63,10 @@ Kind = Literal[
     "heartbeat_error",
     "restriction",
     "user_event",
+    "user_row",
+    "omit_order",
     "fail_settlement",
+    "hold_settlement",
     "geoblock",
     "no_approval",
     "no_wallet",
@@ -81,12 +84,20 @@ BAD_PRICES = {"nan": "NaN", "negative": "-1", "above_one": "1.5", "seven_decimal
 BAD_NUMBERS = {"missing": "", "empty": ',"epoch":"","seq":""', "malformed": ',"epoch":{"id":7},"seq":"next"'}
 LOST_BY_DEFAULT = ("price_change", "book")
 REQUEST_ERRORS = ("lose_reply", "lose_request", "garble", "bad_gateway", "slow", "late")
+MISLEADING_ERRORS = {
+    "context_canceled": (400, "context canceled"),
+    "record_not_found": (404, "record not found"),
+    "match_delayed": (400, "order match delayed due to market conditions"),
+}
+"""They look like refusals, but the order may have been carried out."""
 VARIANTS = {
-    **dict.fromkeys(("order_error", "cancel_error", "read_error", "heartbeat_error"), REQUEST_ERRORS),
-    "restriction": ("restarting", "post_only", "cancel_only", "disabled", "rate_limited"),
-    "user_event": ("lose", "repeat", "delay", "cut"),
+    **dict.fromkeys(("cancel_error", "read_error", "heartbeat_error"), REQUEST_ERRORS),
+    "order_error": (*REQUEST_ERRORS, *MISLEADING_ERRORS, "timed_out", "unmatched", "canceled"),
+    "restriction": ("restarting", "post_only", "cancel_only", "disabled", "trading_is_disabled", "rate_limited"),
+    "user_event": ("lose", "repeat", "delay", "cut", "unreadable", "unknown_status", "unknown_type"),
+    "user_row": ("unreadable", "unknown_status"),
     "fail_settlement": ("for_good", "then_confirm"),
-    "no_approval": ("all", "shares"),
+    "no_approval": ("all", "shares", "neg_risk_adapter"),
     "junk": tuple(JUNK),
     "bad_numbers": tuple(BAD_NUMBERS),
     "corrupt": ("unparsable", "far_future", *BAD_PRICES),
@@ -185,14 +196,22 @@ class Faults:
             return None
         return next((each for each in self.covering(kind, socket, market, token) if self.trigger_one(each)), None)
 
+    def trigger_variant(self, kind: Kind, variants: Collection[str], market: str | None = None) -> ActiveFault | None:
+        """As `trigger`, for a kind whose variants take effect in different places. The first is the default."""
+        for active in self.covering(kind, market=market):
+            if (active.fault.variant or VARIANTS[kind][0]) in variants and self.trigger_one(active):
+                return active
+        return None
+
     def trigger_one(self, active: ActiveFault) -> bool:
         """Count an event that the fault covers, and say whether the fault takes effect on it."""
         fault = active.fault
         active.matches += 1
-        if active.matches <= fault.after:
+        outlasts_count = fault.kind == "hold_settlement"  # the trades that it has caught wait for its end
+        if active.matches <= fault.after or (outlasts_count and fault.hits == fault.count):
             return False
         fault.hits += 1
-        if fault.hits == fault.count:
+        if fault.hits == fault.count and not outlasts_count:
             self.remove(fault)
         return True
 

@@ -212,6 +212,9 @@ def market_row(market: SimMarket, book: TrueBook | None, seed: int) -> Row:
         row |= {"rewardsMinSize": 50, "rewardsMaxSpread": 4.5}
     if market.event.start_ms is not None:
         row["eventStartTime"] = _iso(market.event.start_ms)
+    if market.event.game_start_ms is not None:
+        start = time.gmtime(market.event.game_start_ms // 1000)
+        row |= {"clearBookOnStart": True, "gameStartTime": time.strftime("%Y-%m-%d %H:%M:%S+00", start)}
     return row
 
 

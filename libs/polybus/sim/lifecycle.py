@@ -7,8 +7,9 @@ from polybus.runtime.config.sim import SimSettings
 from polybus.sim import frames
 from polybus.sim.arbitrage import NegRiskPricer, opening_anchors
 from polybus.sim.book import CENT, MILL, ONE, TrueBook
-from polybus.sim.catalogue import CRYPTO, DAY_MS, SimCatalogue, SimEvent, SimMarket, add_market
+from polybus.sim.catalogue import CRYPTO, DAY_MS, SPORTS, SimCatalogue, SimEvent, SimMarket, add_market
 from polybus.sim.faults import Faults
+from polybus.sim.games import Games
 from polybus.sim.matching import MatchingEngine
 from polybus.sim.prices import DELAY_MS, PriceChannel
 from polybus.sim.timeline import Timeline
@@ -18,6 +19,8 @@ UNIT_SECS = {"s": 1, "m": 60, "h": 3600}
 RESOLVE_DELAY_MS = 120_000
 LAST_END_MS = 32_503_680_000_000
 HOUR_MS = 3_600_000
+GAME_LEAD_MS = 2 * DAY_MS
+"""From the opening of a sports market until its game starts."""
 NEW_YORK = ZoneInfo("America/New_York")
 
 
@@ -46,6 +49,7 @@ class MarketLifecycle:
         traffic: Traffic,
         pricer: NegRiskPricer,
         prices: PriceChannel,
+        games: Games,
         faults: Faults,
     ) -> None:
         self.markets: dict[str, SimMarket] = {}
@@ -55,6 +59,7 @@ class MarketLifecycle:
         self._engine = engine
         self._traffic = traffic
         self._pricer = pricer
+        self._games = games
         self._coins, self._faults = prices.coins, faults
         self._random = traffic.random
 
@@ -128,6 +133,9 @@ class MarketLifecycle:
             self._traffic.makers[market.id] = MarketMaker(self._engine, rng, book, *band, self._settings.depth)
             self._engine.add(book)
             self.markets[market.id] = market
+        game_start_ms = self._timeline.ms + GAME_LEAD_MS
+        if event.tag is SPORTS and game_start_ms < event.end_ms:
+            self._games.schedule(event, game_start_ms)
 
     def _announce(self, event: SimEvent, list_delay_ms: float) -> None:
         market, ms = event.markets[0], self._timeline.timestamp

@@ -50,6 +50,7 @@ class MatchingEngine:
         self.on_change: Callable[[TrueBook], None] = lambda book: None
         self.on_trade: Callable[[TrueBook, int, int, Decimal], None] = lambda book, side, price, size: None
         self.on_remove: Callable[[SimMarket], None] = lambda market: None
+        self.on_clear: Callable[[SimMarket], None] = lambda market: None
         self._timeline = timeline
         self._catalogue = catalogue
         self._settings = settings

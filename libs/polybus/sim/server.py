@@ -16,10 +16,10 @@ from polybus.sim import control, http
 from polybus.sim.channel import Refusal
 from polybus.sim.connection import ABNORMAL, Connection
 from polybus.sim.http import Reply
-from polybus.sim.orders import Json
 from polybus.sim.prices import PriceSocket
 from polybus.sim.trading_api import Request
 from polybus.sim.venue import Venue
+from polybus.sim.wallets import Json
 
 MAX_SLEEP_MS = 5
 MAX_BEHIND_MS = 250

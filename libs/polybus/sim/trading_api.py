@@ -10,20 +10,21 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from polybus.sim import http
+from polybus.sim.balances import MILLION
 from polybus.sim.book import ONE, PRICE_TEXT, size_text
 from polybus.sim.catalogue import CRYPTO, SimCatalogue, SimMarket, digest
-from polybus.sim.faults import Faults, Kind
+from polybus.sim.faults import REQUEST_ERRORS, Faults, Kind
 from polybus.sim.http import Reply
 from polybus.sim.matching import MatchingEngine
-from polybus.sim.orders import Json, OrderEngine, OrderRefused, SimWallet, UserOrder
+from polybus.sim.orders import OrderEngine
 from polybus.sim.timeline import Timeline
+from polybus.sim.wallets import Json, OrderRefused, SimWallet, UserOrder
 
 MAX_SKEW_SECS = 30
 MAX_BATCH = 15
 MAX_CANCELS = 1000
 PAGE = 100
 LAST_PAGE = "LTE="
-MILLION = 10**6
 DEPOSIT_WALLET = 3
 _UNTRACKED = (
     *("avg_price", "entry_cost_usdc", "entry_fees_usdc", "total_cost_usdc"),
@@ -71,7 +72,7 @@ class TradingApi:
     def handle(self, request: Request, respond: Respond) -> None:
         """`respond` is called once, now or later."""
         kind = _fault_kind(request)
-        active = self._faults.trigger(kind) if kind else None
+        active = self._faults.trigger_variant(kind, REQUEST_ERRORS) if kind else None
         variant = active and (active.fault.variant or "lose_reply")
         delay_ms = active.fault.ms if active else 0
 
@@ -107,6 +108,9 @@ class TradingApi:
             key = self._authenticate(request)
             if request.method == "POST" and request.path in ("/order", "/orders"):
                 return self._post(key, request, respond)
+            if (request.method, request.path) == ("GET", "/balance-allowance/update"):
+                self._orders.refresh_balance(key.wallet, _token(request.query))
+                return respond(Reply(200, b""))
             return respond(http.ok(self._private(key, request)))
         except OrderRefused as refusal:
             return respond(_refusal(refusal))
@@ -135,8 +139,6 @@ class TradingApi:
         return None
 
     def _private(self, key: ApiKey, request: Request) -> object:
-        from polybus.sim.signatures import EXCHANGES
-
         orders, wallet, query = self._orders, key.wallet, request.query
         match request.method, request.path:
             case "GET", "/auth/api-keys":
@@ -144,15 +146,13 @@ class TradingApi:
             case "GET", "/auth/ban-status/closed-only":
                 return {"closed_only": False}
             case "GET", "/data/orders":
-                return _page([order.json() for order in orders.resting(key.key)], query)
+                return _page(orders.order_rows(key.key), query)
+            case "GET", path if path.startswith("/data/order/"):
+                return orders.order_row(key.key, path.removeprefix("/data/order/"))
             case "GET", "/data/trades":
-                after = int(query.get("after", 0))
-                return _page([each.json for each in wallet.trades if int(each.json["match_time"]) >= after], query)
+                return _page(orders.trade_rows(wallet, int(query.get("after", 0))), query)
             case "GET", "/balance-allowance":
-                is_cash = query["asset_type"] == "COLLATERAL"
-                held = wallet.cash if is_cash else wallet.shares.get(query["token_id"], 0)
-                allowance = str(2**256 - 1) if orders.is_approved("BUY" if is_cash else "SELL") else "0"
-                return {"balance": str(int(held * MILLION)), "allowances": dict.fromkeys(EXCHANGES, allowance)}
+                return orders.balance(wallet, _token(query))
             case "POST", "/v1/heartbeats":
                 return {"heartbeat_id": orders.heartbeat(key.key, msgspec.json.decode(request.body)["heartbeat_id"])}
             case "DELETE", "/order":
@@ -318,6 +318,11 @@ def _fault_kind(request: Request) -> Kind | None:
     if request.path in ("/order", "/orders"):
         return "order_error"
     return "read_error" if request.path.startswith(("/data/", "/balance-allowance", "/markets-by-token/")) else None
+
+
+def _token(query: Mapping[str, str]) -> str | None:
+    """The token whose balance is meant, or None for the cash."""
+    return None if query["asset_type"] == "COLLATERAL" else query["token_id"]
 
 
 def _refusal(refusal: OrderRefused) -> Reply:

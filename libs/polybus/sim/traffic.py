@@ -106,6 +106,17 @@ class MarketMaker:
         each = (taken / fills).quantize(LEAST_SIZE, ROUND_UP)
         self._engine.commit_trade(book, side, price, size_text(each), fills)
 
+    def clear_and_rebuild(self) -> None:
+        """Empty the book in one burst, and quote the same prices in the next. A held book keeps its sizes too."""
+        book = self.book
+        levels = [(side, price, size) for side in (BID, ASK) for price, size in book.sides[side].items()]
+        for side, price, _ in levels:
+            book.remove(side, price)
+        self._engine.commit(book)
+        for side, price, size in levels:
+            book.place(side, price, size if self.held else self.size())
+        self._engine.commit(book)
+
     def move_edge(self, side: int, price: int) -> None:
         """Move one edge of the band, and cancel what is left inside it."""
         self.edges[side] = price

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -15,6 +15,7 @@ from polybus.sim.channel import Refusal
 from polybus.sim.clob import SimClob
 from polybus.sim.connection import ABNORMAL, SLOW_CONSUMER, Connection
 from polybus.sim.faults import JUNK, TEN_YEARS_MS, Fault, Faults, Kind, random_fault
+from polybus.sim.games import Games
 from polybus.sim.gamma import SimGamma
 from polybus.sim.http import RequestCounter
 from polybus.sim.lifecycle import MarketLifecycle
@@ -24,6 +25,7 @@ from polybus.sim.prices import PriceChannel
 from polybus.sim.timeline import Timeline
 from polybus.sim.trading_api import TradingApi
 from polybus.sim.traffic import AWAY, MarketMaker, Traffic
+from polybus.sim.wallets import Json, OrderRefused, SimWallet
 
 MAX_FILLS = 1000
 HOSTILE_SLUG = "=a.b *.> <script>alert(1)</script> \x1b[31m"
@@ -46,8 +48,9 @@ class Venue:
         self._traffic = Traffic(timeline, engine, random.Random(f"traffic {settings.seed}"), settings.rate)
         self._pricer = NegRiskPricer(timeline, engine, self._traffic)
         self.prices = PriceChannel(timeline, self.faults, settings.seed, settings.series)
+        self._games = Games(timeline, catalogue, engine, self._traffic)
         self._lifecycle = MarketLifecycle(
-            settings, timeline, catalogue, engine, self._traffic, self._pricer, self.prices, self.faults
+            settings, timeline, catalogue, engine, self._traffic, self._pricer, self.prices, self._games, self.faults
         )
         requests = RequestCounter(timeline, engine.channel.provocations)
         self.gamma = SimGamma(timeline, catalogue, engine, self.faults, requests)
@@ -195,6 +198,16 @@ class Venue:
             raise ValueError(f"winner is 0 or 1, not {winner}")
         self._lifecycle.resolve(self._maker(market).book.market, winner)
 
+    def start_game(self, market: str, secs: float = 0) -> None:
+        """Clear the books of a market's event, now or at the first whole second that is `secs` away."""
+        if not 0 <= secs <= TEN_YEARS_MS / 1000:
+            raise ValueError(f"secs is from 0 to ten years, not {secs}")
+        event = self._maker(market).book.market.event
+        if secs:
+            self._games.schedule(event, self.now_ms + 1000 * secs)
+        else:
+            self._games.start_now(event)
+
     def plant(
         self,
         kind: PlantKind = "no_basket",
@@ -213,13 +226,31 @@ class Venue:
 
     def transfer(self, wallet: str, amount: str, token: str | None = None) -> None:
         """Add cash or a token's shares to a wallet, or with a negative amount take them out."""
-        if (held := self.orders.wallets.get(wallet.lower())) is None:
-            raise ValueError(f"no key has the wallet {wallet!r}")
         change = Decimal(parse_size(amount.removeprefix("-"))) * (-1 if amount.startswith("-") else 1)
-        if token:
-            held.shares[token] += change
-        else:
-            held.cash += change
+        self.orders.transfer(self._wallet(wallet), token or None, change)
+
+    def trade_by_hand(
+        self, wallet: str, token: str, side: Literal["BUY", "SELL"], size: str, price: str | None = None
+    ) -> Json:
+        """The wallet's owner takes `size` shares from the book under another API key, or places a GTC at `price`.
+
+        Returns the order as it stands.
+        """
+        market, shares = self.market(token), Decimal(parse_size(size))
+        if token not in market.tokens:
+            raise ValueError(f"{token!r} is not a token")
+        if side not in ("BUY", "SELL") or not shares:
+            raise ValueError(f"an order is a BUY or a SELL of some shares, not a {side} of {size}")
+        outcome, limit = market.tokens.index(token), None if price is None else parse_price(price)
+        try:
+            return self.orders.place_by_hand(self._wallet(wallet), market, outcome, side, shares, limit).json()
+        except OrderRefused as refusal:
+            raise ValueError(f"the venue refuses the order: {refusal}") from None
+
+    def _wallet(self, address: str) -> SimWallet:
+        if (wallet := self.orders.wallets.get(address.lower())) is None:
+            raise ValueError(f"no key has the wallet {address!r}")
+        return wallet
 
     # Faults
 

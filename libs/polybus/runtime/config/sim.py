@@ -39,7 +39,9 @@ class SimSettings(Section):
     plant_every_secs: float = Field(default=0, ge=0, description="Plant an arbitrage this often; 0 for never")
     plant_secs: float = Field(default=4, gt=0, description="How long a planted arbitrage lasts")
     faults_per_min: float = Field(default=0, ge=0, description="Random passing faults a minute")
-    quirks: bool = Field(default=True, description="Repeats, late books, unannounced levels and delayed opening books")
+    quirks: bool = Field(
+        default=True, description="Repeats, late books and unannounced levels; blanks, dust and delays in trading"
+    )
     numbering: NumberingRule = Field(default="token", description="What `seq` counts; see the simulator's page")
     seq_as_text: bool = Field(default=False, description="Send `seq` as a string")
     hashes: bool = Field(default=False, description="Fill `hash` with an opaque digest that a burst shares")
