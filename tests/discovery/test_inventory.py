@@ -162,6 +162,14 @@ def test_a_cached_row_does_not_undo_a_tick_size_from_the_stream(rig):
     assert (rig.plan[market_id(1)].record.tick_size, len(rig.announcements)) == ("0.0001", 2)
 
 
+def test_a_change_to_the_time_of_clearing_is_announced(rig):
+    for clears_at_ms in 1000, 1000, 2000:
+        rig.learn(make_listing(1, clears_at_ms=clears_at_ms))
+    assert (rig.plan[market_id(1)].record.clears_at_ms, rig.announcements) == (2000, [("clears_at", 1)])
+    rig.learn(make_listing(1))
+    assert (rig.plan[market_id(1)].record.clears_at_ms, len(rig.announcements)) == (None, 2)
+
+
 def test_a_subscribed_market_keeps_its_group_and_basket(rig):
     rig.learn(make_listing(1, group="first", event="first"))
     rig.learn_event(make_listing(1, basket="second"), make_listing(2, basket="second"))

@@ -48,6 +48,22 @@ def test_reads_a_row():
     assert read(simulated=True).record.source == "sim"
 
 
+@pytest.mark.parametrize(
+    ("fields", "clears_at_ms"),
+    [
+        ({"clearBookOnStart": True, "gameStartTime": "2026-07-04 16:00:00+00"}, 1783180800000),
+        ({"clearBookOnStart": True, "gameStartTime": "2026-07-04T16:00:00Z"}, 1783180800000),
+        ({"clearBookOnStart": True}, None),
+        ({"clearBookOnStart": True, "eventStartTime": "2026-07-04T16:00:00Z"}, None),
+        ({"clearBookOnStart": True, "gameStartTime": "soon"}, None),
+        ({"clearBookOnStart": False, "gameStartTime": "2026-07-04 16:00:00+00"}, None),
+        ({"gameStartTime": "2026-07-04 16:00:00+00"}, None),
+    ],
+)
+def test_a_book_is_cleared_only_at_a_stated_game_start(fields, clears_at_ms):
+    assert read(**fields).record.clears_at_ms == clears_at_ms
+
+
 @pytest.mark.parametrize("names", [["No", "Yes"], ["Up", "Down"]])
 def test_tokens_are_paired_with_their_labels(names):
     assert read(outcomes=json.dumps(names)).record.outcomes == (Outcome(names[0], "11"), Outcome(names[1], "22"))

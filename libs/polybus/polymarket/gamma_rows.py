@@ -88,6 +88,7 @@ class _Row(Struct, rename="camel"):
     start_date: Any = None
     event_start_time: Any = None
     game_start_time: Any = None
+    clear_book_on_start: Any = None
     end_date: Any = None
     simulated: Any = None
     events: list[_Parent] | None = None
@@ -185,6 +186,7 @@ def _listing(row: _Row, parent: _Parent) -> Listing:
         series=_shared(window.series) if window else None,
         start_ms=window.start_ms if window else _ms(row.event_start_time or row.game_start_time or row.start_date),
         end_ms=_ms(row.end_date) or (window.end_ms if window else None),
+        clears_at_ms=_ms(row.game_start_time) if row.clear_book_on_start is True else None,
         state=CLOSED if closed else LISTED,
         source="sim" if row.simulated is True or parent.simulated is True else "venue",
     )

@@ -22,7 +22,17 @@ IDLE_TICK_SECS = 0.25
 """Only an election needs the membership's own pace. Idle wake-ups are most of what these services cost."""
 STANDBY_READ_SECS = 1.0
 ROWS_PER_SEC = 5000
-LIFECYCLE_TYPES = ("listed", "subscribed", "window_open", "price_to_beat", "tick_size", "dropped", "closed", "resolved")
+LIFECYCLE_TYPES = (
+    "listed",
+    "subscribed",
+    "window_open",
+    "price_to_beat",
+    "tick_size",
+    "clears_at",
+    "dropped",
+    "closed",
+    "resolved",
+)
 
 log = Log(__name__)
 

@@ -57,6 +57,8 @@ class Market(Struct, frozen=True, kw_only=True, gc=False):
     series: str | None = None
     start_ms: int | None = None
     end_ms: int | None = None
+    clears_at_ms: int | None = None
+    """The venue cancels every resting order at this time."""
     underlying: str | None = None
     """Of an up-or-down window: the symbol on `pm.v1.price`."""
     twap_secs: int | None = None
@@ -100,7 +102,11 @@ class Market(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Lifecycle(Struct, kw_only=True):
-    """`listed`, `subscribed`, `window_open`, `price_to_beat`, `tick_size`, `dropped`, `closed`, `resolved` or `gap`."""
+    """A change to a market.
+
+    `listed`, `subscribed`, `window_open`, `price_to_beat`, `tick_size`, `clears_at`, `dropped`, `closed`, `resolved`
+    or `gap`.
+    """
 
     type: str
     source: str

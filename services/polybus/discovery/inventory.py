@@ -241,8 +241,11 @@ class Inventory:
             self._touch(before)
         if listing.ended:
             self._end(listing, now)
-        elif record.tick_size != before.tick_size and record.market in self.subscribed:
-            self.announcements.append(("tick_size", record.market))
+        elif record.market in self.subscribed:
+            if record.tick_size != before.tick_size:
+                self.announcements.append(("tick_size", record.market))
+            if record.clears_at_ms != before.clears_at_ms:
+                self.announcements.append(("clears_at", record.market))
         self.schedule_refresh(record.market, now)
 
     def _set_price_to_beat(self, listing: Listing, source: Market) -> Listing:

@@ -57,6 +57,7 @@ _LISTED: tuple[str, ...] = (
     "series",
     "start_ms",
     "end_ms",
+    "clears_at_ms",
 )
 _LISTED += ("tick_size", "min_order_size", "neg_risk", "fee", "taker_delay_ms", "underlying", "twap_secs")
 """All that is told of a market that has not entered the recording yet."""
