@@ -67,6 +67,24 @@ async def test_a_window_shows_its_underlying_against_the_price_to_beat(browser):
             await expect(page.locator(".snippet pre")).to_contain_text("pm.v1.top.btc.*")
 
 
+async def test_a_window_that_resolves_by_binance_shows_only_binances_price(browser):
+    source = windows()[1]
+    about = {"resolution_source": "https://www.binance.com/en/trade/BTC_USDT", "price_to_beat": "65003"}
+    source.record = replace(source.record, underlying="btcusd", price_to_beat_source="gamma", **about)
+
+    async def shows(provider, selector, text):
+        price = make_price(1, int(1e6 * time.time()), kind="spot", window_secs=0, provider=provider)
+        await harness.publish(subjects.price("btcusd"), price)
+        return text in await page.locator(selector).text_content()
+
+    async with gateway(source) as harness:
+        await has_rows(harness)
+        async with visiting(browser, f"{harness.url}/#/markets/market-2") as page:
+            await until(lambda: shows("chainlink", ".card.underlying", "does not resolve by chainlink"))
+            await expect(page.locator(".window")).not_to_contain_text("65,001")
+            await until(lambda: shows("binance", ".window", "Spot, binance65,001"))
+
+
 async def test_everything_is_in_terms_of_one_side_and_the_past_is_there_on_opening(browser):
     source = Source(outcomes=(Outcome("No", "101"), Outcome("Yes", "102")))
     source.books["102"].set_bid("0.45", "1")

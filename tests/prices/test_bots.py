@@ -46,6 +46,38 @@ async def test_a_feed_gets_its_windows_prices_once_with_skips_and_silence(nats_u
         assert not feed.price(book).live and feed.price(book, "spot") is None
 
 
+BINANCE = {"resolution_source": "https://www.binance.com/en/trade/BTC_USDT"}
+CHAINLINK = {"resolution_source": "https://data.chain.link/streams/btc-usd", "twap_secs": 60}
+
+
+@pytest.mark.parametrize(
+    ("window", "kind", "given"),
+    [
+        (BINANCE, "spot", {"binance"}),
+        (BINANCE | {"twap_secs": 60}, "twap", {"binance"}),
+        ({"resolution_source": "https://exchange.example/BTC-USD"}, "spot", set()),
+        (CHAINLINK, "spot", {"chainlink", "pyth", "binance"}),
+        (CHAINLINK, "twap", {"chainlink"}),
+        ({}, "spot", {"chainlink", "pyth", "binance"}),
+    ],
+)
+async def test_a_window_gets_no_price_that_could_be_taken_for_its_own(nats_url, window, kind, given):
+    source = Source(underlying="btcusd", **window)
+    async with publishing(nats_url, source) as publisher, connect(nats_url) as client:
+        feed = await client.follow("market-1")
+        book, events, seen = await feed.book(), feed.events(), set()
+        await client.find("market-1")  # a round trip, after which the server has the subscription to prices
+        for seq, provider in enumerate(("chainlink", "pyth", "binance"), 1):
+            price = make_price(seq, 1000 * seq, kind=kind, window_secs=60 if kind == "twap" else 0, provider=provider)
+            await publisher.nc.publish(subjects.price("btcusd"), encode(price))
+            async for event in events:
+                if isinstance(event, Price):
+                    break
+            if latest := feed.price(book, kind):
+                seen.add(latest.provider)
+        assert seen == given
+
+
 async def note_prices(client, seen):
     feed = await client.subscribe("btc-updown-5m")
     async for event in feed.events():

@@ -175,6 +175,19 @@ def test_another_providers_price_is_named_and_opens_no_window():
     assert "changed the provider" in rig.gaps()[0][2] and rig.record().price_to_beat is None
 
 
+@pytest.mark.parametrize("stated_by", ["market", "event", "an earlier row"])
+def test_chainlinks_tick_is_not_the_price_to_beat_of_a_window_that_resolves_by_binance(stated_by):
+    rig, source = Rig(), "https://www.binance.com/en/trade/BTC_USDT"
+    row = rig.venue.gamma.get(f"markets/slug/{NEXT}").json() | {"resolutionSource": ""}
+    of_market = row | {"resolutionSource": source}
+    of_event = row | {"events": [row["events"][0] | {"resolutionSource": source}]}
+    for each in {"market": [of_market], "event": [of_event], "an earlier row": [of_market, row]}[stated_by]:
+        rig.inventory.learn([read_market(json.dumps(each).encode())], START)
+    rig.run(32)
+    record = rig.inventory.index.listings[row["conditionId"]].record
+    assert (record.resolution_source, record.twap_secs, record.price_to_beat) == (source, None, None)
+
+
 def test_a_refused_login_is_the_reason():
     rig = Rig()
     rig.venue.inject("price_login")

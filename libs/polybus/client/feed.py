@@ -141,13 +141,22 @@ class Feed:
         return "*" in self._scope.groups or not any(record.series for record in self._scope.records.values())
 
     def price(self, market: MarketBook, kind: Literal["spot", "twap"] = "twap") -> Price | None:
-        """The latest of a window's underlying, in whatever status. None if it has none, or none has been heard."""
+        """The latest of a window's underlying, in whatever status. None if it has none, or none has been heard.
+
+        It is also None in place of a TWAP from a provider that the window does not resolve by. So is such a spot
+        price, except in a window that resolves by Chainlink.
+        """
         if kind not in ("spot", "twap"):
             raise ValueError(f'kind must be "spot" or "twap", not {kind!r}')
         if (record := market.record) is None or record.underlying is None:
             return None
         self._hear_prices_of(record)
-        return self._prices.latest((record.underlying, kind, (record.twap_secs or 0) if kind == "twap" else 0))
+        price = self._prices.latest((record.underlying, kind, (record.twap_secs or 0) if kind == "twap" else 0))
+        if price is None or price.value is None:
+            return price
+        if kind == "twap":
+            return price if price.provider == record.price_provider else None
+        return price if record.takes_prices_from(price.provider) else None
 
     def events(
         self, *accounts: Account, timer_secs: float | None = None, limit: int = MAX_QUEUED

@@ -44,6 +44,7 @@ class _Parent(Struct, rename="camel"):
     neg_risk_market_id: Any = msgspec.field(default=None, name="negRiskMarketID")
     simulated: Any = None
     event_metadata: Any = None
+    resolution_source: Any = None
 
 
 class _Event(_Parent):
@@ -161,7 +162,8 @@ def _listing(row: _Row, parent: _Parent) -> Listing:
     closed = row.closed is True
     underlying, twap_secs = _underlying(row, window) if window else (None, None)
     price_to_beat = _stated(_member(parent.event_metadata, "priceToBeat")) if window else None
-    resolution_source, reward_cents = _text(row.resolution_source), _stated(row.rewards_max_spread)
+    resolution_source = _text(row.resolution_source) or (_text(parent.resolution_source) if window else None)
+    reward_cents = _stated(row.rewards_max_spread)
     record = Market(
         market=market,
         group=_group(window.series if window else event or slug),

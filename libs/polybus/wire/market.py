@@ -5,6 +5,8 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from polybus.wire.prices import CHAINLINK, OTHER_PROVIDER, provider_named_in
+
 
 class Outcome(Struct, frozen=True, gc=False):
     name: str
@@ -79,6 +81,22 @@ class Market(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def tokens(self) -> tuple[str, ...]:
         return tuple(outcome.token for outcome in self.outcomes)
+
+    @property
+    def price_provider(self) -> str | None:
+        """Whose price a window resolves by: `chainlink`, `binance`, `pyth` or `other`. None if that is not stated."""
+        if named := provider_named_in(self.resolution_source or ""):
+            return named
+        if self.twap_secs:
+            return CHAINLINK
+        return OTHER_PROVIDER if self.resolution_source else None
+
+    def takes_prices_from(self, provider: str) -> bool:
+        """Whether that provider's prices are given as this window's.
+
+        Chainlink's need a key, so for its windows any provider's serve as a guide. Other windows take only their own.
+        """
+        return self.price_provider in (provider, CHAINLINK, None)
 
     def with_result(self, payouts: tuple[str, ...] | None, *, final: bool) -> Self:
         final = final and payouts is not None

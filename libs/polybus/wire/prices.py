@@ -9,15 +9,26 @@ SPOT: Final = "spot"
 TWAP: Final = "twap"
 """An average over the last `window_secs`. Windows open and settle on it, and not on the spot price."""
 
-FROM_TICK: Final = "chainlink"
+CHAINLINK: Final = "chainlink"
+BINANCE: Final = "binance"
+PYTH: Final = "pyth"
+OTHER_PROVIDER: Final = "other"
+
+FROM_TICK: Final = CHAINLINK
 FROM_CATALOGUE: Final = "gamma"
-"""The two values of a record's `price_to_beat_source`. The first is also the provider that windows resolve by."""
+"""The two values of a record's `price_to_beat_source`."""
 
 HEARTBEAT_SECS: Final = 1.0
 SILENT_SECS: Final = 5.0
 """A subscriber that hears nothing of a price for this long must take it for `stale`."""
 
 is_amount = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})?").fullmatch
+
+
+def provider_named_in(text: str) -> str | None:
+    """The provider that a URL or a sentence names, such as `https://data.chain.link/streams/btc-usd`."""
+    named = re.search(r"\b(chain\.?link|binance|pyth)\b", text.lower())
+    return named[1].replace(".", "") if named else None
 
 
 class _OfPrice(Struct, kw_only=True, gc=False):

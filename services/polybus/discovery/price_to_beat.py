@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from polybus.runtime.log import Log
 from polybus.wire.market import Market
-from polybus.wire.prices import FROM_CATALOGUE, FROM_TICK, TWAP, Price, is_amount
+from polybus.wire.prices import CHAINLINK, FROM_CATALOGUE, FROM_TICK, TWAP, Price, is_amount
 
 MAX_TICKS = 10_000
 """Some minutes of every coin, for a window that the catalogue shows only after it has opened."""
@@ -57,12 +57,11 @@ class PricesToBeat:
 
     def complete(self, record: Market, before: Market | None) -> Market:
         """The record with the best that is known: its own figure, else that of `before`, else the tick."""
+        record = _with_resolution_rule(record, before)
         if record.price_to_beat is not None:
             if before and before.price_to_beat and before.price_to_beat_source != record.price_to_beat_source:
                 self._check(record, Decimal(before.price_to_beat), Decimal(record.price_to_beat))
             return record
-        if before and before.twap_secs and not record.twap_secs:  # not every route says how a market resolves
-            record = replace(record, underlying=before.underlying, twap_secs=before.twap_secs)
         if before and before.price_to_beat and _boundary(before) == _boundary(record):
             return with_price_of(record, before)
         if record.twap_secs and (value := self._ticks.get(_boundary(record))):
@@ -74,6 +73,17 @@ class PricesToBeat:
         self.checks["same" if is_same else "different"] += 1
         if not is_same:
             log.warning("the venue's price to beat is not the tick's", market=record.slug, tick=ours, venue=theirs)
+
+
+def _with_resolution_rule(record: Market, before: Market | None) -> Market:
+    """Not every route says how a market resolves. A window whose source is another provider has no Chainlink TWAP."""
+    if before and before.resolution_source and not record.resolution_source:
+        record = replace(record, resolution_source=before.resolution_source)
+    if before and before.twap_secs and not record.twap_secs:
+        record = replace(record, underlying=before.underlying, twap_secs=before.twap_secs)
+    if record.twap_secs and record.price_provider != CHAINLINK:
+        record = replace(record, twap_secs=None)
+    return record
 
 
 def with_price_of(record: Market, other: Market) -> Market:

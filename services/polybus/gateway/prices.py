@@ -51,6 +51,8 @@ class ReferencePrices:
             if (key := (record.underlying or "", kind, window_secs or 0)) not in self._latest:
                 return None
             price, heard_at = self._latest[key]
+            if price.value and not record.takes_prices_from(price.provider):
+                return PriceView(price.provider, STALE, f"this window does not resolve by {price.provider}", None, [])
             is_heard = connected and now - heard_at <= SILENT_SECS
             status, reason = (price.status, price.reason) if is_heard else (STALE, "the prices service is silent")
             points = [point for point in self._points[key] if from_ms <= point[0] <= to_ms]

@@ -58,6 +58,7 @@ _LISTED: tuple[str, ...] = (
     "start_ms",
     "end_ms",
     "clears_at_ms",
+    "resolution_source",
 )
 _LISTED += ("tick_size", "min_order_size", "neg_risk", "fee", "taker_delay_ms", "underlying", "twap_secs")
 """All that is told of a market that has not entered the recording yet."""
