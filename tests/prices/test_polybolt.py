@@ -11,7 +11,9 @@ from polybus.polymarket.polybolt import PolyBolt, read_credentials
 from polybus.runtime.config import ConfigError
 from polybus.runtime.log import redact
 from polybus.sim import SimSettings
+from polybus.sim.prices import PriceSocket
 from polybus.sim.server import serve
+from tests.sim.subscriber import make_venue
 from tests.support.settings import make_settings
 
 CLOB = {"api_key": "throwaway-key", "secret": "throwaway-secret=", "passphrase": "throwaway-passphrase"}
@@ -97,6 +99,25 @@ async def test_doctor_says_what_is_missing(tmp_path, credentials, fault, expecte
         results = await examine_prices(Polymarket(), make_settings(values), simulated=False)
     for result, (verdict, text) in zip(results, expected, strict=True):
         assert result.result == verdict and text in result.detail
+
+
+@pytest.mark.parametrize(
+    ("credentials", "chosen", "providers"),
+    [
+        (CLOB, {}, ["pyth", "binance", "binance"]),
+        (BOTH, {"prices.spot_provider": "pyth"}, ["pyth", "binance", "binance"]),
+        (BOTH, {}, ["chainlink"] * 3),
+    ],
+)
+def test_coins_that_pyth_lacks_get_binances_spot_price(tmp_path, credentials, chosen, providers):
+    coins, events = ("btc", "hype", "zec"), []
+    venue = make_venue(markets=0, rate=0, series=tuple(f"{coin}-updown-5m" for coin in coins))
+    settings = make_settings({"prices.credentials_file": save(tmp_path, credentials), **chosen})
+    codec = PolyBolt(settings, simulated=True).codec()
+    socket = PriceSocket(lambda frame: events.extend(codec.read(json.dumps(frame))))
+    for text in codec.login(), *(codec.subscribe(PriceKey(f"{coin}usd", "spot")) for coin in coins):
+        venue.prices.receive(socket, text)
+    assert [event.provider for event in events if isinstance(event, Ticks)] == providers
 
 
 async def test_the_credentials_do_not_follow_a_redirect(tmp_path):

@@ -1,6 +1,7 @@
 """PolyBolt, the venue's socket for reference prices: its credentials and its frames."""
 
 import itertools
+from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,12 @@ from polybus.exchange.prices import LoggedIn, Lost, NoCredentials, PriceEvent, P
 from polybus.polymarket.secrets import read_private
 from polybus.runtime.config import ConfigError, Settings
 from polybus.runtime.log import add_secret
-from polybus.wire.prices import SPOT, TWAP, is_amount
+from polybus.wire.prices import BINANCE, CHAINLINK, PYTH, SPOT, TWAP, is_amount
 from polybus.wire.subjects import group_name
 
 URL = "wss://ws-live-v2.polymarket.com/ws"
 SETTING = "prices.credentials_file"
-CHAINLINK = "chainlink"
+PYTH_LACKS = ("hypeusd", "zecusd")
 CHANNELS = {SPOT: "price.crypto", TWAP: "price.crypto.twap"}
 NO_CREDENTIALS = (
     f"{SETTING} is not set. It needs CLOB API credentials, which your Polymarket wallet's key creates,"
@@ -66,13 +67,20 @@ class PolyBolt:
         self.url = urljoin(settings.exchange_config.connections.ws_url, "prices") if simulated else prices.url or URL
         self._credentials = read_credentials(prices.credentials_file) if prices.credentials_file else _SIMULATED
         self._has_key = "chainlinkapikey" in self._credentials
-        self._providers = {SPOT: prices.spot_provider or (CHAINLINK if self._has_key else "pyth"), TWAP: CHAINLINK}
+        self._spot_provider = prices.spot_provider or (CHAINLINK if self._has_key else PYTH)
 
     def codec(self) -> "PolyBoltCodec":
-        return PolyBoltCodec(self._credentials, self._providers)
+        return PolyBoltCodec(self._credentials, self._provider_of)
 
     def obstacle(self, key: PriceKey) -> str | None:
-        return NO_CHAINLINK_KEY if self._providers[key.kind] == CHAINLINK and not self._has_key else None
+        return NO_CHAINLINK_KEY if self._provider_of(key) == CHAINLINK and not self._has_key else None
+
+    def _provider_of(self, key: PriceKey) -> str:
+        if key.kind == TWAP:
+            return CHAINLINK
+        if self._spot_provider == PYTH and key.symbol in PYTH_LACKS:
+            return BINANCE
+        return self._spot_provider
 
 
 class _Point(Struct):
@@ -105,8 +113,8 @@ _decode = msgspec.json.Decoder(_Frame).decode
 class PolyBoltCodec:
     """Each request has one subscription, because an answer names only the request."""
 
-    def __init__(self, credentials: dict[str, str], providers: dict[str, str]) -> None:
-        self._credentials, self._asked_providers = credentials, providers
+    def __init__(self, credentials: dict[str, str], provider_of: Callable[[PriceKey], str]) -> None:
+        self._credentials, self._provider_of = credentials, provider_of
         self._numbers = itertools.count(1)
         self._requests: dict[str, PriceKey] = {}
         self._providers: dict[PriceKey, str] = {}  # as acknowledged, which may not be as asked
@@ -137,7 +145,7 @@ class PolyBoltCodec:
         return [*self._losses(kind, message), *self._ticks(kind, message.payload, snapshot=message.snapshot)]
 
     def _request(self, op: str, rid: str, key: PriceKey) -> str:
-        chosen: dict[str, Any] = {"symbol": key.symbol, "provider": self._asked_providers[key.kind]}
+        chosen: dict[str, Any] = {"symbol": key.symbol, "provider": self._provider_of(key)}
         chosen |= {"window_seconds": key.window_secs} if key.kind == TWAP else {}
         subscription = {"channel": CHANNELS[key.kind], "filter": chosen}
         return msgspec.json.encode({"op": op, "rid": rid, "subscriptions": [subscription]}).decode()

@@ -23,6 +23,8 @@ VOLATILITY = 0.00008
 LEVELS = {"btc": 65_000, "eth": 3200, "sol": 150, "bnb": 600}
 SPOT, TWAP = "price.crypto", "price.crypto.twap"
 PROVIDER_BASIS = {"chainlink": Decimal(1), "pyth": Decimal("1.00002"), "binance": Decimal("1.0004")}
+PYTH_LACKS = ("hypeusd", "zecusd")
+"""A subscription to them is accepted, and gets no ticks."""
 _PLACES = Decimal("1e-12")
 
 Json = dict[str, Any]
@@ -120,7 +122,8 @@ class PriceChannel:
         else:
             socket.providers[channel, symbol] = "binance" if self._faults.trigger("price_fallback") else str(provider)
             socket.send(answer | {"op": "subscribed", "provider": socket.providers[channel, symbol]})
-            times = range(self._latest - SNAPSHOT_SECS + 1, self._latest + 1) if symbol in self.coins else ()
+            recent = range(self._latest - SNAPSHOT_SECS + 1, self._latest + 1)
+            times = recent if self._has_ticks(socket, channel, symbol) else ()
             data = [self._point(socket, channel, symbol, at) for at in times if at not in self._missing]
             self._send(socket, channel, symbol, {"data": data}, snapshot=True)
 
@@ -141,8 +144,12 @@ class PriceChannel:
             for channel, symbol in () if socket.stalled else socket.providers:
                 if self._faults.trigger("price_drop"):
                     socket.seqs[channel] += 1
-                elif symbol in self.coins:
+                elif self._has_ticks(socket, channel, symbol):
                     self._send(socket, channel, symbol, self._point(socket, channel, symbol, at))
+
+    def _has_ticks(self, socket: PriceSocket, channel: str, symbol: str) -> bool:
+        is_lacking = socket.providers[channel, symbol] == "pyth" and symbol in PYTH_LACKS
+        return symbol in self.coins and not is_lacking
 
     def _point(self, socket: PriceSocket, channel: str, symbol: str, at: int) -> Json:
         coin = self.coins[symbol]

@@ -30,6 +30,8 @@ class PriceSettings(Section):
         None, description="The price socket; by default the venue's. A simulated venue's own is always used"
     )
     spot_provider: Literal["chainlink", "pyth", "binance"] | None = Field(
-        None, description="By default `chainlink` with a Chainlink key, else `pyth`. Binance's are USDT prices"
+        None,
+        description="By default `chainlink` with a Chainlink key, else `pyth`, or `binance` for a coin that Pyth lacks."
+        " Binance's are USDT prices",
     )
     max_silent_secs: float = Field(5, ge=1.5, le=60, description="A price is `stale` when its last tick is this old")
