@@ -82,15 +82,18 @@ CHANNELS = [
     Channel(accounts.GET_ACCOUNTS, "Accounts", (accounts.AccountsRequest,), (accounts.Accounts,)),
     Channel(accounts.OPEN_ACCOUNT, "Open an account, or keep it", (accounts.OpenAccount,), (accounts.AccountReport,)),
     Channel(accounts.PLACE, "Place an order", (accounts.PlaceOrder,), (accounts.Order,)),
+    Channel(accounts.PLACE_BATCH, "Place orders, all or none", (accounts.PlaceBatch,), (accounts.Placed,)),
     Channel(accounts.CANCEL, "Cancel orders", (accounts.CancelOrders,), (accounts.Cancelling,)),
     Channel(history.GET_HISTORY, "A page of the history", (history.HistoryRequest,), (history.HistoryPage,)),
     Channel(live.GET_WALLET, "The wallet of the live accounts", (), (live.Wallet,)),
     Channel(live.SETTLE, "End a live order whose fate is unknown", (live.SettleOrder,), (accounts.Order,)),
+    Channel(live.RECONCILE, "Compare the wallet with the ledger", (live.ReconcileRequest,), (live.Reconciliation,)),
+    Channel(accounts.DELETE_ACCOUNT, "Remove a paper account", (accounts.DeleteAccount,), (accounts.AccountReport,)),
     Channel(subjects.FOLLOW, "Have a market carried", (catalogue.FollowRequest,), (catalogue.Following,)),
     Channel(subjects.UNFOLLOW, "Withdraw a follow", (catalogue.UnfollowRequest,), (catalogue.Unfollowed,)),
     Channel(subjects.RECYCLE, "Replace sockets", (recycle.RecycleRequest,), (recycle.Recycling,)),
     Channel(subjects.HALT, "Stop trading", (orders.HaltRequest,), (orders.Switch,)),
-    Channel(subjects.RESUME, "Trade again", (), (orders.Switch,)),
+    Channel(subjects.RESUME, "Trade again", (orders.ResumeRequest,), (orders.Switch,)),
 ]
 
 

@@ -26,6 +26,11 @@ def _is_table(field: FieldInfo) -> bool:
     return isinstance(field.annotation, type) and issubclass(field.annotation, Section)
 
 
+def _named_tables(field: FieldInfo) -> type[Section] | None:
+    """The type of tables whose names the user chooses, as in `[accounts.maker]`."""
+    return get_args(field.annotation)[1] if get_origin(field.annotation) is dict else None
+
+
 def _shown(value: object) -> str:
     return (
         "not set"
@@ -44,7 +49,7 @@ def _allowed(field: FieldInfo) -> str:
 def _tables(section: type[Section], path: str, production: dict[str, Any], local: dict[str, Any]) -> Iterator[str]:
     rows = []
     for name, field in section.model_fields.items():
-        if not _is_table(field):
+        if not _is_table(field) and not _named_tables(field):
             if not field.description:
                 raise ValueError(f"{path}.{name} has no description")
             default = _shown(production[name])
@@ -57,6 +62,9 @@ def _tables(section: type[Section], path: str, production: dict[str, Any], local
     for name, field in section.model_fields.items():
         if _is_table(field):
             yield from _tables(field.annotation, f"{path}.{name}".lstrip("."), production[name], local[name])
+        elif named := _named_tables(field):
+            defaults = named.model_construct().model_dump(mode="json")
+            yield from _tables(named, f"{name}.NAME", defaults, defaults)
 
 
 def render() -> str:

@@ -55,6 +55,7 @@ def test_one_stream_has_everything_in_the_order_that_it_happened(tmp_path):
         (1020, Fill),
         (1020, "partly_filled"),
         (1030, MarketChange),
+        (1030, "partly_filled"),  # with its cancel asked for
         (1030, Payout),
         (1280, "cancelled"),
         (1530, tuple),

@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from polybus.wire.accounts import Order
-from polybus.wire.market import Fee, Market, Outcome
+from polybus.wire.market import Basket, Fee, Market, Outcome
 
 
 def record_of(market):
@@ -16,6 +16,7 @@ def record_of(market):
         tick_size="0.01",
         min_order_size="5",
         neg_risk=market.neg_risk,
+        basket=Basket(market.event.slug, len(market.event.markets)) if market.neg_risk else None,
         fee=Fee(str(market.tag.fee_rate or 0), "1"),
         state="subscribed",
         source="sim",

@@ -38,7 +38,6 @@ VALUES = {
     "sim.markets": 16,
     "sim.neg_risk_events": 1,
     "sim.rate": 60,
-    "sim.quirks": False,
     "sim.series": ["btc-updown-5m"],
     "sim.series_period_secs": 10**8,  # no window ends during the tests
     "follow.series": ["btc-updown-5m"],
@@ -238,7 +237,7 @@ async def test_missing_shares_halt_trading_and_the_key_is_shown_nowhere(cluster,
 
 async def test_an_ingestor_of_another_venue_stops_live_orders(cluster, client):
     [market] = await still_markets(cluster, client, 1)
-    assert (await cluster.command("resume")).returncode == 0
+    assert (await cluster.command("reconcile", "--accept")).returncode == 0
     cluster.start("ingestor", values={"exchange_config.connections.ws_url": "ws://127.0.0.1:9/ws/market"})
 
     async def refusal():

@@ -5,7 +5,6 @@ import logging
 import os
 import subprocess
 import sys
-from decimal import Decimal
 
 import msgspec
 import pytest
@@ -21,10 +20,9 @@ from polybus.runtime.config import ConfigError
 from polybus.runtime.messages.reports import Report
 from polybus.trader.guards import VenueAgreement, nats_fault, redis_fault
 from polybus.trader.live import choose_wallet
-from polybus.trading.entries import AccountOpened
-from polybus.trading.journal import Journal
-from polybus.trading.ledger import Ledger
-from polybus.trading.positions import EventPosition
+from polybus.trading.core.entries import AccountOpened
+from polybus.trading.core.positions import EventPosition
+from polybus.trading.ledgers import Journals, Ledgers
 from tests.live.loopback.sitecustomize import VARIABLE
 from tests.live.rig import GUARD, LIMITS, key_file, live_values
 from tests.support.servers import nats_server, redis_server
@@ -96,9 +94,9 @@ def test_discovery_and_every_ingestor_must_report_our_venue():
 
 
 def test_a_journal_keeps_to_its_venue_and_while_it_has_positions_to_its_wallet():
-    journal = Journal(Ledger(1), lambda message: None)
+    journal = Journals(Ledgers(1), lambda message: None).of["live"]
     choose_wallet(journal, "simulator", "0xa")
-    journal.append(AccountOpened("maker", "live", Decimal(0), None))
+    journal.append(AccountOpened("maker", 0))
     with pytest.raises(ConfigError, match="traded at simulator"):
         choose_wallet(journal, "venue", "0xa")
     choose_wallet(journal, "simulator", "0xb")

@@ -1,7 +1,45 @@
+import pytest
+
+from polybus.polymarket.trading.tracker import OrderTracker
+from polybus.trading.core.sending import Sender
+from polybus.trading.core.wallet import WalletCheck
 from tests.live import schedules
+from tests.support.broken_limits import BROKEN_LIMITS
 
 
-def test_the_journal_equals_the_venues_account_and_no_order_is_sent_twice():
-    seen = schedules.run(range(50))
-    hard = "lost request", "lost reply", "lost late", "crashes", "unknown", "partial fills", "FAILED", "total_limit"
+def test_the_journal_equals_the_venues_account_and_no_limit_is_passed():
+    seen = schedules.run(range(60))
+    hard = ["lost request", "lost reply", "lost late", "crashes", "unknown", "withheld", "partial fills", "FAILED"]
+    hard += ["basket legs", "sales of earlier shares", "near the loss limit", "resolved", "by hand", "true halts"]
     assert [name for name in hard if seen[name] < 5] == []
+
+
+def forget_late_orders(patch):
+    def end(self, tracked, ending, now, is_certain=False, end=OrderTracker._end):
+        end(self, tracked, ending, now, is_certain=True)
+
+    patch.setattr(OrderTracker, "_end", end)
+
+
+def overlook_shortfalls(patch):
+    def judge(self, wallet, asset, reading, detail, judge=WalletCheck._judge):
+        return judge(self, wallet, asset, reading._replace(least=0), detail)
+
+    patch.setattr(WalletCheck, "_judge", judge)
+
+
+# Failed settlements are rarer here than in the schedules of traders, which show the rules for them sooner.
+BROKEN = {name: each for name, each in BROKEN_LIMITS.items() if name not in ("unconfirmed sales", "failed fills")} | {
+    "the wallet's cash": (lambda patch: patch.setattr(WalletCheck, "free", lambda self: None), "more is available"),
+    "late orders": (forget_late_orders, "is not reserved"),
+    "the last check": (lambda patch: patch.setattr(Sender, "_last_check", lambda *args: None), "was sent after"),
+    "shortfalls": (overlook_shortfalls, "did not halt"),
+}
+
+
+@pytest.mark.parametrize("rule", BROKEN)
+def test_the_schedules_notice_a_rule_that_is_taken_out(monkeypatch, rule):
+    break_it, symptom = BROKEN[rule]
+    break_it(monkeypatch)
+    with pytest.raises(AssertionError, match=symptom):
+        schedules.run(range(400))

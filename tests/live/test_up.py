@@ -8,7 +8,7 @@ import stat
 import psutil
 import pytest
 
-from polybus.cli import trading
+from polybus.cli import halt
 from polybus.cli.terminal import CommandError
 from polybus.cli.up import landlock
 from polybus.cli.up.layout import lay_out
@@ -101,10 +101,10 @@ async def test_halt_does_not_trust_a_redis_that_it_only_found_on_the_default_por
     loaded = load(environ=environment({"redis_url": "", "data_dir": tmp_path}))
     async with connect_redis(make_settings({"redis_url": redis_url})) as redis:
         store = Store(redis, 10)
-        with pytest.raises(CommandError, match="not halted"):
-            await trading._require_our_redis(store, loaded)
+        with pytest.raises(CommandError, match="nothing was stored"):
+            await halt._require_our_redis(store, loaded)
         await redis.hset("polybus:trader:ledger", mapping={"version": 2, "revision": 1, "writer": "a"})
-        await trading._require_our_redis(store, loaded)
+        await halt._require_our_redis(store, loaded)
         (tmp_path / "appendonlydir").mkdir()  # `up` has run here, on a Redis of its own
-        with pytest.raises(CommandError, match="not halted"):
-            await trading._require_our_redis(store, loaded)
+        with pytest.raises(CommandError, match="nothing was stored"):
+            await halt._require_our_redis(store, loaded)

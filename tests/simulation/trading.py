@@ -1,6 +1,9 @@
 """Seeded schedules of traders under crashes, pauses, a split NATS and a Redis that fails.
 
 python -m tests.simulation.trading FIRST COUNT
+
+Two live bots, a live strategy and a paper bot trade through days of eight seconds.
+The venue's wallet judges the limits.
 """
 
 import logging
@@ -9,29 +12,33 @@ import sys
 import types
 from collections import Counter
 from decimal import Decimal
+from unittest.mock import patch
 
 import msgspec
+from msgspec.structs import replace
 from redis import ConnectionError as RedisConnectionError
 
-from polybus.exchange.executor import Matched, StateChanged
 from polybus.runtime.cluster.membership import Membership
-from polybus.runtime.config.trading import TraderSettings
+from polybus.runtime.config.trading import AccountSettings, TraderSettings
 from polybus.trader.journal_writer import JournalWriter
-from polybus.trader.store import Copy, JournalHead, Written
-from polybus.trading.engine import LiveTrading, TradingEngine
-from polybus.trading.entries import Entry
-from polybus.trading.ledger import Ledger
-from polybus.trading.manager import SEND_WITHIN_US
-from polybus.trading.risk import Conditions
-from polybus.trading.state import LedgerState
-from polybus.wire.accounts import CancelOrders, OpenAccount
+from polybus.trader.store import Copy, JournalHead
+from polybus.trading.core import engine
+from polybus.trading.core.context import Conditions
+from polybus.trading.core.entries import RowsArchived
+from polybus.trading.ledgers import Ledgers, LedgersSnapshot, StoredEntry
+from polybus.trading.settings import TradingSettings
+from polybus.trading.system import TradingSystem
+from polybus.wire.accounts import AccountUpdate, CancelOrders, OpenAccount
 from polybus.wire.errors import RequestError
+from polybus.wire.history import FillRow
 from tests.simulation.network import Broker, Clock, Port, Time
-from tests.support.arbitrage import View
-from tests.support.trading import place_request
+from tests.simulation.order_venue import DAY_SECS, OrderVenue, VenueExecutor
+from tests.support.arbitrage import View, event, opportunity
+from tests.support.judge import draw_limits, judge_of
+from tests.support.trading import live_settings, place_request
 
 STEP_SECS, FAULT_SECS, CALM_SECS = 0.05, 25, 20
-SETTINGS = TraderSettings(max_trade_cost=30, max_event_cost=90, max_total_cost=200, max_daily_loss=120)
+BOTS = ("bot", "other")
 encode = msgspec.json.encode
 
 
@@ -58,10 +65,14 @@ class SimulatedRedis:
 
     def copy(self):
         head, state, entries = self.stored
-        ledger = Ledger(10, msgspec.json.decode(state, type=LedgerState) if state else None)
+        ledgers = Ledgers(10, msgspec.json.decode(state, type=LedgersSnapshot) if state else None)
         for entry in entries:
-            ledger.apply(msgspec.json.decode(entry, type=Entry))
-        return Copy(head, ledger, len(entries))
+            ledgers.apply(msgspec.json.decode(entry, type=StoredEntry))
+        return Copy(head, ledgers, len(entries))
+
+    def has_stored(self, order):
+        _, state, entries = self.stored
+        return any(f'"hash of {order.id}"'.encode() in each for each in (state, *entries))
 
     async def head(self):
         return await self._command(lambda: self.stored[0])
@@ -72,9 +83,9 @@ class SimulatedRedis:
     async def load(self, known=None):
         return await self._command(self.copy)
 
-    async def write(self, over, head, content, halt_taken):
+    async def write(self, over, head, content, taken):
         state, entries = (
-            (encode(content), ()) if isinstance(content, LedgerState) else (b"", tuple(map(encode, content)))
+            (encode(content), ()) if isinstance(content, LedgersSnapshot) else (b"", tuple(map(encode, content)))
         )
 
         def work():
@@ -83,7 +94,7 @@ class SimulatedRedis:
             assert head.term >= self.stored[0].term, "an older term has stored"
             self.stored = (head, state, ()) if state else (head, self.stored[1], self.stored[2] + entries)
             self.lease_until = self.world.time.now + 5
-            return Written(None)
+            return {}
 
         return await self._command(work)
 
@@ -96,73 +107,6 @@ class HostMarker:
 
     def write(self, head):
         self.head = head
-
-
-class Venue:
-    """Fills orders in parts, at their limit. It outlives the traders, and checks what they may never do."""
-
-    def __init__(self, world):
-        self.world, self.orders, self.fills, self.resting = world, {}, {}, set()
-
-    def submit(self, order):
-        assert order.id not in self.orders, f"{order.id} was sent twice"
-        assert self.world.redis.stored_has(order.id), f"{order.id} was sent before it was stored"
-        self.orders[order.id], self.fills[order.id] = order, []
-        self.resting.add(order.id)
-
-    def step(self):
-        rng = self.world.rng
-        for name in sorted(self.resting):
-            if rng.random() < 0.02:
-                order, fills = self.orders[name], self.fills[name]
-                left = order.size - sum(fill.size for fill in fills)
-                size = rng.choice([left, min(left, Decimal(3))])
-                fills.append(Matched(name, f"{name}/{len(fills)}", order.price, size, Decimal(0), maker=True))
-                self.resting -= {name} if size == left else set()
-                self._check_limits()
-
-    def _check_limits(self):
-        cost, shares = Counter(), Counter()
-        for name, order in self.orders.items():
-            for fill in self.fills[name]:
-                cost[order.market] += fill.size * fill.price
-                shares[order.market, order.outcome] += fill.size
-        loss = cost.total() - sum(min(shares[market, "Yes"], shares[market, "No"]) for market in cost)
-        assert max(cost.values()) <= SETTINGS.max_event_cost and cost.total() <= SETTINGS.max_total_cost
-        assert loss <= SETTINGS.max_daily_loss, "the daily loss was passed"
-
-
-class VenueExecutor:
-    def __init__(self, node, report):
-        self.node, self.venue, self.report, self.tracked = node, node.world.venue, report, {}
-
-    def refusal(self, record, source):
-        return None
-
-    def prepare(self, order, record):
-        return True
-
-    def submit(self, order, record, signed):
-        self.venue.submit(order)
-        self.tracked[order.id] = order
-
-    def cancel(self, orders):
-        self.venue.resting -= {order.id for order in orders}
-
-    def reconcile(self, orders):
-        for order, _ in orders:
-            self.tracked[order.id] = order
-            self.report(StateChanged(order.id, "unknown"))
-
-    def poll(self):
-        for name, order in list(self.tracked.items()):
-            for fill in self.venue.fills.get(name, ()):
-                self.report(fill)
-            if name in self.venue.resting:
-                self.report(StateChanged(name, "open"))
-            elif name in self.venue.orders or self.node.now_us() > order.created_us + SEND_WITHIN_US + 500_000:
-                self.report(StateChanged(name, "cancelled" if name in self.venue.orders else "rejected"))
-                del self.tracked[name]
 
 
 class Node:
@@ -180,21 +124,22 @@ class Node:
         return Conditions(0, self.writer.can_store)
 
     def leads(self):
-        return self.writer.engine is not None
+        return self.writer.system is not None
 
     def wake(self):
         pass
 
-    def start_engine(self, journal):
+    def start_system(self, journals):
         def executor(report):
             self.executor = VenueExecutor(self, report)
             return self.executor
 
-        return TradingEngine(journal, SETTINGS, self, LiveTrading(executor, SETTINGS, {"bot"}, set()))
+        return TradingSystem(journals, self.world.settings, self, executor)
 
     def announce(self, update):
-        self.world.announced.setdefault(update.seq, update)
-        assert self.world.announced[update.seq] == update or self.world.rolled_back, "two messages had one number"
+        if isinstance(update, AccountUpdate):
+            first = self.world.announced.setdefault((update.account, update.seq), update)
+            assert first == update or self.world.rolled_back, "two messages had one number"
 
     def step(self):
         self.port.deliver()
@@ -204,9 +149,17 @@ class Node:
             self._sync.send(None)
         except StopIteration:
             self._sync = None
-        if engine := self.writer.engine:
+        if system := self.writer.system:
+            self._archive(system)
             self.executor.poll()
-            engine.advance()
+            system.advance()
+
+    def _archive(self, system):
+        journal = system.journals.of["live"]
+        if (rows := journal.ledger.state.unarchived) and system.queue.stored == system.queue.length:
+            for row in rows:
+                self.world.history.setdefault(row.key, []).append(row)
+            journal.append(RowsArchived(len(rows)))
 
     def stop(self):
         self.port.reconnect()
@@ -219,16 +172,25 @@ class TradingWorld:
     def __init__(self, seed):
         self.rng, self.time = random.Random(seed), Time()
         self.bus, self.marker = Broker(self.time, lambda *message: None), HostMarker()
-        self.views = {view.record.market: view for view in (View(n, {"0.6": "99"}, {"0.6": "99"}) for n in range(1, 5))}
-        self.redis, self.venue = SimulatedRedis(self), Venue(self)
-        self.redis.stored_has = lambda name: self.rolled_back or self.redis.copy().ledger.find(name)
-        self.announced, self.requests, self.faults = {}, [], []
+        self.singles = [View(number, {"0.6": "999"}, {"0.6": "999"}) for number in range(1, 4)]
+        self.basket = event("no", {"0.4": "30"}, {"0.5": "30"}, first=10)
+        self.views = {view.record.market: view for view in (*self.singles, *self.basket)}
+        mode, accounts = draw_limits(self.rng, BOTS[0])
+        own = {name: AccountSettings(**fields) for name, fields in accounts.items()}
+        self.settings = TradingSettings(TraderSettings(), live_settings(BOTS, ["no_basket"], **mode), own)
+        self.judge = judge_of(mode, accounts, notice_secs=20)
+        self.redis, self.venue = SimulatedRedis(self), OrderVenue(self)
+        self.announced, self.history, self.requests, self.faults, self.seen = {}, {}, [], [], Counter()
         self.rolled_back, self._names, self._split_until, self._backup = False, 0, 0, None
         self.nodes = []
         for _ in range(2):
             self._start()
 
     def run(self):
+        with patch.object(engine, "DAY_US", DAY_SECS * 10**6):
+            return self._run()
+
+    def _run(self):
         while self.time.now < FAULT_SECS + CALM_SECS:
             self.time.now += STEP_SECS
             if self.time.now < FAULT_SECS and self.rng.random() < 0.02:
@@ -271,36 +233,59 @@ class TradingWorld:
         self._backup = self._backup or self.redis.stored
 
     def _ask(self, node):
-        """A bot that repeats its requests, to whichever trader believes that it leads."""
-        rng, engine = self.rng, node.writer.engine
-        if engine is None or rng.random() < 0.7:
+        """Bots that repeat their requests, to whichever trader believes that it leads."""
+        rng, system = self.rng, node.writer.system
+        if system is None or rng.random() < 0.6:
             return
-        view, outcome = rng.choice(list(self.views.values())), rng.choice(["Yes", "No"])
-        new = place_request(view, "BUY", rng.randint(5, 40), "0.5", outcome=outcome, client_id=str(len(self.requests)))
+        account = rng.choice([BOTS[0], *BOTS, "paper"])
         try:
-            engine.open_account(OpenAccount(account="bot", cancel_after_secs=None))
-            if self.time.now > FAULT_SECS + CALM_SECS / 2 or rng.random() < 0.1:
-                engine.cancel(CancelOrders(account="bot"))
-            elif self.requests and rng.random() < 0.6:
-                request = rng.choice(self.requests[-8:])
-                engine.place(request, self.views[request.market].record)
+            system.open_account(OpenAccount(account=account, cancel_after_secs=None))
+            if self.time.now > FAULT_SECS + CALM_SECS / 4 or rng.random() < 0.08:
+                system.engine_of(account).cancel(CancelOrders(account=account))
+            elif rng.random() < 0.05:
+                found = opportunity(self.basket, node.now_us())
+                system.baskets.consider(found)
+                system.baskets.consider(replace(found, type="closed", reason="gone"))
             else:
-                self.requests.append(new)
-                engine.place(new, view.record)
-        except RequestError:
-            pass
+                is_repeat = self.requests and rng.random() < 0.3
+                request = rng.choice(self.requests[-8:]) if is_repeat else self._new_request(system, account)
+                system.bots_engine(request.account).place(request.as_batch(), [self.views[request.market].record])
+        except RequestError as refusal:
+            self.seen[refusal.code] += 1
+
+    def _new_request(self, system, account):
+        rng, fields = self.rng, {"account": account, "client_id": str(len(self.requests))}
+        held = list(system.engine_of(account).ledger.state.accounts[account].lots.values())
+        if held and rng.random() < 0.4:
+            lot = rng.choice(held)
+            price = rng.choice(["0.5", "0.5", "0.3", "0.6"])
+            request = place_request(self.views[lot.market], "SELL", lot.size, price, outcome=lot.outcome, **fields)
+        else:
+            outcome = rng.choice(["Yes", "Yes", "Yes", "No"])
+            request = place_request(
+                rng.choice(self.singles), "BUY", rng.randint(5, 50), "0.5", outcome=outcome, **fields
+            )
+        self.requests.append(request)
+        return request
 
     def _check_end(self):
-        ledger = self.redis.copy().ledger
+        state = self.redis.copy().ledgers.snapshot.live
         assert sum(node.leads() for node in self.nodes) == 1, "no trader acts, or two do"
+        self.seen.update(order.account for order in self.venue.orders.values())
+        self.seen["sales of earlier shares"] += self.judge.sold_earlier
+        self.seen["near the loss limit"] += self.judge.deepest > Decimal("0.8")
         if self.rolled_back:
-            assert ledger.state.halt_reason, "a journal that went back did not halt trading"
+            assert state.halt_reason, "a journal that went back did not halt trading"
             return
-        assert not ledger.state.open, "an order never ended"
-        for name, fills in self.venue.fills.items():
-            assert ledger.find(name).order.filled == sum(fill.size for fill in fills), f"a fill of {name} is lost"
+        assert not state.open, "an order never ended"
+        for name, account in state.accounts.items():
+            assert account.cash - account.budget == self.judge.holders[name].cash, f"a fill of {name} is lost"
+        fills = {rows[-1].id: rows[-1].status for rows in self.history.values() if isinstance(rows[0], FillRow)}
+        assert fills == {fill.id: fill.status for fill in self.venue.all_fills()}, "the history lacks a fill"
+        self.seen.update(fills.values())
         for update in self.announced.values():
-            assert ledger.find(update.order.id), f"{update.order.id} was announced, and is lost"
+            if update.order and update.order.mode == "live":
+                assert update.order.id in state.watched | state.closed, f"{update.order.id} was announced, and is lost"
 
 
 if __name__ == "__main__":

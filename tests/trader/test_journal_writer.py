@@ -1,22 +1,31 @@
 """The journal across crashes, rivals and a Redis that forgets."""
 
+from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 from redis import ConnectionError as RedisConnectionError
 
+from polybus.history.store import History
 from polybus.registry import connect_redis
 from polybus.runtime.config import ConfigError
+from polybus.runtime.config.trading import TraderSettings
 from polybus.trader import journal_writer
 from polybus.trader.journal_writer import LOST
 from polybus.trader.store import HISTORY_V1, JOURNAL, LEASE, LEDGER, Marker, Store
-from polybus.wire.orders import Approved, Executed
+from polybus.trading.report import account_report, ledger_report
+from polybus.trading.settings import TradingSettings
+from polybus.wire.accounts import PlaceOrder
+from polybus.wire.errors import RequestError
+from polybus.wire.history import HistoryRequest
+from polybus.wire.orders import Approved, Executed, LedgerRequest
 from tests.support.arbitrage import event
 from tests.support.markets import make_market
 from tests.support.servers import redis_server
 from tests.support.settings import make_settings
-from tests.support.trading import Harness
+from tests.support.trading import FakeExecutor, Harness, live_settings
 
 SAMPLES = Path(__file__).parent
 
@@ -63,8 +72,9 @@ class Member(Harness):
 
     async def sync(self):
         await self.writer.sync()
-        self.ledger = self.writer.journal.ledger
-        self.commit()
+        self.ledgers = self.writer.journals.ledgers
+        if self.writer.system:
+            self.commit()
 
     async def trade(self, number):
         self.offer(basket(number))
@@ -111,13 +121,13 @@ def start(redis, tmp_path, sent):
 async def test_a_restart_and_a_standby_find_everything(start, redis, monkeypatch, snapshot_entries):
     monkeypatch.setattr(journal_writer, "SNAPSHOT_ENTRIES", snapshot_entries)
     first, standby = await start(), await start(leads=False)
-    assert first.writer.engine and not first.report().halted
+    assert first.writer.system and not first.report().halted
     for number in range(1, 5):
         await first.trade(number)
         await standby.sync()
     assert (await redis.llen(JOURNAL) > 20) == (snapshot_entries > 5)
     second = await start()
-    assert second.ledger.state == standby.ledger.state == first.ledger.state
+    assert second.ledgers.snapshot == standby.ledgers.snapshot == first.ledgers.snapshot
     assert (second.report().worst_case, len(second.report().orders)) == ("40", 5)
 
 
@@ -132,7 +142,7 @@ async def test_nothing_is_counted_or_announced_twice(start, sent, fault, stage, 
         member.wait()
     announced, member.store.fault = len(sent), fault
     await member.sync()
-    assert len(sent) == announced and (stage == "fill" or not member.engine.paper.markets)
+    assert len(sent) == announced and (stage == "fill" or not member.system.paper_executor.markets)
     member.store.fault = None
     member = await start() if crash else member
     await member.sync()
@@ -170,7 +180,7 @@ async def test_a_deposed_leader_that_has_not_noticed_stores_sends_and_announces_
     for _ in range(3):
         await old.sync()
     assert len(sent) == 2 and (await redis.dump(LEDGER), await redis.dump(JOURNAL)) == stored
-    assert not old.writer.engine and not old.engine.paper.markets
+    assert not old.writer.system and not old.system.paper_executor.markets
 
 
 async def test_a_deposed_leader_goes_on_in_a_new_term_once_its_successor_has_stopped(start, redis):
@@ -179,7 +189,7 @@ async def test_a_deposed_leader_goes_on_in_a_new_term_once_its_successor_has_sto
     await redis.delete(LEASE)
     for _ in range(2):
         await old.sync()
-    assert old.writer.engine and old.term > new.term and old.report().open_cost == "90"
+    assert old.writer.system and old.term > new.term and old.report().open_cost == "90"
 
 
 async def test_the_leader_puts_a_lost_journal_back_and_halts(start, redis):
@@ -212,7 +222,7 @@ async def test_a_standby_puts_its_copy_back_and_halts(start, redis):
     leader, standby = await start(), await start(leads=False, host="two")
     await leader.trade(1)
     await standby.sync()
-    assert not standby.writer.engine
+    assert not standby.writer.system
     await redis.flushall()
     standby.leading = True
     await standby.sync()
@@ -226,9 +236,21 @@ async def test_a_halt_left_in_redis_is_obeyed_once(start):
     for _ in range(2):
         await member.sync()
     assert (await start(leads=False)).report().halt_reason == "from afar"
-    member.manager.resume()
+    member.system.resume()
     await member.sync()
     assert not (await start()).report().halted
+
+
+async def test_a_halt_of_one_account_that_was_left_in_redis_is_obeyed_once(start):
+    member = await start()
+    member.open("bot").open("other")
+    await member.store.request_halt("from afar", "bot")
+    for _ in range(2):
+        await member.sync()
+    assert [member.account(name).halt_reason for name in ("bot", "other")] == ["from afar", None]
+    member.system.resume("bot")
+    await member.sync()
+    assert (await start()).account().halt_reason is None
 
 
 async def test_no_approval_is_published_and_no_leg_sent_after_a_halt(start, sent):
@@ -236,10 +258,10 @@ async def test_no_approval_is_published_and_no_leg_sent_after_a_halt(start, sent
     await member.store.request_halt("from afar")
     member.consider(member.found(basket(1)))
     await member.sync()
-    assert sent == [] and not member.engine.paper.markets
+    assert sent == [] and not member.system.paper_executor.markets
 
 
-@pytest.mark.parametrize(("field", "value"), [("version", "3"), ("state", "{"), ("revision", "x")])
+@pytest.mark.parametrize(("field", "value"), [("version", "4"), ("state", "{"), ("revision", "x")])
 async def test_a_ledger_that_cannot_be_read_stops_the_start_and_is_left_alone(start, redis, field, value):
     await start()
     await redis.hset(LEDGER, field, value)
@@ -279,15 +301,108 @@ async def test_version_1_migrates(start, redis, tmp_path):
     member = await start()
     after = member.report()
     assert (after.positions, after.orders[1:], after.halt_reason) == (before.positions, before.orders[:4], "lunch")
-    assert (after.orders[0].result, after.counts["approved"], len(member.ledger.state.used)) == ("killed", 2, 1)
-    assert await redis.hget(LEDGER, "version") == b"2" and not await redis.exists(HISTORY_V1)
+    assert (after.orders[0].result, after.counts["approved"], len(member.ledgers.liquidity.used)) == ("killed", 2, 1)
+    assert await redis.hget(LEDGER, "version") == b"3" and not await redis.exists(HISTORY_V1)
 
 
 async def test_version_2_is_read(start, redis):
     await put_back(redis, sample(2))
     member = await start(leads=False)
-    account = member.account()
+    account = (await start()).account()
     assert (account.cash, [order.filled for order in account.orders], member.report().open_cost) == (9960, [100], "180")
+
+
+class MigratingMember(Member):
+    """With the limits under which the sample with live accounts was made."""
+
+    def __init__(self, redis, data_dir, number, leads):
+        super().__init__(redis, data_dir, number, [], leads)
+        expected = sample("2-live")["expected"]
+        self.at_us, self.store, self.venue = expected["at_us"], Unreliable(redis, 1000), FakeExecutor()
+        self.trader = TraderSettings(**expected["limits"]["paper"])
+        names = [name for name, each in expected["accounts"].items() if each["mode"] == "live"]
+        self.live = live_settings(names, ["no_basket"], **expected["limits"]["live"])
+        self.writer = journal_writer.JournalWriter(self.store, self.marker, f"trader-{number}", self, self, self)
+
+
+def as_released(report, released):
+    """Only the fields that version 2 had, as JSON."""
+
+    def cut(new, old):
+        if isinstance(old, dict):
+            return {name: cut(new[name], value) for name, value in old.items()}
+        if isinstance(old, list):
+            return [cut(*pair) for pair in zip(new, old, strict=True)]
+        return new
+
+    return cut(msgspec.json.decode(msgspec.json.encode(report)), released)
+
+
+@pytest.mark.parametrize("killed", [None, "write", "answer"])
+async def test_version_2_with_live_accounts_migrates_whole_even_if_the_trader_is_killed(redis, tmp_path, killed):
+    await put_back(redis, stored := sample("2-live"))
+    if killed:
+        first = MigratingMember(redis, tmp_path, 1, leads=True)
+        first.store.fault = killed
+        await first.writer.sync()
+        assert await redis.hget(LEDGER, "version") == (b"2" if killed == "write" else b"3")
+    reader = MigratingMember(redis, tmp_path, 2, leads=False)
+    await reader.writer.sync()
+    ledgers = reader.writer.journals.ledgers
+    settings = TradingSettings(reader.trader, reader.live)
+    for mode, released in stored["expected"]["ledgers"].items():
+        report = ledger_report(ledgers, settings, LedgerRequest(1000, mode=mode))
+        same = {name: value for name, value in released.items() if name not in ("at_risk", "daily_loss")}
+        assert as_released(report, same) == same
+        assert Decimal(report.daily_loss) >= Decimal(released["daily_loss"])
+
+    member = MigratingMember(redis, tmp_path, 3, leads=True)
+    member.start_system = lambda journals: None  # to see the accounts before a leader has done anything
+    await member.writer.sync()
+    assert await redis.hget(LEDGER, "version") == b"3" and not await redis.exists(JOURNAL)
+    ledgers = (await member.store.load()).ledgers
+    for name, released in stored["expected"]["accounts"].items():
+        ledger = ledgers.of[released["mode"]]
+        engine = SimpleNamespace(ledger=ledger, limits=ledger.exposures, settings=settings.of[released["mode"]])
+        report = account_report(engine, name, lambda market, token: None, 200)
+        # The strategies get their budget from the first leader, and unconfirmed proceeds are no longer available.
+        left_out = {"available", *(["cash"] if name.startswith("strategies") else [])}
+        same = {field: value for field, value in released.items() if field not in left_out}
+        assert as_released(report, same) == same
+
+
+async def test_after_the_migration_retries_place_nothing_and_every_known_fill_goes_to_the_history(redis, tmp_path):
+    await put_back(redis, stored := sample("2-live"))
+    member = MigratingMember(redis, tmp_path, 1, leads=True)
+    await member.sync()
+    for kind, requests in stored["requests"].items():
+        for request in requests:
+            batch = msgspec.convert(request, PlaceOrder).as_batch()
+            engine = member.system.engine_of(batch.account)
+            if kind == "retired":
+                with pytest.raises(RequestError, match="has been used"):
+                    engine.repeat_of(batch)
+            else:
+                assert engine.repeat_of(batch)[0].client_id == request["client_id"]
+
+    accounts = stored["expected"]["accounts"]
+    history = History(None)
+    history.write([row for ledger in member.ledgers.of.values() for row in ledger.state.unarchived])
+    rows = history.page(HistoryRequest()).rows
+    assert sorted(row.id for row in rows) == sorted(
+        {fill["id"] for each in accounts.values() for fill in each["fills"]}
+    )
+    assert {row.status for row in rows} == {"matched", "confirmed", "failed"}
+
+    live_open = {
+        f"{name}/{order['client_id']}"
+        for name, each in accounts.items()
+        if each["mode"] == "live"
+        for order in each["orders"]
+    }
+    assert {each.order.id for each in member.venue.inherited if each.order.is_open} == live_open
+    assert member.venue.submitted == [] and len(member.ledgers.baskets.state.baskets) == 2
+    assert min(member.account(name).cash for name in accounts) > 0
 
 
 @pytest.mark.parametrize("digits", [62, 64])

@@ -9,9 +9,9 @@ import pytest
 from msgspec.structs import replace
 from typer.testing import CliRunner
 
+from polybus.cli.ledger import _all_pages
 from polybus.cli.main import app
 from polybus.cli.terminal import CommandError
-from polybus.cli.trading import _all_pages
 from polybus.client import RequestError, connect
 from polybus.trader.service import run
 from polybus.wire import subjects
@@ -19,7 +19,7 @@ from polybus.wire.books import Snapshot, Update
 from polybus.wire.errors import Failure
 from polybus.wire.health import Coverage, Health
 from polybus.wire.market import Lifecycle
-from polybus.wire.orders import GET_LEDGER, LedgerReport, OrderMessage, Switch
+from polybus.wire.orders import GET_LEDGER, LedgerReport, LedgerRequest, OrderMessage, Switch
 from tests.support.arbitrage import event, opportunity
 from tests.support.cluster import running
 from tests.support.servers import redis_server
@@ -104,7 +104,8 @@ async def test_the_trader_on_the_bus(nats_url, nc, tmp_path):
             redis.kill()
             await until(service.not_ready)
             assert (await stage.offer(5)).reason == "ledger_unavailable"
-            assert await client.request(subjects.HALT, None, Switch) == Switch(True, "halted by request", False, False)
+            halted = await client.request(subjects.HALT, None, Switch)
+            assert (halted.halted, halted.reason, halted.stored) == (True, "halted by request", False)
             assert b"not resumed" in (await nc.request(subjects.RESUME, timeout=30)).data
             redis.start()
             await until(lambda: not service.not_ready())
@@ -129,7 +130,7 @@ async def test_the_commands_work_from_redis_when_nats_is_down(redis_url, monkeyp
     def invoke(*args, url=redis_url):
         return CliRunner().invoke(app, args, env=environment({"redis_url": url}))
 
-    monkeypatch.setattr("polybus.cli.trading.ASK_SECS", 0.1)
+    monkeypatch.setattr("polybus.cli.stored.ASK_SECS", 0.1)
     assert "Trading is halted: lunch" in (await asyncio.to_thread(invoke, "halt", "lunch")).stdout
     shown = await asyncio.to_thread(invoke, "ledger", "--json")
     assert msgspec.json.decode(shown.stdout, type=LedgerReport).halt_reason == "lunch"
@@ -146,5 +147,8 @@ async def test_the_ledger_command_gathers_every_page(orders):
     async def request(subject, body, reply):
         return trader.report(9000, **msgspec.structs.asdict(body))
 
-    whole, expected = await _all_pages(SimpleNamespace(request=request), orders), trader.report(orders=orders)
+    whole, expected = (
+        await _all_pages(SimpleNamespace(request=request), LedgerRequest(orders)),
+        trader.report(orders=orders),
+    )
     assert (whole.orders, whole.positions) == (expected.orders, expected.positions)

@@ -4,8 +4,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from polybus.trading.ledger import MAX_DECIDED
-from polybus.trading.risk import DAY_US, Conditions
+from polybus.trading.baskets.ledger import MAX_DECIDED
+from polybus.trading.core.context import Conditions
+from polybus.trading.core.engine import DAY_US
 from polybus.wire.market import Fee
 from tests.support.arbitrage import START_US, View, event, opportunity
 from tests.support.trading import Harness
@@ -135,11 +136,11 @@ def test_the_same_opportunity_from_another_worker_is_not_traded_again(views, end
 
 def test_the_kill_switch(views):
     trader = Harness()
-    trader.manager.halt("lunch")
+    trader.system.halt("lunch")
     trader.commit()
     trader.restart()
-    assert (trader.offer(views).reason, trader.sent[-1].detail) == ("halted", "lunch")
-    trader.manager.resume()
+    assert (trader.offer(views).reason, trader.sent[-1].detail) == ("halted", "lunch (`polybus resume` ends it)")
+    trader.system.resume()
     assert trader.offer(views).reason == "within_limits"
 
 
@@ -176,9 +177,9 @@ def test_the_daily_loss_breaker_holds_until_midnight(views):
     trader.wait(11_000)
     trader.resolve(views[1], "No")
     trader.restart()
-    trader.manager.resume()
+    trader.system.resume()
     assert (trader.report().realised, trader.offer(other_event(1)).reason) == ("50", "daily_loss")
-    trader.at_us += DAY_US - trader.at_us % DAY_US
+    trader.wait((DAY_US - trader.at_us % DAY_US) // 1000 + 1)
     assert (trader.report().breaker_tripped, trader.trade(other_event(2)).result) == (False, "filled")
 
 
@@ -193,7 +194,7 @@ def test_a_basket_that_settles_leg_by_leg_never_looks_like_a_loss(side, asks, wi
         assert (trader.report().worst_case, trader.report().daily_loss) == ("10", "0")
     final = trader.report()
     assert (final.realised, final.open_cost, final.positions, final.counts["settled"]) == ("10", "0", [], 3)
-    assert trader.ledger.state.used == {}
+    assert trader.ledgers.liquidity.used == {}
 
 
 def test_a_broken_yes_basket_is_all_exposure():
@@ -207,9 +208,9 @@ def test_a_pair_pays_whichever_wins_and_a_record_without_a_winner_settles_nothin
     trader, view = Harness(), View(1, {"0.45": "30"}, {"0.5": "100"}, mirror=False)
     assert trader.trade([view]).payout == "30"
     for state, ended, news in ("subscribed", False, 0), ("closed", True, 1), ("resolved", True, 0):
-        before = trader.journal.length
+        before = trader.queue.length
         trader.settle(replace(view.record, state=state))
-        assert trader.journal.length == before + news
+        assert trader.queue.length == before + news
         trader.restart()
         assert [position.ended for position in trader.report().positions] == [ended, ended]
     trader.resolve(view, "No")
@@ -269,5 +270,5 @@ def test_memory_of_opportunities_is_bounded(views):
     trader.health = Conditions(4)
     for number in range(MAX_DECIDED + 5):
         trader.consider(replace(found, id=str(number), key=str(number)))
-    state = trader.ledger.state
+    state = trader.ledgers.baskets.state
     assert len(state.decided) == len(state.unfinished) == MAX_DECIDED

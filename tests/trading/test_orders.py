@@ -1,23 +1,20 @@
-"""Bots' orders through the manager: rules, limits, storage and the checks at sending."""
+"""Bots' orders through an engine: rules, limits, storage and the checks at sending."""
 
 from decimal import Decimal
-from types import SimpleNamespace
 
 import msgspec
 import pytest
 from msgspec.structs import replace
 
-from polybus.exchange.executor import Discrepancy, Matched, MatchFailed, Signed, StateChanged
-from polybus.trading import ledger
-from polybus.trading.engine import LiveTrading
-from polybus.trading.risk import DAY_US, Conditions
-from polybus.wire.errors import RequestError
+from polybus.exchange.executor import Signed, StateChanged
+from polybus.trading.core import ledger
+from polybus.trading.core.context import Conditions
+from polybus.trading.core.engine import DAY_US
 from polybus.wire.market import Fee
 from tests.support.arbitrage import START_US, View, event
-from tests.support.trading import FakeExecutor, Harness
+from tests.support.trading import FakeExecutor, Harness, fill_report, live_settings, refusal
 
 D = Decimal
-LIMITS = SimpleNamespace(max_trade_cost=D(500), max_event_cost=D(500), max_total_cost=D(500), max_daily_loss=D(60))
 
 
 @pytest.fixture
@@ -37,19 +34,7 @@ def venue():
 
 @pytest.fixture
 def live(view, venue):
-    return Harness(view, live=LiveTrading(venue, LIMITS, {"bot"}, {"no_basket"})).open()
-
-
-def refusal(harness, *args, **fields):
-    before = harness.journal.length
-    with pytest.raises(RequestError) as caught:
-        harness.place(*args, **fields)
-    assert harness.journal.length == before
-    return caught.value.code
-
-
-def matched(order, size, name="f1", price="0.4"):
-    return Matched(order, name, D(price), D(size), D(0), maker=True)
+    return Harness(view, live=live_settings(strategies=["no_basket"]), venue=venue).open()
 
 
 @pytest.mark.parametrize(
@@ -134,7 +119,7 @@ def test_an_id_is_refused_long_after_its_order_is_forgotten_and_storing_costs_no
         paper.cancel(paper.place(view, "BUY", "10", "0.4", client_id=str(number)))
         paper.wait()
         sizes.append(sum(map(len, paper.entries[before:])))
-    assert len(paper.ledger.state.closed) == 5 and len(set(sizes[1:])) == 1
+    assert len(paper.ledgers.snapshot.paper.closed) == 5 and len(set(sizes[1:])) == 1
     assert refusal(paper, view, "BUY", "10", "0.4", client_id="100") == "duplicate_id"
 
 
@@ -159,9 +144,9 @@ def test_cash_profit_and_settlement(view):
     assert (account.cash, account.realised, account.positions) == (D("97.86133"), D("-2.13867"), [])
     assert paper.updates[-1].payout.payout == D("37.5")
     assert [update.seq for update in paper.updates] == list(range(1, account.seq + 1))
-    before = msgspec.json.encode(paper.ledger.state)
+    before = msgspec.json.encode(paper.ledgers.snapshot)
     paper.restart()
-    assert msgspec.json.encode(paper.ledger.state) == before
+    assert msgspec.json.encode(paper.ledgers.snapshot) == before
 
 
 def test_open_orders_of_all_accounts_reserve_their_worst_case(paper, view):
@@ -179,7 +164,7 @@ def test_a_position_can_be_closed_after_the_breaker_has_tripped(view):
     paper = Harness(view, max_daily_loss=45).open()
     paper.place(view, "BUY", "100", "0.45")
     paper.wait()
-    assert paper.engine.switch().breaker_tripped
+    assert paper.switch().breaker_tripped
     paper.place(view, "SELL", "100", "0.43")
     paper.wait()
     assert (paper.account().realised, refusal(paper, view, "BUY", "5", "0.4")) == (-2, "daily_loss")
@@ -208,7 +193,7 @@ def test_a_market_that_ends_has_its_orders_cancelled(paper, view):
 @pytest.mark.parametrize(
     ("change", "ending"),
     [
-        (lambda live, view, venue: live.manager.halt("lunch"), ("cancelled", "halted")),
+        (lambda live, view, venue: live.system.halt("lunch"), ("cancelled", "halted")),
         (lambda live, view, venue: live.wait(3_600_000), ("rejected", "timed_out")),
         (lambda live, view, venue: setattr(view, "status", "stale"), ("rejected", "not_live")),
         (lambda live, view, venue: setattr(view, "source", "replay"), ("rejected", "wrong_source")),
@@ -228,7 +213,7 @@ def test_an_order_is_checked_again_between_storing_and_sending(live, view, venue
 
 
 def test_a_signed_order_is_stored_before_it_is_sent(live, view, venue):
-    venue.signs = True
+    venue.signs_late = True
     order = live.place(view, "BUY", "10", "0.4")
     live.stores = False
     venue.report(Signed(order, "0xabc", "{}"))
@@ -244,44 +229,42 @@ def test_halt_and_cancels_do_not_wait_for_storage_and_a_successor_repeats_them(l
     live.cancel(orders[0])
     live.restart()
     live.stores = False
-    live.manager.halt("lunch")
+    live.system.halt("lunch")
     assert [order.id for order in venue.cancelled] == [orders[0], orders[0], orders[1]]
 
 
 def test_a_partial_fill_is_one_and_a_repeated_report_changes_nothing(live, view, venue):
     order = live.place(view, "BUY", "100", "0.4")
-    for report in [matched(order, 40), StateChanged(order, "open")] * 2:
+    for report in [fill_report(order, 40), StateChanged(order, "open")] * 2:
         venue.report(report)
     assert live.outcome(order) == ("partly_filled", None, 40)
     venue.report(StateChanged(order, "cancelled"))
     assert (live.outcome(order), live.account().positions[0].size) == (("cancelled", None, 40), 40)
 
 
-def test_an_unknown_order_blocks_its_market_and_a_fill_after_its_rejection_halts(live, view, venue):
+def test_an_unknown_order_blocks_its_market_and_a_fill_after_its_rejection_is_booked(live, view, venue):
     order = live.place(view, "BUY", "10", "0.4")
     venue.report(StateChanged(order, "unknown"))
     assert refusal(live, view, "BUY", "10", "0.4") == "unknown_order"
-    venue.report(StateChanged(order, "rejected", "not_placed"))
-    resting = live.place(view, "BUY", "10", "0.4")
-    venue.report(matched(order, 10))
+    venue.report(StateChanged(order, "rejected", "not_placed", may_fill=True))
+    live.place(view, "BUY", "10", "0.4")
+    venue.report(fill_report(order, 4))
+    assert live.outcome(order) == ("cancelled", None, 4)
+    venue.report(fill_report(order, 6, "f2"))
     live.commit()
-    assert live.account().positions[0].size == 10 and order in live.engine.switch().reason
-    assert [each.id for each in venue.cancelled] == [resting]
+    assert (live.outcome(order), live.account().positions[0].size) == (("filled", None, 10), 10)
+    assert (live.switch().halted, venue.cancelled) == (False, [])
 
 
 def test_a_failed_settlement_is_taken_back_and_stays_reserved(live, view, venue):
-    order = live.place(view, "BUY", "150", "0.4")
-    venue.report(matched(order, 150))
-    venue.report(MatchFailed(order, "f1"))
-    assert (live.account().cash, live.account().positions, live.report(mode="live").at_risk) == (500, [], "60")
-    assert refusal(live, view, "BUY", "5", "0.4") == "daily_loss"
-    venue.report(matched(order, 150))
-    assert (live.account().cash, live.report(mode="live").at_risk, live.order(order).filled) == (440, "0", 150)
-
-
-def test_a_discrepancy_halts(live, view, venue):
-    venue.report(Discrepancy("the balance differs"))
-    assert refusal(live, view, "BUY", "10", "0.4") == "halted"
+    order = live.place(view, "BUY", "140", "0.4")
+    venue.report(fill_report(order, 140))
+    venue.report(fill_report(order, 140, status="failed"))
+    account = live.account()
+    assert (account.cash, account.available, account.positions, account.daily_loss) == (500, 444, [], 56)
+    assert refusal(live, view, "BUY", "11", "0.4") == "daily_loss"
+    venue.report(fill_report(order, 140, status="confirmed"))
+    assert (live.account().cash, live.account().daily_loss, live.order(order).filled) == (444, 56, 140)
 
 
 def test_paper_and_live_never_mix(live, view, venue):

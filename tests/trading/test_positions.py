@@ -4,7 +4,9 @@ from itertools import product
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polybus.trading.positions import Commitment, EventPosition, Lot
+from polybus.trading.core.daily_loss import EventLoss
+from polybus.trading.core.payoff import Commitment
+from polybus.trading.core.positions import EventPosition, Lot
 
 shares = st.integers(0, 9)
 
@@ -29,7 +31,8 @@ orders = st.tuples(st.sampled_from("ab"), st.sampled_from(["Yes", "No"]), st.int
 @given(st.lists(orders, min_size=1, max_size=5))
 def test_open_orders_count_as_the_worst_choice_of_them_that_could_fill(drawn):
     open_orders = [
-        Commitment(m, outcome, Decimal(size), Decimal(size * cents) / 10) for m, outcome, size, cents in drawn
+        Commitment(m, m + outcome, outcome, Decimal(size), Decimal(size * cents) / 10)
+        for m, outcome, size, cents in drawn
     ]
     worst = min(
         sum(
@@ -39,4 +42,4 @@ def test_open_orders_count_as_the_worst_choice_of_them_that_could_fill(drawn):
         for winner in ("a", "b", None)
         for chosen in product((0, 1), repeat=len(drawn))
     )
-    assert EventPosition(True).least_payout(open_orders) == worst
+    assert EventLoss(EventPosition(True)).today(open_orders) == -worst

@@ -1,7 +1,7 @@
 """Exact amounts: fees, rounding, and the cost of buying through a book's asks."""
 
 from collections.abc import Callable, Iterable
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal, localcontext
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal, localcontext
 from functools import lru_cache, wraps
 from typing import Any, Final, NamedTuple, ParamSpec, TypeVar
 
@@ -42,6 +42,16 @@ def round_up(value: Decimal, step: Decimal) -> Decimal:
 
 def round_down(value: Decimal, step: Decimal) -> Decimal:
     return (value / step).to_integral_value(ROUND_FLOOR) * step
+
+
+def to_millionths(amount: Decimal) -> Decimal:
+    """The venue counts money in millionths of a dollar."""
+    return plain(amount.quantize(MICRO, ROUND_HALF_EVEN))
+
+
+def plain(amount: Decimal) -> Decimal:
+    """Without needless zeros or an exponent, which JSON would keep."""
+    return Decimal(spell(amount))
 
 
 def total(amounts: Iterable[Decimal | str]) -> Decimal:

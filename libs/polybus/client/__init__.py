@@ -10,6 +10,7 @@ async with connect() as client:
 from polybus.client.account import Account
 from polybus.client.client import Client, connect
 from polybus.client.feed import Feed
+from polybus.client.orders import Ask, Bid
 from polybus.client.replica import Replica
 from polybus.client.streams import FellBehind
 from polybus.client.views import Depth, Gap, Level, MarketBook, MarketChange, OutcomeBook, Price, Timer, Trade
@@ -20,6 +21,8 @@ from polybus.wire.prices import PriceGap
 
 __all__ = [
     "Account",
+    "Ask",
+    "Bid",
     "Client",
     "Depth",
     "Feed",

@@ -1,88 +1,91 @@
 """A bot's account on the trader: placing and cancelling orders, and what has come of them."""
 
-import asyncio
-import contextlib
-import logging
-from decimal import Decimal, InvalidOperation
+import re
+from collections.abc import Callable, Iterable
+from decimal import Decimal
 from itertools import count
-from typing import Any, TypedDict, Unpack
+from typing import Unpack
 
-import msgspec
+from msgspec.structs import asdict
 
-from polybus.client.requests import FAILURES, ask, ask_once, typed_handler
-from polybus.client.streams import Streams
+from polybus.client.account_link import AccountLink
+from polybus.client.orders import Ask, Bid, NewOrder, Number, OrderOptions
 from polybus.client.timeline import ClientTimeline
-from polybus.client.views import Gap, MarketBook, OutcomeBook
+from polybus.client.views import MarketBook, OutcomeBook
 from polybus.wire import accounts
 from polybus.wire.accounts import (
     AccountReport,
     Accounts,
     AccountsRequest,
-    AccountUpdate,
     Cancelling,
     CancelOrders,
     Mode,
-    OpenAccount,
     Order,
+    PlaceBatch,
+    Placed,
     PlaceOrder,
-    Side,
-    TimeInForce,
+    Session,
 )
+from polybus.wire.errors import RequestError
 
 SEND_WITHIN_US = 2_000_000
-HEARTBEAT_SECS = 1.25
 
-Number = Decimal | int | str | float
-"""A float counts as the digits that it prints as."""
-
-log = logging.getLogger("polybus.client")
-
-
-class OrderOptions(TypedDict, total=False):
-    time_in_force: TimeInForce
-    post_only: bool
-    expires_ms: int
-    client_id: str
-
-
-def as_decimal(name: str, value: Number | None) -> Decimal | None:
-    try:
-        return None if value is None else Decimal(str(value))
-    except InvalidOperation:
-        raise ValueError(f"{name} must be a number, not {value!r}") from None
+_TOKEN = re.compile(r"[0-9]{40,78}")
 
 
 class Account:
     """Made by `Client.account`. Its orders, positions and cash follow the trader's messages, between `await`s."""
 
-    mode: Mode
-    cash: Decimal
-    realised: Decimal
-
-    def __init__(self, timeline: ClientTimeline, opening: OpenAccount, timeout: float) -> None:
-        self.name = opening.account
-        self.streams = Streams[object]()
+    def __init__(self, timeline: ClientTimeline, link: AccountLink, is_followed: Callable[[str], bool]) -> None:
+        """`is_followed` says whether a token belongs to a market of one of the client's feeds."""
+        self.name = link.name
+        self.streams = link.streams
         """They get each `Order`, `Fill` and `Payout`, and a `Gap` where some may be missing."""
-        self._timeline, self._opening, self._timeout = timeline, opening, timeout
-        self._orders: dict[str, Order] = {}
-        self._positions: dict[str, tuple[str, Decimal]] = {}  # market and size, by token
-        self._seq = 0
-        self._held: list[AccountUpdate] | None = []  # None while we have missed nothing
-        self._unseen: set[str] = set()  # orders being placed, of which no message has come
+        self._timeline, self._link, self._state, self._is_followed = timeline, link, link.state, is_followed
         self._ids = (f"{began:x}-{number}" for began in [timeline.now_us()] for number in count(1))
-        self._missed = asyncio.Event()
-        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def mode(self) -> Mode:
+        """`paper` or `live`."""
+        return self._state.report.mode
+
+    @property
+    def budget(self) -> Decimal:
+        """The money that the account was given."""
+        return self._state.report.budget
+
+    @property
+    def cash(self) -> Decimal:
+        """The budget, plus what the account has received, less what it has paid."""
+        return self._state.cash
+
+    @property
+    def realised(self) -> Decimal:
+        """The profit on shares that were sold or paid, after fees."""
+        return self._state.realised
 
     def open_orders(self, of: MarketBook | OutcomeBook | None = None) -> list[Order]:
         """Those that may yet fill, oldest first: all, or those in one market or outcome."""
+        orders = self._state.orders.values()
         if isinstance(of, OutcomeBook):
-            return [order for order in self._orders.values() if order.token == of.token]
-        return [order for order in self._orders.values() if of is None or order.market == of.market]
+            return [order for order in orders if order.token == of.token]
+        if isinstance(of, MarketBook):
+            return [order for order in orders if order.market == of.market]
+        if of is not None:
+            raise TypeError(f'open_orders takes a book or an outcome, such as book["Yes"], and not {of!r:.80}')
+        return list(orders)
 
     def position(self, outcome: OutcomeBook | str) -> Decimal:
-        """The shares held of an outcome or a token."""
-        held = self._positions.get(outcome.token if isinstance(outcome, OutcomeBook) else outcome)
-        return held[1] if held else Decimal(0)
+        """The shares held of an outcome, such as `book["Yes"]`, or of a token. Anything else is an error."""
+        token = outcome.token if isinstance(outcome, OutcomeBook) else outcome
+        remedy = 'position takes an outcome, such as book["Yes"], or a token'
+        if not isinstance(token, str):
+            raise TypeError(f"{remedy}, and not {outcome!r:.80}")
+        if held := self._state.positions.get(token):
+            return held.size
+        if isinstance(outcome, str) and not (_TOKEN.fullmatch(token) or self._is_followed(token)):
+            raise ValueError(f"{remedy}, and {token!r:.80} is no token of a market that is followed")
+        return Decimal(0)
 
     async def buy(
         self,
@@ -94,124 +97,74 @@ class Account:
         **options: Unpack[OrderOptions],
     ) -> Order:
         """Returns once the order is stored. Raises `RequestError` if it is refused, with the cause as `code`."""
-        return await self._place(outcome, "BUY", price, size, amount, options)
+        [order] = await self.place([Bid(outcome, price, size, amount=amount, **options)])
+        return order
 
     async def sell(
         self, outcome: OutcomeBook, *, price: Number, size: Number, **options: Unpack[OrderOptions]
     ) -> Order:
-        """Like `buy`. Only shares that are held can be sold."""
-        return await self._place(outcome, "SELL", price, size, None, options)
-
-    async def cancel(self, order: Order | str) -> None:
-        """It stays among the open orders, and can still fill, until the cancel has reached the book."""
-        client_id = order.client_id if isinstance(order, Order) else order
-        await self._ask(accounts.CANCEL, CancelOrders(account=self.name, client_id=client_id), Cancelling)
-
-    async def cancel_all(self, market: MarketBook | None = None) -> None:
-        request = CancelOrders(account=self.name, market=market.market if market else None)
-        await self._ask(accounts.CANCEL, request, Cancelling)
-
-    async def report(self, fills: int = 20) -> AccountReport:
-        """Cash, profit, positions with their marks, open orders, and up to 200 of the latest fills."""
-        found: Accounts = await self._ask(
-            accounts.GET_ACCOUNTS, AccountsRequest(account=self.name, fills=fills), Accounts
-        )
-        return found.accounts[0]
-
-    async def open(self) -> None:
-        msgspec.convert(msgspec.to_builtins(self._opening), OpenAccount)  # the name is about to stand in a subject
-        subject, receive = accounts.account_subject(self.name), typed_handler(AccountUpdate, self._take)
-        self._subscription = self._timeline.subscribe(subject, receive, lambda reason: self._missed.set())
-        try:
-            self._adopt(await self._ask(accounts.OPEN_ACCOUNT, self._opening, AccountReport))
-        except BaseException:
-            self._timeline.unsubscribe(self._subscription)
-            raise
-        self._task = asyncio.create_task(self._keep_alive())
-
-    async def close(self) -> None:
-        """Cancel its resting orders, unless it was opened to keep them."""
-        if task := self._task:
-            self._task = None
-            task.cancel()
-            self._timeline.unsubscribe(self._subscription)
-            if self._orders and self._opening.cancel_after_secs is not None:
-                with contextlib.suppress(*FAILURES):  # the trader does so itself before long
-                    await ask_once(self._timeline, accounts.CANCEL, CancelOrders(account=self.name), Cancelling, 1)
-
-    async def _ask(self, subject: str, body: object, reply: Any) -> Any:
-        return await ask(self._timeline, subject, body, reply, self._timeout)
-
-    async def _place(
-        self, outcome: OutcomeBook, side: Side, price: Number, size: Number | None, amount: Number | None, options: Any
-    ) -> Order:
-        book, numbers = outcome.market, {"price": price, "size": size, "amount": amount}
-        fields = {name: as_decimal(name, value) for name, value in numbers.items()} | options
-        fields |= {"client_id": options.get("client_id") or next(self._ids), "source": book.source or None}
-        fields |= {"send_by_us": self._timeline.now_us() + SEND_WITHIN_US}
-        request = PlaceOrder(account=self.name, market=book.market, token=outcome.token, side=side, **fields)
-        self._unseen.add(request.client_id)
-        try:
-            order: Order = await self._ask(accounts.PLACE, request, Order)
-            if order.client_id in self._unseen and order.is_open and order.client_id not in self._orders:
-                self._orders[order.client_id] = order
-                self._missed.set()
-        finally:
-            self._unseen.discard(request.client_id)
+        """Like `buy`. Only shares that are held can be sold, and live ones only once their purchase is confirmed."""
+        [order] = await self.place([Ask(outcome, price, size, **options)])
         return order
 
-    def _take(self, update: AccountUpdate) -> None:
-        if self._held is None and update.seq != self._seq + 1:
-            self._held = []
-            self._missed.set()
-        if self._held is not None:
-            return self._held.append(update)
-        self._seq, self.cash, self.realised = update.seq, update.cash, update.realised
-        if order := update.order:
-            self._unseen.discard(order.client_id)
-            self._orders[order.client_id] = order
-            if not order.is_open:
-                del self._orders[order.client_id]
-        if position := update.position:
-            self._positions[position.token] = position.market, position.size
-        paid = update.payout and update.payout.market
-        self._positions = {token: held for token, held in self._positions.items() if held[1] and held[0] != paid}
-        for item in filter(None, (update.fill, update.order, update.payout)):
-            self.streams.put(item)
-        return None
+    async def place(self, orders: Iterable[NewOrder]) -> list[Order]:
+        """Place up to 40 orders, in any markets. They pass the checks together, or `RequestError` refuses them all.
 
-    async def _keep_alive(self) -> None:
-        """Each repeat of the opening is a heartbeat, and its reply shows whether a message was lost."""
-        secs = min(HEARTBEAT_SECS, (self._opening.cancel_after_secs or 60) / 4)
-        while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(secs):
-                    await self._missed.wait()
-            missed, before = self._missed.is_set() or self._held is not None, self._seq
-            self._missed.clear()
-            try:
-                report = await ask_once(self._timeline, accounts.OPEN_ACCOUNT, self._opening, AccountReport, secs)
-                if missed or not before <= report.seq <= self._seq:
-                    self._held = self._held or []
-                    self._adopt(await self.report(fills=200), self._seq)
-            except FAILURES as error:
-                log.debug("the trader does not answer for %s: %s", self.name, error)
+            await account.place([Bid(book["Yes"], "0.44", 20), Bid(book["No"], "0.54", 20)])
 
-    def _adopt(self, report: AccountReport, seen: int | None = None) -> None:
-        """Take the account as it stands. After `seen`, say what the streams have missed as far as that is known."""
-        held, self._held = self._held or [], None
-        while seen is not None and held and held[0].seq <= seen + 1 <= report.seq:
-            if (update := held.pop(0)).seq > seen:
-                self._take(update)
-                seen += 1
-        if seen is not None and seen != report.seq:
-            self.streams.put(Gap("account"))
-            changed = [order for order in report.orders if order != self._orders.get(order.client_id)]
-            for item in (*(fill for fill in reversed(report.fills) if fill.seq > seen), *changed):
-                self.streams.put(item)
-        self._seq, self.mode, self.cash, self.realised = report.seq, report.mode, report.cash, report.realised
-        self._orders = {order.client_id: order for order in report.orders}
-        self._positions = {each.token: (each.market, each.size) for each in report.positions}
-        for update in held:
-            if update.seq > report.seq:
-                self._take(update)
+        Each order then meets the book by itself, so one can fill and another be rejected.
+        """
+        session = self._session()
+        terms = [order.terms(order.client_id or next(self._ids)) for order in orders]
+        if not terms:
+            return []
+        send_by_us, names = self._timeline.now_us() + SEND_WITHIN_US, {each.client_id for each in terms}
+        self._link.placing |= names
+        try:
+            if len(terms) == 1:
+                request = PlaceOrder(account=self.name, session=session, send_by_us=send_by_us, **asdict(terms[0]))
+                placed: list[Order] = [await self._link.ask(accounts.PLACE, request, Order)]
+            else:
+                batch = PlaceBatch(account=self.name, orders=terms, session=session, send_by_us=send_by_us)
+                placed = (await self._link.ask(accounts.PLACE_BATCH, batch, Placed)).orders
+            for order in placed:  # its message comes before the reply, unless it was lost
+                if (
+                    order.client_id in self._link.placing
+                    and order.is_open
+                    and order.client_id not in self._state.orders
+                ):
+                    self._state.orders[order.client_id] = order
+                    self._link.check()
+        finally:
+            self._link.placing -= names
+        return placed
+
+    async def cancel(self, order: Order | str) -> None:
+        """It stays among the open orders, with `cancel_requested`, and can fill until the cancel reaches the book."""
+        if not isinstance(order, Order | str):
+            raise TypeError(f"cancel takes an order or its client_id, and not {order!r:.80}")
+        if isinstance(order, Order) and order.account != self.name:
+            raise ValueError(f"{order.id} is not an order of {self.name}")
+        client_id = order.client_id if isinstance(order, Order) else order
+        await self._cancel(CancelOrders(account=self.name, client_id=client_id, session=self._session()))
+
+    async def cancel_all(self, market: MarketBook | None = None) -> None:
+        """Cancel the account's orders in one market or in all, whichever program placed them."""
+        if not isinstance(market, MarketBook | None):
+            raise TypeError(f"cancel_all takes a market's book, and not {market!r:.80}")
+        name = market.market if market else None
+        await self._cancel(CancelOrders(account=self.name, market=name, session=self._session()))
+
+    async def report(self, fills: int = 20) -> AccountReport:
+        """Cash, profit, limits, positions with their marks, open orders, and up to 200 of the latest fills."""
+        request = AccountsRequest(account=self.name, fills=fills)
+        found: Accounts = await self._link.ask(accounts.GET_ACCOUNTS, request, Accounts)
+        return found.accounts[0]
+
+    async def _cancel(self, request: CancelOrders) -> None:
+        await self._link.ask(accounts.CANCEL, request, Cancelling)
+
+    def _session(self) -> Session:
+        if self._link.session is None:
+            raise RequestError("read_only", f"{self.name} was opened with read_only=True")
+        return self._link.session

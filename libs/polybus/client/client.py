@@ -12,9 +12,11 @@ from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 
-from polybus.client.account import Account, Number, as_decimal
+from polybus.client.account import Account
+from polybus.client.account_link import AccountLink
 from polybus.client.feed import Feed, Scope, own_name
 from polybus.client.following import FollowBatch, name_of
+from polybus.client.orders import Number, as_decimal
 from polybus.client.replica import HEARTBEAT_SECS
 from polybus.client.requests import FAILURES, ask, ask_once, search, typed_handler
 from polybus.client.streams import MAX_QUEUED, BufferedStream, Messages, Streams
@@ -22,7 +24,7 @@ from polybus.client.timeline import ClientTimeline
 from polybus.client.views import Gap
 from polybus.runtime.bus.connection import Unavailable
 from polybus.wire import subjects
-from polybus.wire.accounts import OpenAccount
+from polybus.wire.accounts import OpenAccount, Session
 from polybus.wire.catalogue import (
     EventReply,
     Following,
@@ -66,7 +68,7 @@ class Client:
         self._bus, self._heartbeat_secs, self._timeout = bus, heartbeat_secs, timeout
         self._connection: asyncio.Task[None] | None = None
         self._feeds: dict[Feed, None] = {}
-        self._accounts: list[Account] = []
+        self._links: list[AccountLink] = []
         self.on_account: Callable[[Account], None] = lambda account: None
         self._streams = Streams[Any]()
         bus.streams, bus.joined = self._all_streams, lambda: all(feed.joined for feed in self._feeds)
@@ -85,16 +87,29 @@ class Client:
         """Wait on the clock of `now_us`."""
         await self._bus.sleep(secs)
 
-    async def account(self, name: str, *, cash: Number | None = None, cancel_after_secs: float | None = 5.0) -> Account:
-        """Open an account on the trader, which makes it if it is new. A new paper account begins with `cash`.
+    async def account(
+        self, name: str, *, cash: Number | None = None, cancel_after_secs: float | None = 5.0, read_only: bool = False
+    ) -> Account:
+        """Open an account on the trader, which makes it if it is new.
 
-        Its resting orders are cancelled when the client closes, or `cancel_after_secs` after this program was last
-        heard. With None they stay.
+        `cash` is its budget, on paper and live. For an account that exists, another value than before moves its cash by
+        the difference, and is logged. A budget in the configuration caps it.
+
+        The orders that this client places are cancelled when it closes, and once the program has been silent or has
+        read none of its events for `cancel_after_secs`. With None they stay.
+
+        With `read_only`, the account must exist, and nothing about it is changed. That needs no right to trade.
         """
-        opening = OpenAccount(account=name, cash=as_decimal("cash", cash), cancel_after_secs=cancel_after_secs)
-        account = Account(self._bus, opening, self._timeout)
-        await account.open()
-        self._accounts.append(account)
+        session = Session(id=secrets.token_hex(8), cancel_after_secs=cancel_after_secs)
+        opening = OpenAccount(account=name, cash=None if cash is None else as_decimal("cash", cash), session=session)
+        msgspec.convert(msgspec.to_builtins(opening), OpenAccount)  # the name is about to stand in a subject
+        if read_only and cash is not None:
+            raise ValueError("cash cannot be given with read_only")
+        link = AccountLink(self._bus, name, None if read_only else session, self._timeout, self._all_streams)
+        if note := (await link.open(opening)).note:
+            log.warning("%s: %s", name, note)
+        self._links.append(link)
+        account = Account(self._bus, link, lambda token: any(feed.has_token(token) for feed in self._feeds))
         self.on_account(account)
         return account
 
@@ -176,9 +191,15 @@ class Client:
     async def status(self) -> ClusterStatus:
         return await self.request(subjects.GET_STATUS, None, ClusterStatus)
 
-    async def request(self, subject: str, body: object, reply: type[T], *, timeout: float | None = None) -> T:
-        """Any request. It is repeated while nothing answers or the answer is `not_ready`, for up to `timeout`."""
-        answer: T = await ask(self._bus, subject, body, reply, self._timeout if timeout is None else timeout)
+    async def request(
+        self, subject: str, body: object, reply: type[T], *, timeout: float | None = None, once: bool = False
+    ) -> T:
+        """Any request. It is repeated while nothing answers or the answer is `not_ready`, for up to `timeout`.
+
+        With `once`, it is sent a single time, and its answer is awaited for as long.
+        """
+        secs = self._timeout if timeout is None else timeout
+        answer: T = await (ask_once if once else ask)(self._bus, subject, body, reply, secs)
         return answer
 
     def listen(self, subject: str, shape: type[T], *, limit: int = MAX_QUEUED) -> AsyncIterator[T | Gap]:
@@ -197,7 +218,7 @@ class Client:
         return stream
 
     async def close(self) -> None:
-        await asyncio.gather(*(each.close() for each in self._accounts), *(each.close() for each in list(self._feeds)))
+        await asyncio.gather(*(each.close() for each in self._links), *(each.close() for each in list(self._feeds)))
         for stream in self._streams:
             stream.end()
         self._bus.close()

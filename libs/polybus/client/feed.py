@@ -130,6 +130,13 @@ class Feed:
             raise ValueError(f"the feed has the series {series}: name one in `await feed.book(name)`")
         return min(filter(self._is_open, windows), key=lambda book: book.seconds_left or 0, default=None)
 
+    def has_token(self, token: str) -> bool:
+        """Whether it is that of an outcome in one of the feed's markets."""
+        books = (book for tracker in self._trackers.values() for book in tracker.books.values())
+        return any(token in record.tokens for record in self.records) or any(
+            outcome.token == token for book in books for outcome in book.outcomes
+        )
+
     def is_current(self, item: MarketBook | Trade | Gap) -> bool:
         """False for what belongs to a series' ended or next window, unless that window was itself named."""
         if item.market is None or item.market in self._scope.markets:

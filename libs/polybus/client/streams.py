@@ -30,6 +30,18 @@ class BufferedStream(Generic[T]):
         self._error: Exception | None = None  # raised after the last item
         self.reader: asyncio.Task[Any] | None = None
         self.has_items: Callable[[], int] = self._items.__len__
+        self.read_at: float | None = None
+        """When an item was last taken, by the timeline's `now`."""
+
+    @property
+    def is_being_read(self) -> bool:
+        """A task has begun to read it, and has not finished."""
+        has_begun = self.read_at is not None or self.is_awaited
+        return has_begun and not self.ended and not (self.reader and self.reader.done())
+
+    @property
+    def is_awaited(self) -> bool:
+        return self._wake is not None
 
     def __aiter__(self) -> Self:
         return self
@@ -38,6 +50,7 @@ class BufferedStream(Generic[T]):
         if not self._timeline.pull(self):
             await self._wait()
         item = self._items.popitem(last=False)[1]
+        self.read_at = self._timeline.now()
         if isinstance(item, MarketBook) and item.record is None:
             await item.described()  # so that its outcomes have their names
         return item

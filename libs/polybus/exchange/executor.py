@@ -1,13 +1,23 @@
-"""What the order manager asks of an executor, and what an executor reports back."""
+"""What a trading engine asks of its executor, and what the executor reports back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
-from polybus.wire.accounts import Order, OrderState
-from polybus.wire.market import Market
+from polybus.wire.accounts import Block, FillStatus, Order, OrderState
+from polybus.wire.errors import RequestError
+from polybus.wire.history import FillRow
+from polybus.wire.market import Fee, Market
+
+
+class Refusal(NamedTuple):
+    code: str
+    detail: str
+
+    def error(self) -> RequestError:
+        return RequestError(self.code, self.detail)
 
 
 class Signed(Struct, frozen=True):
@@ -20,66 +30,109 @@ class Signed(Struct, frozen=True):
 
 
 class StateChanged(Struct, frozen=True):
-    """Report a final state only after all of the order's fills: until then, its worst case stays reserved."""
-
     order: str
     state: OrderState
     """`open`, `unknown` or a final one. Fills make an open order `partly_filled`."""
     reason: str | None = None
+    detail: str | None = None
+    may_fill: bool = False
+    """With a final state: more fills could still be reported, so the order stays reserved until it is `Released`."""
 
 
-class Matched(Struct, frozen=True):
-    """A fill. A repeat of it changes nothing. One for an order that was `rejected` is booked, and halts trading."""
+class FillReport(Struct, frozen=True, omit_defaults=True):
+    """A fill and its present status. Reports of one fill may repeat, and come in any order."""
 
     order: str
     id: str
     """Unique among all orders' fills."""
+    status: FillStatus
     price: Decimal
     size: Decimal
     fee: Decimal
     maker: bool
+    venue_trade_id: str | None = None
+    transaction: str | None = None
 
 
-class MatchFailed(Struct, frozen=True):
-    """A fill's settlement failed, so it is taken back. A later `Matched` with the same `id` books it again."""
+class Released(Struct, frozen=True):
+    """These ended orders can no longer fill."""
 
-    order: str
-    id: str
-    match: Matched | None = None
-    """The fill, in case it was never reported. It stays reserved, since it can still be confirmed."""
+    orders: list[str]
 
 
-class SaleConfirmed(Struct, frozen=True):
-    """A live sale has settled. Until then its shares count against the limits, since they can come back."""
+class WatchEnded(Struct, frozen=True):
+    """Nothing more will be reported of these ended orders. Until then, the ledger keeps every order that was signed."""
 
-    order: str
-    id: str
-
-
-class Discrepancy(Struct, frozen=True):
-    """The venue's account differs from the journal in a way that cannot be explained. It halts trading."""
-
-    detail: str
+    orders: list[str]
 
 
-ExecutionReport = Signed | StateChanged | Matched | MatchFailed | SaleConfirmed | Discrepancy
+class Balances(Struct, frozen=True):
+    """A read of the wallet. Every fill that it can include has been reported before it, or is `in_doubt`."""
+
+    age_us: int
+    """The time since the read began."""
+    cash: Decimal | None
+    shares: Mapping[str, Decimal]
+    """By token, for those that were asked for and could be read."""
+    in_doubt: Sequence[str] = ()
+    """Orders that have, or may have, fills whose figures could not be read. The balances can include those."""
+
+
+class OutsidePurchase(Struct, frozen=True):
+    """Someone else has bought with the wallet, which explains that much less cash in it."""
+
+    most_cost: Decimal
+
+
+ExecutionReport = Signed | StateChanged | FillReport | Released | WatchEnded | Balances | OutsidePurchase
 Reporter = Callable[[ExecutionReport], None]
+LastCheck = Callable[[Order], Refusal | None]
+"""Why a submitted order must not leave after all."""
+
+
+class Placement(NamedTuple):
+    order: Order
+    record: Market
+    signed: Signed | None = None
+
+
+class InheritedOrder(NamedTuple):
+    """An order from an earlier leader: one that is open, or that has ended and is still watched."""
+
+    order: Order
+    record: Market | None
+    """None once it has ended."""
+    fee: Fee | None
+    fills: Sequence[FillRow]
+    is_reserved: bool
 
 
 class Executor(Protocol):
     """No call waits or raises. Whatever comes of one goes to the `Reporter`, during the call or later."""
 
-    def refusal(self, record: Market, source: str) -> str | None:
-        """Why no order may be sent now in this market, whose book has this `source`."""
+    max_batch: int | None
+    """The most orders that it can ever send together."""
+
+    def refusal(self, batch: Sequence[Placement]) -> Refusal | None:
+        """Why these orders cannot all be sent now."""
+
+    def blocks(self) -> list[Block]:
+        """All that makes it refuse orders now."""
 
     def prepare(self, order: Order, record: Market) -> bool:
         """True if it can be submitted as it is. Otherwise a `Signed` or a rejection will be reported."""
 
-    def submit(self, order: Order, record: Market, signed: Signed | None) -> None:
-        """Called at most once for an order, after it is stored and has passed the last checks. Send it now or never."""
+    def submit(self, batch: Sequence[Placement], last_check: LastCheck) -> None:
+        """Send all of them now, or none ever. They are stored, and `refusal` has just passed them.
+
+        An executor that cannot write an order during this call asks `last_check` right before it does.
+        """
 
     def cancel(self, orders: Sequence[Order]) -> None:
-        """These were submitted, or given to `reconcile`."""
+        """These were submitted, or given to `adopt`."""
 
-    def reconcile(self, orders: Sequence[tuple[Order, Market]]) -> None:
-        """Take on the open orders of an earlier leader, which may or may not have sent them. Never send one again."""
+    def adopt(self, orders: Sequence[InheritedOrder]) -> None:
+        """The earlier leader may or may not have sent them. Never send one again."""
+
+    def read_wallet(self, tokens: Sequence[str], *, at_once: bool) -> None:
+        """Include these tokens in the next `Balances`. An executor without a wallet is never asked."""

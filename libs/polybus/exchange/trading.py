@@ -1,8 +1,7 @@
 """What an adapter adds to `Exchange` if it can send real orders."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from decimal import Decimal
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from polybus.exchange.executor import Executor, Reporter
@@ -10,9 +9,6 @@ from polybus.exchange.protocol import Exchange
 from polybus.runtime.config import Settings
 from polybus.wire.accounts import Order
 from polybus.wire.live import Wallet
-
-Holdings = Callable[[], Mapping[str, Decimal]]
-"""The shares that the journal has of each token that is still trading."""
 
 
 class Finding(NamedTuple):
@@ -24,7 +20,11 @@ class Finding(NamedTuple):
 
 
 class LiveExecutor(Executor, Protocol):
-    """Serves one leader's term. `reconcile` also takes orders that ended lately, whose settlement may yet change."""
+    """Serves one leader's term."""
+
+    @property
+    def oddities(self) -> Mapping[str, int]:
+        """How often the venue has sent each kind of thing that was not expected."""
 
     async def run(self) -> None:
         """Follow the venue until cancelled."""
@@ -39,7 +39,7 @@ class LiveExecutor(Executor, Protocol):
 
 
 class TradingSession(Protocol):
-    def executor(self, report: Reporter, holdings: Holdings) -> LiveExecutor: ...
+    def executor(self, report: Reporter) -> LiveExecutor: ...
 
 
 @runtime_checkable

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from polybus.exchange.protocol import Limits
+from polybus.polymarket.urls import REAL_URLS
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -30,15 +31,7 @@ class Polymarket:
         ping_secs=10,
         pong_timeout_secs=30,  # PONG queues behind data, so it is often many seconds late
     )
-    defaults: Mapping[str, Any] = {
-        "exchange_config": {
-            "connections": {
-                "ws_url": "wss://ws-subscriptions-clob.polymarket.com/ws/market",
-                "api_url": "https://clob.polymarket.com",
-                "gamma_url": "https://gamma-api.polymarket.com",
-            }
-        }
-    }
+    defaults: Mapping[str, Any] = {"exchange_config": {"connections": REAL_URLS}}
 
     def codec(self) -> Codec:
         from polybus.polymarket.codec import PolymarketCodec

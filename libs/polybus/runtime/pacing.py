@@ -1,6 +1,9 @@
 """How often something may be done, and how long to wait before trying it again."""
 
-from typing import NamedTuple
+from typing import Final, NamedTuple
+
+NEVER: Final = 2**62
+"""A time in microseconds that does not come."""
 
 
 class Backoff(NamedTuple):
@@ -23,10 +26,13 @@ class TokenBucket:
         self._tokens = burst
         self._filled_at = float("-inf")
 
-    def take(self, now: float, amount: float = 1) -> bool:
+    def allows(self, now: float, amount: float = 1) -> bool:
         self._tokens = min(self._burst, self._tokens + (now - self._filled_at) * self._rate)
         self._filled_at = now
-        if self._tokens < amount:
+        return self._tokens >= amount
+
+    def take(self, now: float, amount: float = 1) -> bool:
+        if not self.allows(now, amount):
             return False
         self._tokens -= amount
         return True

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from polybus.book import MarketView, spell
 from polybus.book.money import MICRO, exact, round_down, total
 from polybus.runtime.config.trading import StrategySettings
+from polybus.runtime.pacing import NEVER
 from polybus.strategy.ladder import crossed, tradable
 from polybus.strategy.strategies import Proposal, StrategyKind
 from polybus.wire.arb import GONE, NOT_LIVE, REMOVED, UNVERIFIED, Leg, Opportunity
 from polybus.wire.market import Market
 
-NEVER: Final = 2**62
 LEGS_PER_INTERVAL: Final = 6
 """Pricing costs time for each leg, so a larger open basket is brought up to date less often."""
 

@@ -1,17 +1,16 @@
 """Strategies and paper trading over recorded books, with the classes that the cluster runs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from polybus.book import Book, BookState, MarketView
-from polybus.runtime.config.trading import StrategySettings, TraderSettings
+from polybus.runtime.config.trading import AccountSettings, StrategySettings, TraderSettings
 from polybus.strategy import Engine, load_strategies
-from polybus.trading.engine import TradingEngine, subject_of
-from polybus.trading.entries import Entry
-from polybus.trading.journal import Journal
-from polybus.trading.ledger import Announcement, Ledger
-from polybus.trading.manager import TradedBook
+from polybus.trading.core.context import Conditions, TradedBook
+from polybus.trading.journal import NamedEntry
+from polybus.trading.ledgers import Announcement, Journals, Ledgers
 from polybus.trading.report import ledger_report
-from polybus.trading.risk import Conditions
+from polybus.trading.settings import TradingSettings
+from polybus.trading.system import TradingSystem, subject_of
 from polybus.wire import subjects
 from polybus.wire.accounts import AccountUpdate
 from polybus.wire.arb import Opportunity
@@ -43,6 +42,7 @@ class Backtest:
         trader: TraderSettings,
         emit: Callable[[str, Opportunity | OrderMessage], None],
         emit_update: Callable[[str, AccountUpdate], None] = lambda subject, update: None,
+        accounts: Mapping[str, AccountSettings] | None = None,
     ) -> None:
         self.level = HEALTHY
         """The degradation level that the risk checks see."""
@@ -53,12 +53,13 @@ class Backtest:
         self._now_us = 0
         self._strategies = Engine(load_strategies(strategies.enabled), strategies, self._found)
         self._has_strategies = bool(strategies.enabled)
-        self._journal = Journal(Ledger(trader.history), self._announce)
-        self.engine = TradingEngine(self._journal, trader, self)
+        journals = Journals(Ledgers(trader.history), self._announce)
+        self.system = TradingSystem(journals, TradingSettings(trader, accounts=accounts), self)
         """After a call of it, call `commit`."""
-        self._ordered, self._used = self.engine.paper.markets, self.engine.ledger.state.used
+        self._queue, self._executor = journals.queue, self.system.paper_executor
+        self._ordered, self._used = self._executor.markets, journals.ledgers.liquidity.used
         self.due_us = 0
-        self.on_stored: Callable[[Entry], None] = lambda entry: None
+        self.on_stored: Callable[[NamedEntry], None] = lambda entry: None
 
     def now_us(self) -> int:
         return self._now_us
@@ -75,7 +76,7 @@ class Backtest:
     def advance(self, now_us: int) -> None:
         """Let time pass with the books as they are."""
         while self.due_us <= now_us:
-            self._now_us = max(self._now_us, self.due_us)
+            self._now_us = max(self._now_us, self.due_us) if self._now_us else now_us
             self._strategies.advance(self._now_us)
             self.commit()
         if now_us > self._now_us:
@@ -83,13 +84,13 @@ class Backtest:
 
     def commit(self) -> None:
         """Storage takes no time here."""
-        self.engine.advance()
-        while self._journal.stored < self._journal.length:
-            for entry in self._journal.unstored:
+        self.system.advance()
+        while self._queue.stored < self._queue.length:
+            for entry in self._queue.unstored:
                 self.on_stored(entry)
-            self._journal.mark_stored(self._journal.length)
-            self.engine.advance()
-        self.due_us = min(self._strategies.due_us, self.engine.due_us)
+            self._queue.mark_stored(self._queue.length)
+            self.system.advance()
+        self.due_us = min(self._strategies.due_us, self.system.due_us)
 
     def changed(self, views: Iterable[MarketView], now_us: int) -> None:
         """The books, status or record of these markets changed."""
@@ -99,16 +100,18 @@ class Backtest:
         for view in views:
             self._views[market := view.record.market] = view
             if market in self._ordered or market in self._used:
-                self.engine.paper.observe(market, _Recorded(view))
+                self._executor.note_record(view.record)
+                self._executor.observe(market, _Recorded(view))
+                self.due_us = min(self.due_us, self._executor.due_us)
         if self._has_strategies:
             self._strategies.changed(views, self._now_us, now_us)
             self.due_us = min(self.due_us, self._strategies.due_us)
-        if self._journal.stored < self._journal.length:
+        if self._queue.stored < self._queue.length:
             self.commit()
 
     def traded(self, trade: Trade) -> None:
-        if trade.market in self.engine.paper.markets:
-            self.engine.paper.traded(trade)
+        if trade.market in self._executor.markets:
+            self._executor.traded(trade)
             self.commit()
 
     def removed(self, view: MarketView, now_us: int) -> None:
@@ -120,15 +123,15 @@ class Backtest:
     def resolved(self, record: Market, now_us: int) -> None:
         """The market has ended. Its positions settle if the record has a final result."""
         self._now_us = max(self._now_us, now_us)
-        self.engine.manager.resolve(record)
+        self.system.resolve(record)
         self.commit()
 
     def report(self, request: LedgerRequest) -> LedgerReport:
-        return ledger_report(self.engine.ledger, self.engine.manager.risk["paper"], request, self._now_us)
+        return ledger_report(self.system.ledgers, self.system.settings, request)
 
     def _found(self, opportunity: Opportunity) -> None:
         self._emit(subjects.arb(opportunity.group), opportunity)
-        self.engine.baskets.consider(opportunity)
+        self.system.baskets.consider(opportunity)
         self.commit()
 
     def _announce(self, message: Announcement) -> None:

@@ -1,6 +1,6 @@
-"""The ledger and its accounts, as people and programs see them."""
+"""The ledgers and their accounts, as people and programs see them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import islice
 from typing import Final, TypeVar
@@ -8,20 +8,29 @@ from typing import Final, TypeVar
 import msgspec
 
 from polybus.book import BookView, spell
-from polybus.book.money import ZERO, exact, total
-from polybus.trading.ledger import Ledger, count_name, position_of
-from polybus.trading.risk import RiskLimits
-from polybus.trading.rules import plain
-from polybus.wire.accounts import AccountReport, Accounts, AccountsRequest
+from polybus.book.money import ZERO, exact, plain, total
+from polybus.trading.baskets.ledger import STRATEGY_ACCOUNTS, count_name
+from polybus.trading.core.blocks import HALTED, account_halt, halt_reason, halts, unknown_order_block
+from polybus.trading.core.context import EngineSettings
+from polybus.trading.core.engine import Engine
+from polybus.trading.core.exposure import NOTHING, sum_of
+from polybus.trading.core.ledger import Ledger, shown_cash
+from polybus.trading.core.limits import DAILY_LOSS, LimitChecks
+from polybus.trading.core.rows import position_of
+from polybus.trading.ledgers import MODES, Ledgers
+from polybus.trading.settings import TradingSettings
+from polybus.trading.system import LIVE_DISABLED
+from polybus.wire.accounts import UNKNOWN_ACCOUNT, AccountReport, Block, Mode
 from polybus.wire.books import LIVE
 from polybus.wire.errors import RequestError
-from polybus.wire.orders import LedgerReport, LedgerRequest, Position
+from polybus.wire.orders import LedgerReport, LedgerRequest, Position, Switch
 
 T = TypeVar("T")
 Marks = Callable[[str, str], Decimal | None]
 """The mark of a market's token."""
 
 COUNTS: Final = ("approved", "rejected", "filled", "partial", "killed", "settled")
+MAX_UNKNOWN_BLOCKS: Final = 20
 _TOTALS_BYTES = 4096
 
 
@@ -34,60 +43,144 @@ def midpoint(book: BookView | None, token: str) -> Decimal | None:
 
 
 @exact
-def account_report(ledger: Ledger, name: str, marks: Marks, fills: int = 0) -> AccountReport:
-    account, exposure = ledger.state.accounts[name], ledger.exposure(name)
+def account_report(engine: Engine, name: str, marks: Marks, fills: int = 0) -> AccountReport:
+    ledger = engine.ledger
+    account, exposure = ledger.state.accounts[name], ledger.exposures.of_account(name)
     positions = [position_of(token, lot, marks(lot.market, token)) for token, lot in account.lots.items()]
     marked = [each.size * each.mark - each.cost for each in positions if each.mark is not None]
     return AccountReport(
         account=name,
-        mode=account.mode,
+        mode=ledger.state.mode,
         seq=account.seq,
-        cash=plain(account.cash),
-        available=plain(account.cash - exposure.reserved),
+        cash=shown_cash(account),
+        available=plain(engine.limits.available(name)),
         realised=plain(account.realised),
         fees=plain(account.fees),
         marked=plain(account.realised + total(marked)) if len(marked) == len(positions) else None,
         worst_case=plain(account.realised + exposure.payout - exposure.cost),
         positions=positions,
-        orders=[kept.order for kept in ledger.open_orders(name)],
+        orders=[kept.order for kept in ledger.open_orders(name).values()],
         fills=account.fills[: -fills - 1 : -1],
+        budget=plain(account.budget),
+        limits=engine.settings.limits_of(name),
+        daily_loss=plain(ledger.exposures.loss(name)),
+        at_risk=plain(exposure.at_risk),
+        halt_reason=halt_reason(ledger.state, name),
     )
 
 
-def accounts_report(ledger: Ledger, request: AccountsRequest, marks: Marks) -> Accounts:
-    if request.account and request.account not in ledger.state.accounts:
-        raise RequestError("unknown_account", f"there is no account {request.account}")
-    names = [request.account] if request.account else ledger.state.accounts
-    return Accounts([account_report(ledger, name, marks, request.fills) for name in names])
-
-
 @exact
-def totals(ledger: Ledger, risk: RiskLimits, now_us: int) -> dict[str, Decimal]:
-    """Over all accounts of the limits' mode."""
-    accounts, held = ledger.accounts(risk.mode), ledger.total_exposure(risk.mode)
-    events = [ledger.exposure(name, event) for name, account in accounts.items() for event in account.events]
+def totals(ledger: Ledger, only: str | None = None) -> dict[str, Decimal]:
+    """Over all accounts of the ledger, or of one."""
+    accounts = {name: each for name, each in ledger.state.accounts.items() if only in (None, name)}
+    exposures, realised = ledger.exposures, total(account.realised for account in accounts.values())
+    held = sum_of([NOTHING, *map(exposures.of_account, accounts)])
+    events = [exposures.in_event(name, event) for name, account in accounts.items() for event in account.events]
     return {
-        "realised": total(account.realised for account in accounts.values()),
+        "realised": realised,
         "fees": total(account.fees for account in accounts.values()),
         "open_cost": held.cost,
         "open_payout": held.payout,
         "exposure": total(max(ZERO, each.cost - each.payout) for each in events),
         "at_risk": held.at_risk,
-        "worst_case": ledger.worst_case(risk.mode),
-        "daily_loss": risk.daily_loss(now_us),
+        "worst_case": realised + held.payout - held.cost,
+        "daily_loss": exposures.total_loss() if only is None else exposures.loss(only),
     }
+
+
+def switch(
+    ledgers: Ledgers, settings: TradingSettings, account: str | None = None, venue_blocks: Sequence[Block] = ()
+) -> Switch:
+    """What stops trading: anywhere, or in one account."""
+    modes = MODES if account is None else [_mode_of(ledgers, account)]
+    in_use = [mode for mode in modes if mode == "paper" or settings.live.enabled or ledgers.of[mode].state.accounts]
+    everywhere = [*(block for mode in in_use for block in _blocks(ledgers.of[mode], settings.of[mode])), *venue_blocks]
+    blocks = [
+        each for each in everywhere if each.mode in modes and (account is None or each.account in (None, account))
+    ]
+    reasons = (halt_reason(ledgers.of[mode].state, account) for mode in modes)
+    reason = next((each for each in reasons if each is not None), None)
+    orders = (kept.order for mode in modes for kept in ledgers.of[mode].state.open.values())
+    return Switch(
+        halted=any(each.code == HALTED and each.account in (None, account) for each in blocks),
+        reason=reason,
+        breaker_tripped=any(each.code == DAILY_LOSS for each in blocks),
+        cancelling=sum(order.cancel_requested for order in orders if account in (None, order.account)),
+        account=account,
+        blocks=blocks,
+    )
 
 
 @exact
 def ledger_report(
-    ledger: Ledger, risk: RiskLimits, request: LedgerRequest, now_us: int, max_bytes: int = 1_000_000
+    ledgers: Ledgers,
+    settings: TradingSettings,
+    request: LedgerRequest,
+    max_bytes: int = 1_000_000,
+    venue_blocks: Sequence[Block] = (),
 ) -> LedgerReport:
     """One page, of which positions and history may each fill half."""
-    state, room = ledger.state, (max_bytes - _TOTALS_BYTES) // 2
-    lots = [(name, *held) for name, account in ledger.accounts(risk.mode).items() for held in account.lots.items()]
-    positions = _fitting(
-        (
-            Position(
+    only = request.account
+    mode = request.mode if only is None else _mode_of(ledgers, only)
+    if mode == "live" and not (settings.live.enabled or ledgers.of["live"].state.accounts):
+        raise LIVE_DISABLED.error()
+    ledger, baskets = ledgers.of[mode], ledgers.baskets.state
+    stops = switch(ledgers, settings, only, venue_blocks)
+    room = (max_bytes - _TOTALS_BYTES - len(msgspec.json.encode(stops.blocks))) // 2
+
+    held = list(_positions(ledger, only))
+    positions = _fitting(held[request.positions_from :], room)
+    positions_end = request.positions_from + len(positions)
+
+    has_baskets = only in (None, STRATEGY_ACCOUNTS[mode])
+    messages = baskets.messages if has_baskets else []
+    before = baskets.messages_ever if request.before is None else min(request.before, baskets.messages_ever)
+    newer = baskets.messages_ever - before
+    orders = _fitting(islice(reversed(messages), newer, newer + request.orders), room)
+
+    tripped = (each for each in stops.blocks if each.code == DAILY_LOSS and each.mode == mode)
+    return LedgerReport(
+        mode=mode,
+        has_live=bool(ledgers.of["live"].state.accounts),
+        sources=sorted({source for each in ledgers.of.values() for source in each.state.sources}),
+        halted=stops.halted,
+        halt_reason=stops.reason,
+        breaker_tripped=any(each.account in (None, only) for each in tripped),
+        counts={name: baskets.counts.get(count_name(mode, name), 0) if has_baskets else 0 for name in COUNTS},
+        positions=positions,
+        orders=orders,
+        next_before=before - len(orders) if newer + len(orders) < len(messages) else None,
+        next_positions_from=positions_end if positions_end < len(held) else None,
+        account=only,
+        limits=settings.of[mode].limits if only is None else settings.of[mode].limits_of(only),
+        blocks=stops.blocks,
+        **{name: spell(amount) for name, amount in totals(ledger, only).items()},
+    )
+
+
+def _mode_of(ledgers: Ledgers, account: str) -> Mode:
+    if (mode := ledgers.mode_of(account)) is None:
+        raise RequestError(UNKNOWN_ACCOUNT, f"there is no account {account}")
+    return mode
+
+
+def _blocks(ledger: Ledger, settings: EngineSettings) -> Iterator[Block]:
+    state, limits = ledger.state, LimitChecks(ledger, settings, lambda: None)
+    yield from halts(state)
+    yield from filter(None, (account_halt(state, name) for name in state.accounts))
+    for name in (None, *state.accounts):
+        if limits.breaker_tripped(name):
+            cause = f"the daily loss of {name or f'the {state.mode} accounts'} has reached its limit"
+            remedy = "it ends at midnight UTC; orders that close positions still pass"
+            yield Block(mode=state.mode, code=DAILY_LOSS, cause=cause, remedy=remedy, account=name)
+    for kept in islice(ledger.unknown.values(), MAX_UNKNOWN_BLOCKS):
+        yield unknown_order_block(state.mode, kept.order)
+
+
+def _positions(ledger: Ledger, only: str | None) -> Iterator[Position]:
+    for name, account in ledger.state.accounts.items():
+        for token, lot in account.lots.items() if only in (None, name) else ():
+            yield Position(
                 account=name,
                 group=lot.group,
                 market=lot.market,
@@ -98,28 +191,6 @@ def ledger_report(
                 cost=spell(lot.cost),
                 ended=lot.ended,
             )
-            for name, token, lot in lots[request.positions_from :]
-        ),
-        room,
-    )
-    before = state.history_length if request.before is None else min(request.before, state.history_length)
-    newer = state.history_length - before
-    orders = _fitting(islice(reversed(state.history), newer, newer + request.orders), room)
-    positions_end = request.positions_from + len(positions)
-    return LedgerReport(
-        mode=risk.mode,
-        has_live=bool(ledger.accounts("live")),
-        sources=state.sources,
-        halted=state.halt_reason is not None,
-        halt_reason=state.halt_reason,
-        breaker_tripped=risk.breaker_tripped(now_us),
-        counts={name: state.counts.get(count_name(risk.mode, name), 0) for name in COUNTS},
-        positions=positions,
-        orders=orders,
-        next_before=before - len(orders) if newer + len(orders) < len(state.history) else None,
-        next_positions_from=positions_end if positions_end < len(lots) else None,
-        **{name: spell(amount) for name, amount in totals(ledger, risk, now_us).items()},
-    )
 
 
 def _fitting(rows: Iterable[T], room: int) -> list[T]:

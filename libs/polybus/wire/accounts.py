@@ -228,6 +228,22 @@ class Limits(Struct, frozen=True, kw_only=True):
     max_daily_loss: Decimal | None = None
 
 
+class Block(Struct, frozen=True, kw_only=True):
+    """Something that refuses new orders: in a whole mode, or only in one `account` or `market`."""
+
+    mode: Mode
+    code: str
+    """That of the refusals."""
+    cause: str
+    remedy: str
+    """What ends it."""
+    account: str | None = None
+    market: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.cause} ({self.remedy})"
+
+
 class AccountPosition(Struct, frozen=True, kw_only=True):
     market: str
     slug: str
@@ -259,7 +275,7 @@ class AccountReport(Struct, kw_only=True, tag="account"):
     fills: list[Fill]
     """The latest, newest first."""
     budget: Decimal = Decimal(0)
-    """The money that the account was given. `cash` is this, plus all that it has received, less all that it has paid."""
+    """The money that the account was given. `cash` is this, plus what it has received, less what it has paid."""
     limits: Limits = Limits()
     """Its own, from the configuration. Those of its mode apply too."""
     daily_loss: Decimal = Decimal(0)

@@ -5,7 +5,7 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
-from polybus.wire.accounts import AccountName, FillStatus, Mode, Order, Side, Timestamp
+from polybus.wire.accounts import AccountName, Fill, FillStatus, Mode, Order, Payout, Side, Timestamp
 from polybus.wire.subjects import PREFIX
 
 GET_HISTORY: Final = f"{PREFIX}.get.history"
@@ -46,6 +46,14 @@ class FillRow(_Row, frozen=True, kw_only=True, tag="fill_row"):
     seqs: tuple[int, ...] = ()
     """The account's messages that announced it. They alternate: booked, taken back, booked again."""
 
+    def as_fill(self, seq: int, at_us: int, *, reversed: bool) -> Fill:
+        """As one of those messages had it."""
+        shared = {name: getattr(self, name) for name in _IN_FILL_AND_ROW}
+        return Fill(seq=seq, at_us=at_us, reversed=reversed, **shared)
+
+
+_IN_FILL_AND_ROW: Final = [name for name in Fill.__struct_fields__ if name not in ("seq", "at_us", "reversed")]
+
 
 class PayoutRow(_Row, frozen=True, kw_only=True, tag="payout_row"):
     """What an account's shares in a resolved market were paid."""
@@ -61,9 +69,12 @@ class PayoutRow(_Row, frozen=True, kw_only=True, tag="payout_row"):
     seq: int
     """That of the account's message that announced it."""
 
+    def as_payout(self) -> Payout:
+        return Payout(**{name: getattr(self, name) for name in Payout.__struct_fields__})
+
 
 class OrderRow(_Row, frozen=True, kw_only=True, tag="order_row"):
-    """How a live order ended. A fill that is reported after the end rewrites it."""
+    """How a live order ended, at the time of its placing. A fill that is reported after the end rewrites it."""
 
     account: str
     order: Order

@@ -5,11 +5,12 @@ from typing import Final
 
 from msgspec import Struct
 
-from polybus.wire.accounts import AccountName, ClientId, Order
+from polybus.wire.accounts import AccountName, Block, ClientId, Order
 from polybus.wire.subjects import PREFIX
 
 GET_WALLET: Final = f"{PREFIX}.get.wallet"
 SETTLE: Final = f"{PREFIX}.ctl.settle"
+RECONCILE: Final = f"{PREFIX}.ctl.reconcile"
 
 
 class SettleOrder(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -40,3 +41,30 @@ class Wallet(Struct, kw_only=True, tag="wallet"):
     """Why no order can be sent now."""
     unknown: list[Order] = []
     """The orders whose fate is not known. Each blocks its market."""
+    free: Decimal | None = None
+    """The cash that no open order or unconfirmed purchase needs."""
+
+
+class ReconcileRequest(Struct, forbid_unknown_fields=True, kw_only=True):
+    """Reads the wallet afresh, and compares it with the ledger. The reply is a `Reconciliation`."""
+
+    accept: bool = False
+    """Book the wallet's figures."""
+
+
+class Difference(Struct, frozen=True, kw_only=True):
+    """In the wallet's cash, or in its shares of one `token`."""
+
+    token: str | None = None
+    slug: str | None = None
+    outcome: str | None = None
+    ledger: Decimal
+    wallet: Decimal
+
+
+class Reconciliation(Struct, kw_only=True, tag="reconciliation"):
+    differences: list[Difference]
+    accepted: bool
+    """The differences have been booked."""
+    blocks: list[Block]
+    """What still refuses live orders."""

@@ -4,7 +4,7 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
-from polybus.wire.accounts import Mode, Order, Side
+from polybus.wire.accounts import AccountName, Block, Limits, Mode, Order, Side
 from polybus.wire.arb import Leg
 from polybus.wire.books import Level
 from polybus.wire.subjects import PREFIX
@@ -112,6 +112,13 @@ OrderMessage = Approved | Sent | Rejected | Executed | Settled
 
 class HaltRequest(Struct, forbid_unknown_fields=True):
     reason: Annotated[str, Meta(max_length=MAX_REASON)] = "halted by request"
+    account: AccountName | None = None
+    """Without one, all of them."""
+
+
+class ResumeRequest(Struct, forbid_unknown_fields=True):
+    account: AccountName | None = None
+    """Without one, every halt ends, those of single accounts too."""
 
 
 class Switch(Struct, tag="switch"):
@@ -126,6 +133,10 @@ class Switch(Struct, tag="switch"):
     """Open orders whose cancellation has been sent, and is not confirmed yet."""
     live_orders: list[Order] = []
     """After `halt`, the live ones that were open, as they now stand. The venue has confirmed any that has ended."""
+    account: str | None = None
+    """That of the request. The other fields then concern it alone."""
+    blocks: list[Block] = []
+    """All that refuses new orders now, halts included."""
 
 
 class LedgerRequest(Struct, forbid_unknown_fields=True):
@@ -136,6 +147,8 @@ class LedgerRequest(Struct, forbid_unknown_fields=True):
     positions_from: Annotated[int, Meta(ge=0)] = 0
     """The `next_positions_from` of an earlier reply."""
     mode: Mode = "paper"
+    account: AccountName | None = None
+    """Only this account, whatever its mode."""
 
 
 class Position(Struct, frozen=True, kw_only=True):
@@ -175,13 +188,18 @@ class LedgerReport(Struct, kw_only=True, tag="ledger"):
     exposure: str
     """The most that can be lost on events whose positions are not hedged."""
     at_risk: str
-    """The most by which open orders can lower `worst_case`."""
+    """The most that open orders can add to `daily_loss`."""
     worst_case: str
     """`realised` plus `open_payout` less `open_cost`."""
     daily_loss: str
-    """How far `worst_case` has fallen since midnight UTC."""
+    """What today's trades can lose, plus what earlier positions have lost today. A day begins at midnight UTC."""
     positions: list[Position]
     orders: list[OrderMessage]
     """Newest first."""
     next_before: int | None = None
     next_positions_from: int | None = None
+    account: str | None = None
+    """That of the request."""
+    limits: Limits = Limits()
+    """Those in force for the mode, or the account's own."""
+    blocks: list[Block] = []

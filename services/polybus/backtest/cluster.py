@@ -2,12 +2,12 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
-from decimal import Decimal
+from collections.abc import Callable, Mapping
 
 import msgspec
 
 from polybus.backtest.loop import RecordedTimeLoop
+from polybus.backtest.port import BacktestPort
 from polybus.backtest.result import Tally
 from polybus.client.timeline import ClientTimeline, Paced
 from polybus.recording import Recording
@@ -16,12 +16,11 @@ from polybus.replay.publisher import ReplayPublisher
 from polybus.replay.requests import ReplayRequests
 from polybus.runtime.bus.connection import Subscription
 from polybus.runtime.bus.local import matches
-from polybus.runtime.bus.requests import parse_request
-from polybus.runtime.config.trading import StrategySettings, TraderSettings
+from polybus.runtime.config.trading import AccountSettings, StrategySettings, TraderSettings
 from polybus.runtime.ports import Handler
-from polybus.trading.report import account_report, accounts_report, midpoint
+from polybus.trading.requests import AccountRequests
 from polybus.wire import accounts, subjects
-from polybus.wire.accounts import AccountsRequest, AccountUpdate, CancelOrders, OpenAccount, PlaceOrder
+from polybus.wire.accounts import AccountUpdate
 from polybus.wire.books import BookMessage, Snapshot, Status, Update
 from polybus.wire.errors import RequestError
 from polybus.wire.replay import ReplayEnd
@@ -38,7 +37,12 @@ class RecordedCluster(ClientTimeline):
     current = True
 
     def __init__(
-        self, recording: Recording, cursor: Cursor, strategies: StrategySettings, trader: TraderSettings
+        self,
+        recording: Recording,
+        cursor: Cursor,
+        strategies: StrategySettings,
+        trader: TraderSettings,
+        configured: Mapping[str, AccountSettings],
     ) -> None:
         super().__init__({}, float("inf"))
         self._book_handlers: dict[Subscription, Callable[[BookMessage], None]] = {}
@@ -47,10 +51,11 @@ class RecordedCluster(ClientTimeline):
         self.loop = RecordedTimeLoop(self._playback.at_us, self._step)
         self.finished = asyncio.Event()
         self.refusals: Counter[str] = Counter()
-        self.publisher = ReplayPublisher(strategies, trader, self._playback, self._hand_over)
+        self.publisher = ReplayPublisher(strategies, trader, self._playback, self._hand_over, accounts=configured)
         self._backtest = self.publisher.backtest
         self.tally = Tally(self._backtest, self._playback)
         self._answers = ReplayRequests(recording, self._playback, self.publisher)
+        self._trading = AccountRequests(BacktestPort(self._backtest, self._answers.record)).answers
         self._next = next(self._lines, None)
         self._failure: Exception | None = None
         self.now = self.loop.time  # type: ignore[method-assign]
@@ -82,35 +87,19 @@ class RecordedCluster(ClientTimeline):
         await asyncio.sleep(0)
         self.publisher.advance(self.loop.at_us)
         try:
-            return _encode(self._trade(subject, payload) or await self._answers.answer(subject, payload))
+            if answer := self._trading.get(subject):
+                return _encode(await answer(self._backtest.system, payload))
+            return _encode(await self._answers.answer(subject, payload))
         except RequestError as error:
-            self.refusals.update([error.code] if subject == accounts.PLACE else [])
+            self.refusals.update([error.code] if subject in (accounts.PLACE, accounts.PLACE_BATCH) else [])
             return _encode(error.failure)
+        finally:
+            self._backtest.commit()
 
     def raise_failure(self) -> None:
         """Such as a damaged file."""
         if self._failure:
             raise self._failure
-
-    def _trade(self, subject: str, payload: bytes) -> object:
-        engine, reply = self._backtest.engine, object()
-        if subject == accounts.OPEN_ACCOUNT:
-            engine.open_account(opening := parse_request(payload, OpenAccount))
-            reply = account_report(engine.ledger, opening.account, self._mark)
-        elif subject == accounts.PLACE:
-            request = parse_request(payload, PlaceOrder)
-            reply = engine.repeat_of(request) or engine.place(request, self._answers.record(request.market))
-        elif subject == accounts.CANCEL:
-            reply = engine.cancel(parse_request(payload, CancelOrders))
-        elif subject == accounts.GET_ACCOUNTS:
-            reply = accounts_report(engine.ledger, parse_request(payload, AccountsRequest), self._mark)
-        else:
-            return None
-        self._backtest.commit()
-        return reply
-
-    def _mark(self, market: str, token: str) -> Decimal | None:
-        return midpoint(self._backtest.book(market), token)
 
     def _step(self, until_us: int) -> bool:
         """One line, or one instant at which an order or a sample is due."""

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from polybus.backtest.result import BacktestResult
 from polybus.recording.format import format_time, to_datetime
-from polybus.trading.risk import DAY_US
+from polybus.trading.core.engine import DAY_US
 from polybus.wire.accounts import Fill
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 900, 220, 64, 30, 12, 24

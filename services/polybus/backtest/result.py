@@ -6,12 +6,11 @@ from typing import Final
 
 from msgspec import Struct
 
-from polybus.book.money import ZERO, exact, total
+from polybus.book.money import ZERO, exact, plain, total
 from polybus.recording.playback import Playback
 from polybus.trading import Backtest
+from polybus.trading.baskets.ledger import STRATEGY_ACCOUNTS
 from polybus.trading.report import account_report, midpoint
-from polybus.trading.rules import plain
-from polybus.trading.state import STRATEGY_ACCOUNTS
 from polybus.wire.accounts import AccountReport, AccountUpdate, Fill, Payout
 from polybus.wire.books import CLOSED, LIVE
 
@@ -83,7 +82,7 @@ class Tally:
     """Apart from the fills, its memory is bounded: as samples pile up, every other one goes."""
 
     def __init__(self, backtest: Backtest, playback: Playback) -> None:
-        self._backtest, self._playback, self._ledger = backtest, playback, backtest.engine.ledger
+        self._backtest, self._playback, self._engine = backtest, playback, backtest.system.engines["paper"]
         self.events = 0
         self.statuses: dict[str, str] = {}
         self.due_us = self._from_us = self._noted_us = playback.at_us
@@ -117,8 +116,8 @@ class Tally:
     def sample(self) -> list[AccountReport]:
         self._count_time()
         self.statuses = {name: each for name, each in self.statuses.items() if name in self._playback.markets}
-        names = [name for name in self._ledger.state.accounts if name not in STRATEGY_ACCOUNTS.values()]
-        accounts = [account_report(self._ledger, name, self._mark) for name in names]
+        names = [name for name in self._engine.ledger.state.accounts if name not in STRATEGY_ACCOUNTS.values()]
+        accounts = [account_report(self._engine, name, self._mark) for name in names]
         held = [position for account in accounts for position in account.positions]
         self._marks = {each.token: each.mark for each in held if each.mark is not None}
         unsettled = total(each.size * each.mark - each.cost for each in held if each.mark is not None)

@@ -48,7 +48,8 @@ def backtest(
     recording = opened[0] if opened else Recording(*(each for each in recordings if not isinstance(each, Recording)))
     recording.require(only)
     enabled = settings.strategies if strategies else StrategySettings(enabled=())
-    cluster = RecordedCluster(recording, recording.seek(start, end, only, SOURCE, venue_events=False), enabled, trader)
+    cursor = recording.seek(start, end, only, SOURCE, venue_events=False)
+    cluster = RecordedCluster(recording, cursor, enabled, trader, settings.accounts)
 
     def run() -> None:
         with asyncio.Runner(loop_factory=lambda: cluster.loop) as runner:

@@ -12,14 +12,16 @@ from pathlib import Path
 from typing import Annotated, TextIO
 
 import typer
+from redis import RedisError
 
 from polybus.cli.connection import load_running, open_client
+from polybus.cli.stored import names_redis, open_store, saved_by_up
 from polybus.cli.tables import long_table
 from polybus.cli.terminal import CommandError, ConfigFile, plain, print_json
 from polybus.client import Client, Unavailable
 from polybus.history.columns import COLUMNS, page_cells, row_cells
 from polybus.history.reading import all_pages, find_file, is_of_demo, make_request, read_file
-from polybus.history.store import FILE_NAME, HistoryError
+from polybus.history.store import FILE_NAME, History, HistoryError
 from polybus.recording.csv_sink import CsvSink
 from polybus.recording.format import format_time
 from polybus.runtime.config.running import running_data_dir
@@ -117,7 +119,29 @@ def _pages_without_trader(config: Path | None, request: HistoryRequest, why: str
         raise HistoryError(f"no trader answered ({why}), and {error}") from None
     what = "the demo's history, of SIMULATED data," if is_of_demo(path) else "the history"
     typer.echo(plain(f"No trader answered ({why}), so this is {what} in {path}."), err=True)
+    _complete_file(path, config)
     return read_file(path, request)
+
+
+def _complete_file(path: Path, config: Path | None) -> None:
+    """Write the rows that a trader left in Redis when it was killed, as its successor would."""
+    loaded = load_running(config)
+    saved = saved_by_up(loaded)
+    if not (saved or names_redis(loaded)):
+        return
+
+    if names_redis(loaded) and path.parent.resolve() != running_data_dir(config).resolve():
+        return  # the demo's file, beside settings that name another cluster
+
+    async def unarchived() -> list[Row]:
+        async with open_store(loaded.settings, saved) as store:
+            ledgers = (await store.load()).ledgers
+        return [row for ledger in ledgers.of.values() for row in ledger.state.unarchived]
+
+    try:
+        History(path).write(asyncio.run(unarchived()))
+    except (RedisError, OSError, HistoryError) as error:
+        typer.echo(plain(f"The last moments before a trader was killed may be missing: {error}"), err=True)
 
 
 def _print_table(table: Table, pages: Pages) -> None:

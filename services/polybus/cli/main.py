@@ -22,19 +22,31 @@ COMMANDS = {
     "doctor": ("checks.doctor:doctor", "Check the configuration, NATS, Redis, the venue and the clock, with remedies."),
     "smoke": ("checks.smoke:smoke", "Check the messages, errors, latency and verification of a running cluster."),
     "config": ("settings:config", "Print the effective settings, and where each came from. Secrets are hidden."),
-    "halt": ("trading:halt", "Reject every opportunity until `resume`, across restarts too."),
-    "resume": ("trading:resume", "Undo `halt`. A trader must be running."),
-    "ledger": ("trading:ledger", "Show orders, positions, and profit and loss."),
+    "halt": ("halt:halt", "Cancel every open order, and refuse new ones until `resume`, across restarts too."),
+    "resume": ("halt:resume", "Undo `halt`, and say what still refuses orders. A trader must be running."),
+    "ledger": ("ledger:ledger", "Show orders, positions, and profit and loss."),
     "fills": ("history:fills", "List every fill or payout, or write them as CSV. The trader need not be running."),
-    "wallet": ("trading:wallet", "Show the live wallet: its cash, unknown orders, and what is ready to redeem."),
-    "settle": ("trading:settle", "End a live order whose fate is unknown, once you have looked at the venue."),
+    "wallet": ("wallet:wallet", "Show the live wallet: its cash, unknown orders, and what is ready to redeem."),
+    "settle": ("wallet:settle", "End a live order whose fate is unknown, once you have looked at the venue."),
+    "reconcile": (
+        "wallet:reconcile",
+        "Show where the ledger and the live wallet differ, and accept the wallet's figures.",
+    ),
+    "delete-account": ("ledger:delete_account", "Remove a paper account, with its cash and positions."),
     "run": ("bots:run", "Run a bot against the cluster. It trades on paper unless its account is set to be live."),
     "backtest": ("bots:run_backtest", "Run a bot on recordings, with latency, queue position and fees."),
     "replay": ("recordings:replay", "Publish a recording on the feed's subjects, with strategies and paper trading."),
     "export": ("recordings:export", "Write a recording as Parquet or CSV tables, with exact decimals."),
 }
 """Each one's function, as `module:name` in this package, and its help."""
-PANELS = {"trading": "Trading", "history": "Trading", "bots": "Bots", "recordings": "Recordings"}
+PANELS = {
+    "halt": "Trading",
+    "ledger": "Trading",
+    "wallet": "Trading",
+    "history": "Trading",
+    "bots": "Bots",
+    "recordings": "Recordings",
+}
 SERVICES = {
     "discovery": "Keep the catalogue of markets.",
     "governor": "Decide what is subscribed, and on which shard.",

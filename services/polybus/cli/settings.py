@@ -22,7 +22,7 @@ def config(
     loaded = load(file)
     values = {}
     for path, value, _ in flatten(loaded.settings.model_dump(mode="json"), ""):
-        if part.lower() in (key := ".".join(path)):
+        if part.lower() in (key := ".".join(path)) and value != {}:
             values[key] = _without_secrets(value) if key.endswith("_url") else value
     if not values:
         raise CommandError(f"no setting has {part} in its key")

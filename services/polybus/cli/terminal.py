@@ -13,6 +13,7 @@ ConfigFile = Annotated[
     typer.Option("--config", metavar="FILE", help="TOML settings. Default: $POLYBUS_CONFIG, else ./polybus.toml."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+OneAccount = Annotated[str | None, typer.Option("--account", metavar="NAME", help="Only this account. Default: all.")]
 
 
 class CommandError(Exception):

@@ -8,9 +8,8 @@ from typing import Any, Final, Generic, TypeVar
 import msgspec
 
 from polybus.book import Book, BookState
-from polybus.trading.entries import Entry
-from polybus.trading.ledger import Ledger
-from polybus.trading.state import LedgerState
+from polybus.trading.journal import NamedEntry
+from polybus.trading.ledgers import Ledgers, LedgersSnapshot
 from polybus.wire.books import BookMessage
 from polybus.wire.errors import NOT_READY, RequestError
 from polybus.wire.health import Health
@@ -56,13 +55,13 @@ class ReplayHistory:
     def __init__(self, keep: int) -> None:
         """`keep` is that of the ledger."""
 
-        def duplicate(ledger: Ledger) -> Ledger:
-            return Ledger(keep, msgspec.json.decode(msgspec.json.encode(ledger.state), type=LedgerState))
+        def duplicate(ledgers: Ledgers) -> Ledgers:
+            return Ledgers(keep, msgspec.json.decode(msgspec.json.encode(ledgers.snapshot), type=LedgersSnapshot))
 
         self._books: dict[str, _Past[BookState[Book], BookMessage]] = {}
         self._records: _Past[dict[str, Market], Market | str] = _Past({}, _note_record, dict)
         self._health: _Past[deque[tuple[Health, int]], tuple[Health, int]] = _Past(deque(maxlen=1), deque.append)
-        self._ledger: _Past[Ledger, Entry] = _Past(Ledger(keep), Ledger.apply, duplicate)
+        self._ledger: _Past[Ledgers, NamedEntry] = _Past(Ledgers(keep), Ledgers.apply, duplicate)
         self._order: deque[_Past[Any, Any]] = deque()
         self._from = 0, 0
 
@@ -78,7 +77,7 @@ class ReplayHistory:
     def add_health(self, health: Health, at: Moment) -> None:
         self._add(self._health, (health, at[0]), at)
 
-    def add_entry(self, entry: Entry, at: Moment) -> None:
+    def add_entry(self, entry: NamedEntry, at: Moment) -> None:
         self._add(self._ledger, entry, at)
 
     def book(self, market: str, at: Moment) -> BookState[Book] | None:
@@ -91,7 +90,7 @@ class ReplayHistory:
         """The last by then, and its time."""
         return next(iter(self._at(self._health, at)), None)
 
-    def ledger(self, at: Moment) -> Ledger:
+    def ledgers(self, at: Moment) -> Ledgers:
         return self._at(self._ledger, at)
 
     def _at(self, past: _Past[S, Any], at: Moment) -> S:

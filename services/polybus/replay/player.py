@@ -155,7 +155,9 @@ class Player:
         self.messages, self._told = 0, (0, 0)
         self._heartbeats = ReplayHeartbeats(cursor.playback, settings.heartbeat_secs)
         history = ReplayHistory(settings.trader.history)
-        self.publisher = ReplayPublisher(settings.strategies, settings.trader, cursor.playback, self._publish, history)
+        self.publisher = ReplayPublisher(
+            settings.strategies, settings.trader, cursor.playback, self._publish, history, settings.accounts
+        )
         self._cursor, self._pacing = cursor, pacing
         self._servers = redact(", ".join(settings.nats_url))
         self._requests = ReplayRequests(recording, cursor.playback, self.publisher)

@@ -1,11 +1,11 @@
 """Publishes a playback's messages, with the strategies' and the paper trader's. There is no I/O here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from polybus.recording.format import Line
 from polybus.recording.playback import Gap, Message, Playback, RecordedMarket
 from polybus.replay.history import Moment, ReplayHistory
-from polybus.runtime.config.trading import StrategySettings, TraderSettings
+from polybus.runtime.config.trading import AccountSettings, StrategySettings, TraderSettings
 from polybus.trading import Backtest
 from polybus.wire import replay, subjects
 from polybus.wire.books import LIVE, Snapshot, Status, Top, Trade, Update
@@ -32,9 +32,10 @@ class ReplayPublisher:
         playback: Playback,
         publish: Callable[[str, object], None],
         history: ReplayHistory | None = None,
+        accounts: Mapping[str, AccountSettings] | None = None,
     ) -> None:
         self.gaps = self._lines = 0
-        self.backtest = Backtest(strategies, trader, publish, publish)
+        self.backtest = Backtest(strategies, trader, publish, publish, accounts)
         self.history = history
         self.last_health: tuple[Health, int] | None = None
         self._playback, self._publish = playback, publish

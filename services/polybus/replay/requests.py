@@ -18,7 +18,6 @@ from polybus.replay.publisher import ReplayPublisher, current_health
 from polybus.runtime.bus.connection import Bus
 from polybus.runtime.bus.requests import parse_request, serve
 from polybus.trading.report import ledger_report
-from polybus.trading.risk import RiskLimits
 from polybus.wire import catalogue, orders, replay, subjects
 from polybus.wire.catalogue import (
     EventReply,
@@ -195,10 +194,9 @@ class ReplayRequests:
         return ClusterStatus(health=health, members=[], shards=[], governor=governor, plan_version=0)
 
     def _ledger(self, request: LedgerRequest, past: _AsOf | None) -> LedgerReport:
-        engine = self._publisher.backtest.engine
-        ledger = past.history.ledger(past.moment) if past else engine.ledger
-        risk = RiskLimits(ledger, "paper", engine.manager.risk["paper"].limits)
-        return ledger_report(ledger, risk, request, self._time(past))
+        system = self._publisher.backtest.system
+        ledgers = past.history.ledgers(past.moment) if past else system.ledgers
+        return ledger_report(ledgers, system.settings, request)
 
     def _book(self, name: str, past: _AsOf | None) -> tuple[Market, BookState[Book]]:
         record = self._named(name, self._records(past))

@@ -6,14 +6,13 @@ from redis import RedisError
 
 from polybus.runtime.log import Log
 from polybus.runtime.ports import Clock
-from polybus.trader.store import Copy, JournalHead, Marker, Store
-from polybus.trading.engine import TradingEngine
-from polybus.trading.entries import HaltChanged
-from polybus.trading.journal import Journal
-from polybus.trading.ledger import Announcement, Ledger
+from polybus.trader.store import Copy, Halts, JournalHead, Marker, Store, spell_halts
+from polybus.trading.baskets.ledger import STRATEGY_ACCOUNTS
+from polybus.trading.ledgers import Announcement, Journals, Ledgers
+from polybus.trading.system import TradingSystem
 from polybus.wire.orders import Approved
 
-LOST: Final = "the stored journal was lost, wholly or in part; check `polybus ledger`, then `polybus resume`"
+LOST: Final = "the stored journal was lost, wholly or in part, so check `polybus ledger` first"
 SNAPSHOT_ENTRIES: Final = 10_000
 SLOW_SECS: Final = 1.0
 
@@ -27,14 +26,14 @@ class Election(Protocol):
 
 
 class JournalOwner(Protocol):
-    def start_engine(self, journal: Journal) -> TradingEngine: ...
+    def start_system(self, journals: Journals) -> TradingSystem: ...
     def announce(self, message: Announcement) -> None: ...
     def wake(self) -> None:
         """There is something to store."""
 
 
 class JournalWriter:
-    """A leader first stores a snapshot under its term. Each write names the revision before it, so that ends the last.
+    """Writes are compare-and-set, so a new leader's first snapshot makes the old leader's next write fail.
 
     A standby keeps a copy, in case Redis and the leader are lost together. Call `sync` from one task.
     """
@@ -44,21 +43,21 @@ class JournalWriter:
     ) -> None:
         self._store, self._marker, self._me, self._clock = store, marker, me, clock
         self._election, self._owner = election, owner
-        self.journal = Journal(Ledger(1), self._announce)
+        self.journals = Journals(Ledgers(1), self._announce)
         self._copy: Copy | None = None  # what is known to be stored
         self._newest = marker.read()
-        self._engine: TradingEngine | None = None
+        self._system: TradingSystem | None = None
         self._term: int | None = None  # the last under which we stored
         self._in_step = False  # the last write succeeded
-        self._halt_taken: bytes | None = None
+        self._halts_taken: Halts = {}
         self._failed, self._busy_since = True, float("inf")
 
     @property
-    def engine(self) -> TradingEngine | None:
+    def system(self) -> TradingSystem | None:
         """None unless we are the trader that acts."""
         if self._election.term != self._term:
-            self._engine = None
-        return self._engine
+            self._system = None
+        return self._system
 
     @property
     def can_store(self) -> bool:
@@ -78,19 +77,22 @@ class JournalWriter:
 
     async def _sync(self) -> None:
         is_news = self._read_marker()  # before Redis, whose head can then be older only if it has gone back
-        in_step, self._in_step = self._in_step and self.engine is not None and not is_news, False
+        in_step, self._in_step = self._in_step and self.system is not None and not is_news, False
         over = self._copy.head if in_step and self._copy else await self._look()
         if over is None or (term := self._election.term) is None or self._copy is None:
             return None
-        journal, entries, halt_taken = self.journal, self.journal.unstored, self._halt_taken
-        length, whole = journal.length, not in_step or self._copy.entries >= SNAPSHOT_ENTRIES
+        journals, entries = self.journals, self.journals.queue.unstored
+        length, whole = journals.queue.length, not in_step or self._copy.entries >= SNAPSHOT_ENTRIES
         # Revisions are times, so that a journal begun after a loss is later than every copy of the old one.
         revision = max(over.revision + 1, self._newest.revision + 1, self._clock.wall_us())
         head = JournalHead(term, revision, self._me, revision if whole else over.snapshot) if whole or entries else over
-        written = await self._store.write(over, head, journal.ledger.state if whole else entries, halt_taken)
-        if written is None:
+        halts = await self._store.write(over, head, journals.ledgers.snapshot if whole else entries, self._halts_taken)
+        if halts is None:
             return self._owner.wake()
-        self._copy, self._in_step = Copy(head, journal.ledger, 0 if whole else self._copy.entries + len(entries)), True
+        self._copy, self._in_step = (
+            Copy(head, journals.ledgers, 0 if whole else self._copy.entries + len(entries)),
+            True,
+        )
         if self._read_marker() and self._newest[:2] != head[:2]:
             if self._newest[:2] > head[:2]:  # a later leader has stored: after this write, or before Redis went back
                 self._in_step = False
@@ -98,12 +100,12 @@ class JournalWriter:
             if self._newest[:2] > over[:2]:
                 self._halt_as_lost()
         self._saw(head)
-        self._halt_taken = written.halt
-        if written.halt is not None:
-            journal.append(HaltChanged(written.halt.decode(errors="replace")))
-        journal.mark_stored(length)
-        if self.engine is None and self._election.term == term:
-            self._term, self._engine = term, self._owner.start_engine(journal)
+        self._halts_taken = halts
+        for reason, account in spell_halts(halts):
+            self._halt(reason, account)
+        journals.queue.mark_stored(length)
+        if self.system is None and self._election.term == term:
+            self._term, self._system = term, self._owner.start_system(journals)
         return None
 
     async def _look(self) -> JournalHead | None:
@@ -124,17 +126,22 @@ class JournalWriter:
         return head
 
     def _halt_as_lost(self) -> None:
-        if self.journal.ledger.state.halt_reason != LOST:
+        if self.journals.ledgers.of["live"].state.halt_reason != LOST:
             log.error("halting", cause=LOST)
-            self.journal.append(HaltChanged(LOST))
+            self._halt(LOST, None)
+
+    def _halt(self, reason: str, account: str | None) -> None:
+        self.journals.halt(reason, account)
+        if system := self.system:
+            system.cancel_if_halted()
 
     def _adopt(self, copy: Copy) -> None:
         if self._copy and copy.head < self._copy.head:  # Redis went back while we read
             return
-        if dropped := self.journal.length - self.journal.stored:
+        if dropped := self.journals.queue.length - self.journals.queue.stored:
             log.warning("another trader has taken over; dropping what was never stored", entries=dropped)
-        self._copy, self._engine, self._halt_taken = copy, None, None
-        self.journal = Journal(copy.ledger, self._announce, self._owner.wake)
+        self._copy, self._system, self._halts_taken = copy, None, {}
+        self.journals = Journals(copy.ledgers, self._announce, self._owner.wake)
         self._saw(copy.head)
 
     def _read_marker(self) -> bool:
@@ -152,10 +159,10 @@ class JournalWriter:
     def _announce(self, message: Announcement) -> None:
         """Users' own executors act on an approval, so it passes the checks of an order that is being sent."""
         if isinstance(message, Approved):
-            engine = self.engine
+            system = self.system
             if (
-                engine is None
-                or engine.ledger.state.halt_reason is not None
+                system is None
+                or system.engines["paper"].checks.halt_refusal(STRATEGY_ACCOUNTS["paper"])
                 or self._clock.wall_us() >= message.expires_us
             ):
                 log.warning("withholding an approval that a halt, its expiry or another leader overtook", id=message.id)

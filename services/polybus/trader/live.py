@@ -2,15 +2,13 @@
 
 import asyncio
 import contextlib
-from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Sequence
-from decimal import Decimal
+from collections.abc import AsyncIterator, Mapping, Sequence
 
 import msgspec
 from redis import RedisError
 from redis.asyncio import Redis
 
-from polybus.exchange.executor import Discrepancy, ExecutionReport, Executor, Reporter, Signed
+from polybus.exchange.executor import Executor, InheritedOrder, LastCheck, Placement, Refusal, Reporter
 from polybus.exchange.protocol import load_exchange
 from polybus.exchange.trading import LiveExecutor, TradingExchange, TradingSession
 from polybus.runtime.config import ConfigError
@@ -18,46 +16,32 @@ from polybus.runtime.log import Log
 from polybus.runtime.messages import reports
 from polybus.runtime.service.runner import Service
 from polybus.trader.guards import NEEDED, VenueAgreement, nats_fault, redis_fault
-from polybus.trading.engine import LiveTrading
-from polybus.trading.entries import WalletChosen
+from polybus.trading.core.entries import WalletChosen
+from polybus.trading.core.ledger import Ledger
 from polybus.trading.journal import Journal
-from polybus.trading.ledger import Ledger
-from polybus.trading.manager import TradedBook
-from polybus.wire.accounts import Order
-from polybus.wire.books import LIVE
+from polybus.wire.accounts import Block, Order
 from polybus.wire.live import Wallet
 from polybus.wire.market import Market
 
 CHECK_SECS = 1.0
 log = Log(__name__)
-Books = Callable[[str], TradedBook | None]
 
 
-def holdings_of(ledger: Ledger, books: Books) -> dict[str, Decimal]:
-    """Once a market has ended, its shares may be redeemed before the journal has its result."""
-    held = defaultdict[str, Decimal](Decimal)
-    for account in ledger.accounts("live").values():
-        for token, lot in account.lots.items():
-            if not lot.ended and (book := books(lot.market)) and book.status == LIVE:
-                held[token] += lot.size
-    return dict(held)
-
-
-def choose_wallet(journal: Journal, venue: str, address: str) -> None:
+def choose_wallet(journal: Journal[Ledger], venue: str, address: str) -> None:
     """A rehearsal's results never become a real account's, nor one wallet's shares and orders another's."""
-    known, accounts = journal.ledger.state.wallet, journal.ledger.accounts("live").values()
-    if known and accounts and known[0] != venue:
+    known, accounts = journal.ledger.state.wallet, journal.ledger.state.accounts.values()
+    if known and accounts and known.venue != venue:
         raise ConfigError(
-            f"the journal's live accounts traded at {known[0]}. Use another Redis or data_dir for {venue}"
+            f"the journal's live accounts traded at {known.venue}. Use another Redis or data_dir for {venue}"
         )
-    if known and known[1] != address and any(account.events for account in accounts):
-        raise ConfigError(f"live.key_file: the journal has live orders or positions in another wallet, {known[1]}")
-    if known != (venue, address):
+    if known and known.address != address and any(account.events for account in accounts):
+        raise ConfigError(f"live.key_file: the journal has live orders or positions in another wallet, {known.address}")
+    if known is None or (known.venue, known.address) != (venue, address):
         journal.append(WalletChosen(venue, address))
 
 
 class LiveVenue:
-    """It is the order manager's live `Executor`: the adapter's, behind the guards on the cluster."""
+    """It is the live engine's `Executor`: the adapter's, behind the guards on the cluster."""
 
     def __init__(self, service: Service, redis: Redis) -> None:
         self._service, self._redis, self._settings = service, redis, service.settings
@@ -68,7 +52,8 @@ class LiveVenue:
         self._fault: str | None = None
         self._nats_fault: str | None = None
         self._checked_connection = -1
-        self.discrepancies = 0
+        self.max_batch: int | None = None
+        self.oddities: Mapping[str, int] = {}
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
@@ -92,23 +77,14 @@ class LiveVenue:
             finally:
                 self.end_term()
 
-    def begin_term(self, journal: Journal, books: Books) -> LiveTrading:
-        def start(report: Reporter) -> Executor:
-            def heard(news: ExecutionReport) -> None:
-                if isinstance(news, Discrepancy):
-                    self.discrepancies += 1
-                    log.error("the venue's account differs from the journal", detail=news.detail)
-                report(news)
-
-            self.end_term()
-            self._executor = self._session.executor(heard, lambda: holdings_of(journal.ledger, books))
-            wallet = self._executor.wallet()
-            choose_wallet(journal, wallet.venue, wallet.address)
-            self._term = self._service.spawn(self._executor.run())
-            return self
-
-        live = self._settings.live
-        return LiveTrading(start, live.limits, set(live.accounts), set(live.strategies))
+    def begin_term(self, journal: Journal[Ledger], report: Reporter) -> Executor:
+        self.end_term()
+        self._executor = self._session.executor(report)
+        self.max_batch, self.oddities = self._executor.max_batch, self._executor.oddities
+        wallet = self._executor.wallet()
+        choose_wallet(journal, wallet.venue, wallet.address)
+        self._term = self._service.spawn(self._executor.run())
+        return self
 
     def end_term(self) -> None:
         """Its heartbeats end too, so the venue cancels our orders unless another leader takes over."""
@@ -119,31 +95,44 @@ class LiveVenue:
 
     def wallet(self) -> Wallet:
         wallet = self._executor.wallet()
-        wallet.refusal = self._cluster_refusal() or wallet.refusal
+        wallet.refusal = next(map(str, self.blocks()), None)
         return wallet
 
     def settle(self, order: Order) -> None:
         self._executor.settle(order)
 
-    def refusal(self, record: Market, source: str) -> str | None:
-        return self._cluster_refusal() or self._executor.refusal(record, source)
+    def refusal(self, batch: Sequence[Placement]) -> Refusal | None:
+        block = self._cluster_block()
+        return Refusal(block.code, str(block)) if block else self._executor.refusal(batch)
+
+    def blocks(self) -> list[Block]:
+        return [*filter(None, [self._cluster_block()]), *self._executor.blocks()]
 
     def prepare(self, order: Order, record: Market) -> bool:
         return self._executor.prepare(order, record)
 
-    def submit(self, order: Order, record: Market, signed: Signed | None) -> None:
-        self._executor.submit(order, record, signed)
+    def submit(self, batch: Sequence[Placement], last_check: LastCheck) -> None:
+        self._executor.submit(batch, last_check)
 
     def cancel(self, orders: Sequence[Order]) -> None:
         self._executor.cancel(orders)
 
-    def reconcile(self, orders: Sequence[tuple[Order, Market]]) -> None:
-        self._executor.reconcile(orders)
+    def adopt(self, orders: Sequence[InheritedOrder]) -> None:
+        self._executor.adopt(orders)
 
-    def _cluster_refusal(self) -> str | None:
+    def read_wallet(self, tokens: Sequence[str], *, at_once: bool) -> None:
+        self._executor.read_wallet(tokens, at_once=at_once)
+
+    def _cluster_block(self) -> Block | None:
         if self._checked_connection != self._service.bus.connections:
-            return "NATS has not been checked since we reconnected"
-        return self._fault or self._agreement.refusal(self._service.clock.now())
+            cause, remedy = "NATS has not been checked since we reconnected", "it is checked every second"
+        elif self._fault:
+            cause, remedy = self._fault, "it ends once that is corrected; `polybus doctor --trading` checks it"
+        elif stranger := self._agreement.refusal(self._service.clock.now()):
+            cause, remedy = stranger, "it ends once all services report the same hosts; see `polybus status`"
+        else:
+            return None
+        return Block(mode="live", code="venue_unavailable", cause=cause, remedy=remedy)
 
     def _on_report(self, subject: str, payload: bytes, reply: str) -> None:
         self._agreement.hear(msgspec.json.decode(payload, type=reports.Report), self._service.clock.now())

@@ -35,9 +35,11 @@ class TradedMarkets:
         heartbeat_secs: float,
         on_change: Callable[[str, Replica], None],
         on_trade: Callable[[Trade], None],
+        on_record: Callable[[Market], None],
         on_end: Callable[[Market], None],
     ) -> None:
         self._bus, self._clock, self._on_trade, self._on_end = bus, clock, on_trade, on_end
+        self._on_record = on_record
         self.books = BookFollower(bus, heartbeat_secs, on_change)
         self._records: dict[str, Market] = {}
         self._asked_until: dict[str, float] = {}
@@ -56,9 +58,13 @@ class TradedMarkets:
         for market in followed - self._trades.keys():
             self._trades[market] = self._bus.subscribe(subjects.trade(market=market), self._receive_trade)
 
+    def known(self, name: str) -> Market | None:
+        """The record of a market that is followed, by its id."""
+        return self._records.get(canonical_id(name))
+
     async def join(self, name: str) -> Market:
         """The market's record, once its book has come or has failed to. Raises `RequestError`."""
-        record = self._records.get(canonical_id(name)) or await self.look_up(name)
+        record = self.known(name) or await self.look_up(name)
         market, deadline = record.market, self._clock.now() + WAIT_SECS
         self._records[market], self._asked_until[market] = record, self._clock.now() + KEEP_SECS
         if market not in self._trades:
@@ -90,5 +96,6 @@ class TradedMarkets:
                 return
             if message.market in self._records:
                 self._records[message.market] = message.record
+                self._on_record(message.record)
             if ended:
                 self._on_end(message.record)

@@ -1,21 +1,25 @@
 """The trader's metrics and log lines."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from decimal import Decimal
 from functools import partial
+
+from msgspec.structs import asdict
 
 from polybus.runtime.log import Log
 from polybus.runtime.service.runner import Service
 from polybus.trader.journal_writer import JournalWriter
-from polybus.trading.engine import TradingEngine
-from polybus.trading.ledger import Announcement
-from polybus.trading.manager import NOT_LIVE, TIMED_OUT
-from polybus.trading.paper import NO_LIQUIDITY
-from polybus.trading.report import totals
-from polybus.trading.risk import RiskLimits
+from polybus.trading.core.blocks import NOT_LIVE
+from polybus.trading.core.engine import Engine
+from polybus.trading.core.ledger import Ledger
+from polybus.trading.core.sending import TIMED_OUT
+from polybus.trading.ledgers import Announcement
+from polybus.trading.paper.executor import NO_LIQUIDITY
+from polybus.trading.report import switch, totals
+from polybus.trading.system import TradingSystem
 from polybus.wire.accounts import AccountUpdate, Mode
-from polybus.wire.orders import Approved, Executed, Rejected, Sent
+from polybus.wire.orders import Approved, Executed, Rejected, Sent, Switch
 
 log = Log(__name__)
 
@@ -28,7 +32,7 @@ class TraderMetrics:
         self._executions = Counter(dict.fromkeys(("filled", "partial", "killed"), 0))
         self._legs = Counter(dict.fromkeys(("filled", NO_LIQUIDITY, NOT_LIVE, TIMED_OUT), 0))
         self._orders = Counter({("paper", "filled"): 0})
-        self._settlements = 0
+        self._settlements = self.shortfalls = 0
 
     def note(self, message: Announcement) -> None:
         if isinstance(message, AccountUpdate):
@@ -57,27 +61,35 @@ class TraderMetrics:
     def export(self, service: Service, writer: JournalWriter, books: Callable[[], int]) -> None:
         metrics = service.metrics
 
-        def gauge(name: str, about: str, read: Callable[[TradingEngine], float]) -> None:
-            metrics.gauge(f"trader_{name}", about, lambda: read(engine) if (engine := writer.engine) else 0)
+        def gauge(name: str, about: str, read: Callable[[TradingSystem], float]) -> None:
+            metrics.gauge(f"trader_{name}", about, lambda: read(system) if (system := writer.system) else 0)
 
-        def dollars(name: str, about: str, label: str, read: Callable[[RiskLimits], Mapping[str, Decimal]]) -> None:
+        def count(name: str, about: str, read: Callable[[Ledger], Sized]) -> None:
+            gauge(name, about, lambda system: sum(len(read(ledger)) for ledger in system.ledgers.of.values()))
+
+        def dollars(name: str, about: str, label: str, read: Callable[[Engine], Mapping[str, Decimal]]) -> None:
             def amounts(mode: Mode) -> dict[str, float]:
-                risk = writer.engine.manager.risk.get(mode) if writer.engine else None
-                return {key: float(amount) for key, amount in read(risk).items()} if risk else {}
+                system = writer.system
+                if system is None or (mode == "live" and not system.settings.live.enabled):
+                    return {}
+                return {key: float(amount) for key, amount in read(system.engines[mode]).items()}
 
             metrics.gauge(f"trader_{name}", f"{about} on paper", partial(amounts, "paper"), label)
             metrics.gauge(f"trader_live_{name}", f"{about} of live trading", partial(amounts, "live"), label)
 
-        gauge("active", "Whether this is the trader that acts", lambda engine: True)
-        gauge("halted", "Whether the kill switch is on", lambda engine: engine.switch().halted)
-        gauge("breaker_tripped", "Whether today's loss stops trading", lambda engine: engine.switch().breaker_tripped)
-        gauge("positions", "Markets with positions or open orders", lambda engine: len(engine.ledger.markets))
-        gauge("open_orders", "Orders that may yet fill", lambda engine: len(engine.ledger.state.open))
-        gauge("unknown_orders", "Those whose fate is not known", lambda engine: len(engine.ledger.unknown_orders))
-        gauge("books", "Books being followed", lambda engine: books())
+        gauge("active", "Whether this is the trader that acts", lambda system: True)
+        gauge("halted", "Whether the kill switch is on", lambda system: _switch(system).halted)
+        gauge("breaker_tripped", "Whether today's loss stops trading", lambda system: _switch(system).breaker_tripped)
+        gauge("books", "Books being followed", lambda system: books())
+        count("positions", "Markets with positions or open orders", lambda ledger: ledger.markets)
+        count("open_orders", "Orders that may yet fill", lambda ledger: ledger.state.open)
+        count("unknown_orders", "Those whose fate is not known", lambda ledger: ledger.unknown)
+        count("unarchived_rows", "Rows that wait to be written to the history", lambda ledger: ledger.state.unarchived)
         metrics.gauge("trader_ledger_stored", "Whether Redis takes the journal", lambda: writer.can_store)
-        dollars("dollars", "Ledger totals", "kind", lambda r: totals(writer.journal.ledger, r, service.clock.wall_us()))
+        dollars("dollars", "Ledger totals", "kind", lambda engine: totals(engine.ledger))
         dollars("limit_dollars", "Risk limits", "limit", _limits)
+        about = "Times that cash or shares were missing from the wallet"
+        metrics.counter("trader_discrepancies", about, lambda: self.shortfalls)
         metrics.counter("trader_decisions", "Risk decisions on baskets", lambda: self._decisions, "decision", "reason")
         metrics.counter("trader_executions", "Baskets finished", lambda: self._executions, "result")
         metrics.counter("trader_legs", "Legs of those baskets", lambda: self._legs, "result")
@@ -85,7 +97,10 @@ class TraderMetrics:
         metrics.counter("trader_settlements", "Markets of baskets settled", lambda: self._settlements)
 
 
-def _limits(risk: RiskLimits) -> dict[str, Decimal]:
-    limits = risk.limits
-    costs = {"trade": limits.max_trade_cost, "event": limits.max_event_cost, "total": limits.max_total_cost}
-    return costs | {"daily_loss": limits.max_daily_loss}
+def _switch(system: TradingSystem) -> Switch:
+    return switch(system.ledgers, system.settings)
+
+
+def _limits(engine: Engine) -> dict[str, Decimal]:
+    limits = asdict(engine.settings.limits)
+    return {name.removeprefix("max_").removesuffix("_cost"): limit for name, limit in limits.items()}

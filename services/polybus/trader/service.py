@@ -1,13 +1,15 @@
-"""The trader: connects the trading engine to the bus, to Redis and to the clock."""
+"""The trader: connects the trading system to the bus, to Redis and to the clock."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable
+from functools import partial
 
 import msgspec
 
 from polybus.book import spell
 from polybus.client import Replica
+from polybus.history.store import FILE_NAME, History
 from polybus.registry import connect_redis
 from polybus.runtime.cluster.membership import TICK_SECS, Membership
 from polybus.runtime.log import Log
@@ -17,14 +19,15 @@ from polybus.trader.journal_writer import JournalWriter
 from polybus.trader.live import LiveVenue
 from polybus.trader.markets import KEEP_SECS, TradedMarkets
 from polybus.trader.metrics import TraderMetrics
-from polybus.trader.requests import TraderRequests
+from polybus.trader.requests import TraderPort, TraderRequests
 from polybus.trader.store import Marker, Store
-from polybus.trading.engine import TradingEngine, subject_of
-from polybus.trading.journal import Journal
-from polybus.trading.ledger import Announcement
-from polybus.trading.report import totals
-from polybus.trading.risk import Conditions
-from polybus.trading.state import STRATEGY_ACCOUNTS
+from polybus.trading.alerts import alerts
+from polybus.trading.baskets.ledger import STRATEGY_ACCOUNTS
+from polybus.trading.core.context import Conditions
+from polybus.trading.ledgers import Announcement, Journals
+from polybus.trading.report import switch, totals
+from polybus.trading.settings import TradingSettings
+from polybus.trading.system import TradingSystem, subject_of
 from polybus.wire import subjects
 from polybus.wire.arb import Opportunity
 from polybus.wire.books import Trade
@@ -51,13 +54,16 @@ class Trader:
 
     def __init__(self, service: Service, store: Store, live: LiveVenue | None = None) -> None:
         self._service, self._bus, self._clock, self._live = service, service.bus, service.clock, live
-        self._settings = service.settings.trader
+        self._settings = TradingSettings(service.settings.trader, service.settings.live, service.settings.accounts)
         self._membership = Membership("trader", service.member, service.bus, service.clock)
         self._metrics = TraderMetrics()
         self._marker = Marker(service.settings.data_dir)
         self._writer = JournalWriter(store, self._marker, service.member, service.clock, self._membership, self)
         heartbeat_secs = service.settings.heartbeat_secs
-        self._markets = TradedMarkets(self._bus, self._clock, heartbeat_secs, self._changed, self._traded, self._ended)
+        self._markets = TradedMarkets(
+            self._bus, self._clock, heartbeat_secs, self._changed, self._traded, self._described, self._ended
+        )
+        self._port = TraderPort(self, self._markets, History(service.settings.data_dir / FILE_NAME))
         self._health: Health | None = None
         self._health_at = float("-inf")
         self._watched_until: dict[str, float] = {}  # markets with shares that baskets have used
@@ -67,28 +73,33 @@ class Trader:
         self.syncs = 0
 
     @property
-    def engine(self) -> TradingEngine | None:
-        return None if self._service.stopping.is_set() else self._writer.engine
+    def system(self) -> TradingSystem | None:
+        return None if self._service.stopping.is_set() else self._writer.system
 
     def start(self) -> None:
         service, books = self._service, self._markets.books
         service.spawn(books.run())
         self._bus.subscribe(subjects.arb(), self._on_opportunity)
         self._bus.subscribe(subjects.HEALTH, self._on_health)
-        TraderRequests(self, self._markets, self._live).serve(service.requests)
+        TraderRequests(self, self._port, self._live).serve(service.requests)
         service.not_ready = lambda: None if self._writer.can_store else "waiting for Redis"
         service.stats, service.extend_report = self._stats, self._add_alerts
         self._metrics.export(service, self._writer, books.replicas.__len__)
-        about = "Differences between the wallet and the journal"
-        service.metrics.counter("trader_discrepancies", about, lambda: self._live.discrepancies if self._live else 0)
+        about = "Blank, new or unreadable things that the venue has sent"
+        service.metrics.counter(
+            "trader_venue_oddities", about, lambda: self._live.oddities if self._live else {}, "what"
+        )
         service.every(TICK_SECS, self._tick)
         service.spawn(self._keep_storing())
+        service.spawn(self._keep_archiving())
         service.spawn(self._look_for_resolutions())
 
     async def stop(self) -> None:
         """Open orders stay in the journal for the next trader."""
-        journal = self._writer.journal
-        await self.wait_until(lambda: journal.stored == journal.length or not self._writer.engine, LAST_SYNC_SECS)
+        queue = self._writer.journals.queue
+        await self.wait_until(lambda: queue.stored == queue.length or not self._writer.system, LAST_SYNC_SECS)
+        if system := self._writer.system:
+            await self._port.archiver.write_stored(system)
         self._membership.sign_off()
 
     def now_us(self) -> int:
@@ -100,18 +111,20 @@ class Trader:
         return Conditions(health.level, self._writer.can_store, health.venue_lag_ms, health.venue_silence_ms)
 
     def leads(self) -> bool:
-        return self.engine is not None
+        return self.system is not None
 
     def book(self, market: str) -> Replica | None:
         return self._markets.books.answered(market)
 
-    def start_engine(self, journal: Journal) -> TradingEngine:
-        live = self._live.begin_term(journal, self.book) if self._live else None
-        return TradingEngine(journal, self._settings, self, live)
+    def start_system(self, journals: Journals) -> TradingSystem:
+        venue = partial(self._live.begin_term, journals.of["live"]) if self._live else None
+        system = TradingSystem(journals, self._settings, self, venue)
+        system.engines["live"].wallet.on_shortfall = self._note_shortfall
+        return system
 
     def announce(self, message: Announcement) -> None:
         """On the connection of the replies, so that a client has an order's messages before the reply about it."""
-        if (engine := self.engine) and engine.manager.has_signed_orders:
+        if (system := self.system) and system.engines["live"].sender.has_signed_orders:
             self._service.requests.send_after(POSTING_SECS)
         self._service.requests.publish(subject_of(message), msgspec.json.encode(message))
         self._metrics.note(message)
@@ -134,41 +147,54 @@ class Trader:
             self._led = not self._led
             log.info("taking the lead" if self._led else "standing by")
             self._wake.set()
-        if self._live and self.engine is None:
+        if self._live and self.system is None:
             self._live.end_term()
         self._markets.follow(self._wanted())
         self._advance()
 
     def _advance(self) -> None:
-        if engine := self.engine:
-            engine.advance()
+        if system := self.system:
+            system.advance()
             if self._timer:
                 self._timer.cancel()
-            if (secs := (engine.due_us - self.now_us()) / 1e6) < TICK_SECS:  # the loop counts whole milliseconds
+            if (secs := max(0, system.due_us - self.now_us()) / 1e6) < TICK_SECS:  # the loop counts whole milliseconds
                 self._timer = asyncio.get_running_loop().call_later(secs + 0.001, self._advance)
 
     def _wanted(self) -> set[str]:
         """Those of orders and baskets, of positions to mark or reconcile, and where used shares may leave it."""
-        if (engine := self.engine) is None:
+        if (system := self.system) is None:
             return set()
-        state, now = engine.ledger.state, self._clock.now()
-        legs = {leg.market for basket in state.baskets.values() for leg in basket.decision.legs}
+        ledgers, now = system.ledgers, self._clock.now()
+        states = [ledger.state for ledger in ledgers.of.values()]
+        legs = {leg.market for basket in ledgers.baskets.state.baskets.values() for leg in basket.decision.legs}
         watched = (self._watched_until | dict.fromkeys(legs, now + KEEP_SECS)).items()
-        self._watched_until = {market: at for market, at in watched if now < at and market in state.used}
-        bots = (account for name, account in state.accounts.items() if name != STRATEGY_ACCOUNTS["paper"])
+        self._watched_until = {market: at for market, at in watched if now < at and market in ledgers.liquidity.used}
+        bots = (each for state in states for name, each in state.accounts.items() if name != STRATEGY_ACCOUNTS["paper"])
         held = {lot.market for account in bots for lot in account.lots.values() if not lot.ended}
-        return {kept.order.market for kept in state.open.values()} | legs | held | self._watched_until.keys()
+        ordered = {kept.order.market for state in states for kept in state.open.values()}
+        return ordered | legs | held | self._watched_until.keys()
+
+    async def _keep_archiving(self) -> None:
+        while True:
+            await self._synced.wait()
+            system = self.system
+            if system and any(ledger.state.unarchived for ledger in system.ledgers.of.values()):
+                try:
+                    await self._port.archiver.flush(system)
+                except RequestError:  # the archiver has logged a failure of its own
+                    await asyncio.sleep(SYNC_SECS)
 
     async def _keep_storing(self) -> None:
         while True:
             self._wake.clear()
-            if (engine := self.engine) and engine.manager.is_signing:  # an order and its signature then take one write
+            sender = self.system.engines["live"].sender if self.system else None
+            if sender and sender.is_signing:  # an order and its signature then take one write
                 await self._wait_for_work(SIGNING_SECS)
                 self._wake.clear()
             await self._writer.sync()
-            is_posting = engine is not None and engine.manager.has_signed_orders
+            is_posting = sender is not None and sender.has_signed_orders
             self._advance()
-            if is_posting:  # the SDK yields several times before it writes, and replies would run in between
+            if is_posting:  # the HTTP client yields several times before it writes, and replies would run in between
                 await asyncio.sleep(POSTING_SECS)
             synced, self._synced = self._synced, asyncio.Event()
             self.syncs += 1
@@ -183,26 +209,36 @@ class Trader:
                 await self._wake.wait()
 
     def _changed(self, market: str, replica: Replica) -> None:
-        if engine := self.engine:
-            engine.paper.observe(market, replica)
-            engine.manager.advance()
+        if system := self.system:
+            system.paper_executor.observe(market, replica)
+            for engine in system.engines.values():
+                engine.advance()
 
     def _traded(self, trade: Trade) -> None:
-        if engine := self.engine:
-            engine.paper.traded(trade)
+        if system := self.system:
+            system.paper_executor.traded(trade)
+
+    def _described(self, record: Market) -> None:
+        if system := self.system:
+            system.paper_executor.note_record(record)
 
     def _ended(self, record: Market) -> None:
-        if engine := self.engine:
-            engine.manager.resolve(record)
+        if system := self.system:
+            system.resolve(record)
+
+    def _note_shortfall(self, detail: str) -> None:
+        self._metrics.shortfalls += 1
+        log.error("halting live trading: something is missing from the wallet", detail=detail)
 
     def _on_opportunity(self, subject: str, payload: bytes, reply: str) -> None:
         opportunity = _decode_opportunity(payload)
-        if (engine := self.engine) is None or opportunity.source == REPLAY:
+        if (system := self.system) is None or opportunity.source == REPLAY:
             return
-        baskets = len(engine.ledger.state.baskets)
-        engine.baskets.consider(opportunity)
+        baskets = system.ledgers.baskets.state.baskets
+        before = len(baskets)
+        system.baskets.consider(opportunity)
         self._watched_until |= {leg.market: self._clock.now() + KEEP_SECS for leg in opportunity.legs}
-        if len(engine.ledger.state.baskets) > baskets:
+        if len(baskets) > before:
             self._markets.follow(self._wanted())
 
     def _on_health(self, subject: str, payload: bytes, reply: str) -> None:
@@ -216,37 +252,36 @@ class Trader:
         """
         settled: list[str] = []
         while True:
-            if (engine := self.engine) is None:
+            if (system := self.system) is None:
                 await asyncio.sleep(SYNC_SECS)
                 continue
-            latest = (market for each in engine.ledger.state.accounts.values() for market in reversed(each.settlements))
+            ledgers = system.ledgers.of.values()
+            accounts = (account for ledger in ledgers for account in ledger.state.accounts.values())
+            latest = (market for account in accounts for market in reversed(account.settlements))
+            held = {market for ledger in ledgers for market in ledger.markets}
             settled = settled[SETTLED_LOOKUPS:] or list(dict.fromkeys(latest))
-            for market in (*sorted(engine.ledger.markets), *settled[:SETTLED_LOOKUPS]):
+            for market in (*sorted(held), *settled[:SETTLED_LOOKUPS]):
                 try:
-                    self._ended(await self._markets.look_up(market, 6))
+                    record = await self._markets.look_up(market, 6)
                 except RequestError as error:
                     log.sparingly("cannot learn whether a held market has resolved", market=market, cause=str(error))
+                else:
+                    self._described(record)
+                    self._ended(record)
                 await asyncio.sleep(LOOKUP_PAUSE_SECS)
-            await asyncio.sleep(self._settings.settle_check_secs)
+            await asyncio.sleep(self._settings.trader.settle_check_secs)
 
     def _stats(self) -> dict[str, object]:
-        stats: dict[str, object] = {"active": self.engine is not None, "books": len(self._markets.books.replicas)}
-        if engine := self.engine:
-            amounts = totals(engine.ledger, engine.manager.risk["paper"], self.now_us())
-            stats |= {"switch": engine.switch(), "counts": engine.ledger.state.counts}
-            stats |= {name: spell(amount) for name, amount in amounts.items()}
+        stats: dict[str, object] = {"active": self.system is not None, "books": len(self._markets.books.replicas)}
+        if system := self.system:
+            stats |= {"switch": switch(system.ledgers, system.settings), "counts": system.ledgers.baskets.state.counts}
+            stats |= {name: spell(amount) for name, amount in totals(system.ledgers.of["paper"]).items()}
         return stats
 
     def _add_alerts(self, report: Report) -> None:
-        alerts = [self._marker.problem]
-        if engine := self.engine:
-            switch = engine.switch()
-            alerts.append(f"trading is halted: {switch.reason}" if switch.halted else None)
-            alerts.append("the daily loss breaker has stopped trading" if switch.breaker_tripped else None)
-            if self._live and (refusal := self._live.wallet().refusal):
-                alerts.append(f"no live order can be sent: {refusal}")
-            alerts += [f"it is not known what became of order {order.id}" for order in engine.ledger.unknown_orders[:5]]
-        report.alerts = [alert for alert in alerts if alert]
+        report.alerts = [problem for problem in (self._marker.problem, self._port.archiver.problem) if problem]
+        if system := self.system:
+            report.alerts += alerts(system)
 
 
 async def run(service: Service) -> None:

@@ -1,7 +1,7 @@
 """The journal in Redis, and the file that tells a lost journal from a first start."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,16 +10,18 @@ from redis.asyncio import Redis
 
 from polybus.runtime.config import ConfigError
 from polybus.runtime.log import Log
-from polybus.trading.entries import Entry
-from polybus.trading.ledger import Ledger
-from polybus.trading.state import VERSION, LedgerState, from_version_1
+from polybus.trading.journal import NamedEntry
+from polybus.trading.ledgers import VERSION, Ledgers, LedgersSnapshot, StoredEntry
+from polybus.trading.migration import from_version_1, from_version_2
 
 LEDGER = "polybus:trader:ledger"
 """A hash of `version`, the fields of `JournalHead`, and `state`: the snapshot."""
 JOURNAL = "polybus:trader:journal"
-"""A list of the entries since the snapshot."""
+"""A list of the entries since the snapshot, each with the name of its journal."""
 HALT = "polybus:trader:halt"
 """The reason for a halt that no trader has heard of yet."""
+ACCOUNT_HALTS = "polybus:trader:account-halts"
+"""A hash of the same for single accounts."""
 LEASE = "polybus:trader:lease"
 """Exists while the leader of the stored term is at work."""
 HISTORY_V1 = "polybus:trader:history"
@@ -27,23 +29,29 @@ LEASE_MS = 5000
 
 _FIELDS = ["version", "term", "revision", "writer", "snapshot"]
 _WRITE = """
-local ledger, journal, halt, lease, history = unpack(KEYS)
-local over, version, term, revision, writer, snapshot, state, taken, lease_ms = unpack(ARGV, 1, 9)
+local ledger, journal, halt, account_halts, lease, history = unpack(KEYS)
+local over, version, term, revision, writer, snapshot, state, lease_ms, taken_count = unpack(ARGV, 1, 9)
 if (redis.call('HGET', ledger, 'revision') or '0') ~= over then return false end
 if state ~= '' then
   redis.call('HSET', ledger, 'version', version, 'term', term, 'writer', writer, 'snapshot', snapshot, 'state', state)
   redis.call('DEL', journal, history)
 end
-for index = 10, #ARGV do redis.call('RPUSH', journal, ARGV[index]) end
+local first_entry = 10 + 2 * tonumber(taken_count)
+for index = first_entry, #ARGV do redis.call('RPUSH', journal, ARGV[index]) end
 if revision ~= over then redis.call('HSET', ledger, 'revision', revision) end
 redis.call('SET', lease, 1, 'PX', lease_ms)
-local reason = redis.call('GET', halt)
-if reason and taken == '=' .. reason then redis.call('DEL', halt) return {} end
-return {reason or nil}
+for index = 10, first_entry - 1, 2 do
+  local account, reason = ARGV[index], ARGV[index + 1]
+  if account == '' and redis.call('GET', halt) == reason then redis.call('DEL', halt) end
+  if redis.call('HGET', account_halts, account) == reason then redis.call('HDEL', account_halts, account) end
+end
+local waiting, reason = redis.call('HGETALL', account_halts), redis.call('GET', halt)
+if reason then table.insert(waiting, '') table.insert(waiting, reason) end
+return waiting
 """
 
 _encode = msgspec.json.Encoder().encode
-_decode_entry = msgspec.json.Decoder(Entry).decode
+_decode_entry = msgspec.json.Decoder(StoredEntry).decode
 log = Log(__name__)
 
 
@@ -60,14 +68,18 @@ class JournalHead(NamedTuple):
 
 class Copy(NamedTuple):
     head: JournalHead
-    ledger: Ledger
+    ledgers: Ledgers
     entries: int
     """How many since the snapshot it includes."""
 
 
-class Written(NamedTuple):
-    halt: bytes | None
-    """A halt that waits in Redis."""
+Halts = Mapping[bytes, bytes]
+"""The reasons of halts that wait in Redis, by account. The empty name is all accounts."""
+
+
+def spell_halts(halts: Halts) -> list[tuple[str, str | None]]:
+    """Each as its reason and its account."""
+    return [(reason.decode(errors="replace"), name.decode(errors="replace") or None) for name, reason in halts.items()]
 
 
 class Store:
@@ -82,53 +94,63 @@ class Store:
     async def is_leased(self) -> bool:
         return bool(await self._redis.exists(LEASE))
 
-    async def request_halt(self, reason: str) -> None:
-        await self._redis.set(HALT, reason)
+    async def request_halt(self, reason: str, account: str | None = None) -> None:
+        await (self._redis.set(HALT, reason) if account is None else self._redis.hset(ACCOUNT_HALTS, account, reason))
 
-    async def requested_halt(self) -> str | None:
-        reason: Any = await self._redis.get(HALT)
-        return None if reason is None else str(reason.decode(errors="replace"))
+    async def requested_halts(self) -> Halts:
+        async with self._redis.pipeline() as pipe:
+            pipe.get(HALT)
+            pipe.hgetall(ACCOUNT_HALTS)
+            of_all, of_accounts = await pipe.execute()
+        return dict(of_accounts) | ({} if of_all is None else {b"": of_all})
 
     async def load(self, known: Copy | None = None) -> Copy:
-        """An empty ledger if none is stored. A `known` copy of the same snapshot is brought up to date in place."""
+        """Empty ledgers if none are stored. A `known` copy of the same snapshot is brought up to date in place."""
         async with self._redis.pipeline() as pipe:
             pipe.hmget(LEDGER, _FIELDS if known else [*_FIELDS, "state"])
             pipe.lrange(JOURNAL, known.entries if known else 0, -1)
             pipe.zrange(HISTORY_V1, -self._keep, -1)
             fields, entries, history = await pipe.execute()
-        head = _read_head(fields[: len(_FIELDS)])
-        if known and not 0 < known.head.snapshot == head.snapshot:
+        head, is_current = _read_head(fields[: len(_FIELDS)]), fields[0] == str(VERSION).encode()
+        if known and not (is_current and 0 < known.head.snapshot == head.snapshot):
             return await self.load()
         if not head.revision:
-            return Copy(head, Ledger(self._keep), 0)
+            return Copy(head, Ledgers(self._keep), 0)
+        state = fields[-1] or b""
         try:
-            ledger = known.ledger if known else Ledger(self._keep, _read_state(fields[0], fields[-1] or b"", history))
+            if fields[0] == b"1":
+                return Copy(head, from_version_1(state, history, self._keep), 0)
+            if fields[0] == b"2":
+                return Copy(head, from_version_2(state, entries, self._keep), len(entries))
+            ledgers = known.ledgers if known else Ledgers(self._keep, msgspec.json.decode(state, type=LedgersSnapshot))
             for entry in entries:
-                ledger.apply(_decode_entry(entry))
-        except (msgspec.DecodeError, UnicodeDecodeError, KeyError) as error:
+                ledgers.apply(_decode_entry(entry))
+        except (ValueError, KeyError) as error:
             raise _unreadable(str(error)) from None
-        return Copy(head, ledger, len(entries) + (known.entries if known else 0))
+        return Copy(head, ledgers, len(entries) + (known.entries if known else 0))
 
     async def write(
-        self, over: JournalHead, head: JournalHead, content: LedgerState | Sequence[Entry], halt_taken: bytes | None
-    ) -> Written | None:
-        """Store a snapshot or append entries, in one step. If the store has left `over`, do nothing and give None."""
-        state, entries = (_encode(content), []) if isinstance(content, LedgerState) else (b"", map(_encode, content))
-        taken = b"" if halt_taken is None else b"=" + halt_taken
-        arguments = [over.revision, VERSION, *head, state, taken, LEASE_MS, *entries]
-        reply = await self._script([LEDGER, JOURNAL, HALT, LEASE, HISTORY_V1], arguments)  # type: ignore[arg-type]
-        return None if reply is None else Written(reply[0] if reply else None)
+        self, over: JournalHead, head: JournalHead, content: LedgersSnapshot | Sequence[NamedEntry], taken: Halts
+    ) -> Halts | None:
+        """Store a snapshot or append entries, in one step. If the store has left `over`, do nothing and give None.
 
-
-def _read_state(version: bytes, state: bytes, history: list[bytes]) -> LedgerState:
-    return from_version_1(state, history) if version == b"1" else msgspec.json.decode(state, type=LedgerState)
+        It removes the halts that were `taken` into the content, and returns those that wait.
+        """
+        state, entries = (
+            (_encode(content), []) if isinstance(content, LedgersSnapshot) else (b"", map(_encode, content))
+        )
+        halts = [part for halt in taken.items() for part in halt]
+        arguments = [over.revision, VERSION, *head, state, LEASE_MS, len(taken), *halts, *entries]
+        keys = [LEDGER, JOURNAL, HALT, ACCOUNT_HALTS, LEASE, HISTORY_V1]
+        reply = await self._script(keys, arguments)  # type: ignore[arg-type]
+        return None if reply is None else dict(zip(reply[::2], reply[1::2], strict=True))
 
 
 def _read_head(fields: Sequence[Any]) -> JournalHead:
     version, term, revision, writer, snapshot = fields
     if not any(fields):
         return JournalHead()
-    if version not in (b"1", str(VERSION).encode()):
+    if version not in (b"1", b"2", str(VERSION).encode()):
         raise _unreadable(f"its version is {version!r}, and this polybus reads up to {VERSION}")
     if not (writer and revision and all((number or b"0").isdigit() for number in (term, revision, snapshot))):
         raise _unreadable("it has no revision or no writer")

@@ -1,1 +1,4 @@
-"""Real orders. `tracker` and `balances` decide, without I/O; `executor` and `sdk` talk to the venue."""
+"""Real orders. `tracker` decides, without I/O, on what `reading` makes of the venue's replies and events.
+
+`executor` carries out its requests through `clob`. The official SDK, in `sdk`, logs in and signs.
+"""

@@ -3,7 +3,10 @@
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from polybus.polymarket.exchange import Polymarket
+import aiohttp
+import msgspec
+
+from polybus.polymarket.urls import REAL_URLS
 from polybus.runtime.config import ConfigError, Settings
 
 
@@ -20,11 +23,21 @@ class Hosts(NamedTuple):
         return "sim" if self.simulator else "venue"
 
 
+class Region(msgspec.Struct):
+    blocked: bool
+    country: str | None = None
+
+
+async def read_region(http: aiohttp.ClientSession, hosts: Hosts) -> Region:
+    """Raises `aiohttp.ClientError`, `TimeoutError` or `msgspec.DecodeError`."""
+    async with http.get(hosts.geoblock, raise_for_status=True) as response:
+        return msgspec.json.decode(await response.read(), type=Region)
+
+
 def venue_hosts(settings: Settings) -> Hosts:
-    real = Polymarket.defaults["exchange_config"]["connections"]
-    urls = {name: getattr(settings.exchange_config.connections, name) for name in real}
+    urls = {name: getattr(settings.exchange_config.connections, name) for name in REAL_URLS}
     user_channel = urls["ws_url"].removesuffix("/market") + "/user"
-    if urls == real:
+    if urls == REAL_URLS:
         return Hosts(urls["api_url"], user_channel, "https://polymarket.com/api/geoblock", None)
     origin = urls["api_url"].removesuffix("/clob")
     simulated = {"ws_url": f"ws{origin[4:]}/ws/market", "api_url": f"{origin}/clob", "gamma_url": f"{origin}/gamma"}

@@ -1,62 +1,75 @@
-"""What the venue says of our orders and trades, and what the tracker asks of it."""
+"""What the venue says of our orders and trades, and what the tracker asks of it. None is a value that it left out."""
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
-import msgspec
-from msgspec import Struct
+from polybus.wire.accounts import FillStatus
 
 Restriction = Literal["restarting", "post_only", "cancel_only", "disabled", "rate_limited", "unauthorised", "region"]
+OrderStatus = Literal["live", "delayed", "matched", "cancelled", "expired"]
+"""The last three are final. `matched` includes an order that filled in part, and whose rest was killed."""
 
 
-class VenueOrder(Struct, tag_field="event_type", tag="order"):
+class VenueOrder(NamedTuple):
     id: str
-    size_matched: Decimal
-    status: str | None = None
-    type: str = ""
-    """On the user channel: `PLACEMENT`, `UPDATE` or `CANCELLATION`."""
+    status: OrderStatus | None
+    size_matched: Decimal | None = None
+    text: str = ""
+    """The status in the venue's own words."""
 
 
-class MakerOrder(Struct):
-    order_id: str
-    asset_id: str
-    price: Decimal
-    matched_amount: Decimal
+class MakerPart(NamedTuple):
+    """One resting order's part in a trade."""
+
+    order_id: str | None
+    token: str | None
+    price: Decimal | None
+    size: Decimal | None
+    side: str | None = None
+    address: str | None = None
 
 
-class UserTrade(Struct, tag_field="event_type", tag="trade"):
+class UserTrade(NamedTuple):
     id: str
-    taker_order_id: str
-    status: str
-    price: Decimal
-    size: Decimal
-    maker_orders: list[MakerOrder] | None = None
+    taker_order_id: str | None
+    status: FillStatus | None
+    price: Decimal | None
+    size: Decimal | None
+    makers: Sequence[MakerPart] = ()
+    side: str | None = None
+    """The taker's."""
+    is_taker: bool = False
+    """Our wallet was the taker."""
+    matched_at: float | None = None
+    transaction: str | None = None
+
+
+class Unreadable(NamedTuple):
+    """A row or event of which only the order ids in its text are known."""
+
+    order_ids: Sequence[str]
+
+
+UserEvent = VenueOrder | UserTrade | Unreadable
 
 
 class Accepted(NamedTuple):
-    venue_id: str
-    status: str
-    """`live`, `matched` or `delayed`."""
-    shares: Decimal
+    venue_id: str | None
+    status: OrderStatus
+    """Here `matched` says only that some of it has matched."""
+    making: Decimal | None = None
+    taking: Decimal | None = None
 
 
 class Failed(NamedTuple):
-    """A request that did not succeed. Unless it is `certain`, the venue may have carried it out."""
+    """A request that did not succeed. Unless it has a `code`, the venue may have carried it out."""
 
-    reason: str
-    certain: bool = False
+    text: str
+    code: str | None = None
+    """That of a refusal which the venue documents, as paper trading has it too."""
     restriction: Restriction | None = None
     retry_after: float | None = None
-
-
-class AccountSnapshot(NamedTuple):
-    """Read in this order, so that `trades` explains whatever the others show."""
-
-    orders: Sequence[VenueOrder]
-    cash: Decimal
-    shares: Mapping[str, Decimal]
-    trades: Sequence[UserTrade]
 
 
 class Cancel(NamedTuple):
@@ -66,18 +79,27 @@ class Cancel(NamedTuple):
 class Read(NamedTuple):
     started: float
     trades_after: int
-    tokens: list[str]
+    expected: Sequence[str] | None
+    """None leaves the open orders out. Any of these ids that the list lacks is looked up by itself."""
+    tokens: Sequence[str] | None
+    """None leaves the balances out."""
+
+
+class AccountSnapshot(NamedTuple):
+    """Read in this order, so that `trades` explains whatever the others show."""
+
+    orders: Sequence[VenueOrder] = ()
+    cash: Decimal | None = None
+    shares: Mapping[str, Decimal] = {}
+    trades: Sequence[UserTrade | Unreadable] = ()
 
 
 class Heartbeat(NamedTuple):
+    sent: float
+
+
+class CheckRegion(NamedTuple):
     pass
 
 
-_Event = VenueOrder | UserTrade
-_decoder = msgspec.json.Decoder(_Event | list[_Event])
-
-
-def decode_events(text: str | bytes) -> list[_Event]:
-    """A message of the user channel. Raises `msgspec.DecodeError`."""
-    events = _decoder.decode(text)
-    return events if isinstance(events, list) else [events]
+VenueRequest = Cancel | Read | Heartbeat | CheckRegion

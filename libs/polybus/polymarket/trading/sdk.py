@@ -1,45 +1,25 @@
-"""The official SDK, in the tracker's terms. It never calls what would send a transaction or grant an approval."""
+"""The official SDK: it logs in and signs. It never calls what would send a transaction or grant an approval."""
 
 import asyncio
 import dataclasses
-from decimal import Decimal
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 from eth_utils.crypto import keccak
 
 from polybus.exchange.executor import Signed
+from polybus.polymarket.trading import sdk_private as private
+from polybus.polymarket.trading.clob import Login
 from polybus.polymarket.trading.hosts import Hosts
-from polybus.polymarket.trading.messages import (
-    Accepted,
-    AccountSnapshot,
-    Failed,
-    Read,
-    Restriction,
-    UserTrade,
-    VenueOrder,
-)
 from polybus.runtime.config.live import LiveSettings
-from polybus.runtime.log import add_secret, redact
+from polybus.runtime.log import add_secret
 from polybus.wire.accounts import Order
 from polybus.wire.live import Redeemable
-from polymarket import AsyncSecureClient, errors
-from polymarket._internal.actions.orders import typed_data
-from polymarket._internal.actions.orders.context import resolve_order_exchange_address
-from polymarket._internal.actions.orders.types import UnsignedOrder
-from polymarket._internal.actions.relayer.deployed import fetch_deployed
-from polymarket._internal.environment import PRODUCTION_CONFIG, create_environment
-from polymarket._internal.protocol import is_v2_position_id
-from polymarket.clients.async_secure import _relayer_transaction_type_for_wallet
+from polymarket import AsyncSecureClient
 from polymarket.environments import PRODUCTION, Environment
-from polymarket.models.clob import AssetType
 from polymarket.models.clob.orders import SignedOrder
 from polymarket.models.types import TokenId
 from polymarket.types import EvmAddress
-
-MILLION = Decimal(10**6)
-HEARTBEAT_TIMEOUT_SECS = 2.5
-_STATUSES: dict[int, Restriction] = {401: "unauthorised", 403: "unauthorised"}
 
 
 def environment(hosts: Hosts) -> Environment:
@@ -48,48 +28,36 @@ def environment(hosts: Hosts) -> Environment:
         return PRODUCTION
     urls = {
         each.name: (f"ws{hosts.simulator[4:]}" if "ws_" in each.name else hosts.simulator) + "/unused"
-        for each in dataclasses.fields(PRODUCTION_CONFIG)
+        for each in dataclasses.fields(private.PRODUCTION_CONFIG)
         if each.name.endswith("_url")
     }
     urls |= {"clob_url": hosts.api_url, "relayer_url": f"{hosts.simulator}/relayer"}
     urls |= {"data_url": f"{hosts.simulator}/data-api"}
-    return create_environment(name="simulator", config=dataclasses.replace(PRODUCTION_CONFIG, **urls))  # type: ignore[arg-type]
+    config = dataclasses.replace(private.PRODUCTION_CONFIG, **urls)  # type: ignore[arg-type]
+    return private.create_environment(name="simulator", config=config)
 
 
-def failure(error: Exception) -> Failed:
-    """Only a refusal that the venue documents is certain."""
-    reason = redact(str(error) or type(error).__name__)[:200]
-    if isinstance(error, errors.RateLimitError):
-        return Failed("too many requests", True, "rate_limited", error.retry_after)
-    if not isinstance(error, errors.RequestRejectedError):
-        return Failed(reason)
-    restriction: Restriction | None = error.restriction or _STATUSES.get(error.status)
-    if error.status == 503 and "currently disabled" in reason:
-        restriction = "disabled"
-    if error.status == 403 and "region" in reason:
-        restriction = "region"
-    certain = restriction is not None or (error.status in (400, 404) and "Duplicated" not in reason)
-    return Failed(reason, certain, restriction, error.retry_after)
+def asset_type(token: str) -> str:
+    return "CONDITIONAL-V2" if private.is_v2_position_id(token) else "CONDITIONAL"
 
 
 class Sdk:
     """A signature takes about a millisecond, on the event loop. A thread would hold the GIL for as long."""
 
     def __init__(self, client: AsyncSecureClient) -> None:
-        self._client, self._context = client, client._ctx
+        self._client, self._context = client, private.context_of(client)
         self.signer, self.wallet = str(self._context.signer.address), str(self._context.wallet)
         self.wallet_type, self.owns_wallet = self._context.wallet_type, self._context.signer_type == "OWNER"
         credentials = self._context.credentials
-        self.auth = {"apiKey": credentials.key, "secret": credentials.secret, "passphrase": credentials.passphrase}
-        for secret in self.auth.values():
+        secrets = credentials.key, credentials.secret, credentials.passphrase
+        for secret in secrets:
             add_secret(secret)
-        self._heartbeat_id = ""
+        self.login = Login(self.signer, *secrets, private.signature_type_for(self.wallet_type))
         self._signing = asyncio.Lock()
 
     @classmethod
     async def log_in(cls, key: str, settings: LiveSettings, hosts: Hosts) -> Self:
-        # `create` would go on to deploy a wallet that does not exist.
-        client = await AsyncSecureClient._create(
+        client = await private.log_in(
             private_key=key, wallet=settings.wallet, environment=environment(hosts), nonce=settings.api_key_nonce
         )
         return cls(client)
@@ -100,22 +68,11 @@ class Sdk:
     async def is_deployed(self) -> bool:
         if self.wallet_type == "EOA":
             return True
-        kind = _relayer_transaction_type_for_wallet(self.wallet_type)
-        return await fetch_deployed(self._context.relayer, address=self.wallet, type=kind)
-
-    async def is_close_only(self) -> bool:
-        return await self._client.get_closed_only_mode()
-
-    async def balance(self, token: str | None = None) -> tuple[Decimal, dict[str, int]]:
-        """The cash, or else the shares of a token, and each spender's allowance."""
-        kind: AssetType = "COLLATERAL"
-        if token is not None:
-            kind = "CONDITIONAL-V2" if is_v2_position_id(token) else "CONDITIONAL"
-        found = await self._client.get_balance_allowance(asset_type=kind, asset_id=token)
-        return found.balance / MILLION, {name.lower(): amount for name, amount in found.allowances.items()}
+        kind = private.relayer_transaction_type(self.wallet_type)
+        return await private.fetch_deployed(self._context.relayer, address=self.wallet, type=kind)
 
     def exchange_of(self, token: str, neg_risk: bool) -> EvmAddress:
-        return resolve_order_exchange_address(
+        return private.resolve_order_exchange_address(
             self._context.environment_config, asset_id=TokenId(token), neg_risk=neg_risk
         )
 
@@ -155,41 +112,15 @@ class Sdk:
         config = self._context.environment_config
         fields = {name: getattr(signed, name) for name in signed.__slots__ if name not in ("signature", "post_only")}
         exchange = self.exchange_of(signed.token_id, neg_risk)
-        order = UnsignedOrder(chain_id=config.chain_id, exchange_address=exchange, **fields)
-        version = "3" if is_v2_position_id(signed.token_id) else "2"
-        domain = bytes.fromhex(typed_data._app_domain_separator(order, protocol_version=version)[2:])
-        return "0x" + keccak(b"\x19\x01" + domain + typed_data._order_contents_hash(order)).hex()
+        order = private.UnsignedOrder(chain_id=config.chain_id, exchange_address=exchange, **fields)
+        version = "3" if private.is_v2_position_id(signed.token_id) else "2"
+        domain = bytes.fromhex(private.domain_separator(order, protocol_version=version)[2:])
+        return "0x" + keccak(b"\x19\x01" + domain + private.order_contents_hash(order)).hex()
 
-    async def post(self, signed: Signed) -> Accepted | Failed:
+    def body_of(self, signed: Signed) -> dict[str, Any]:
+        """What is posted for the order."""
         order = SignedOrder(**msgspec.json.decode(signed.payload))
-        reply = await self._client.post_order(order)
-        if not reply.ok:
-            return Failed(redact(reply.message)[:200], certain=reply.code not in ("unknown", "unmatched"))
-        shares = reply.taking_amount if order.side == "BUY" else reply.making_amount
-        return Accepted(reply.order_id, reply.status, shares if reply.status == "matched" else Decimal(0))
-
-    async def cancel(self, ids: list[str]) -> dict[str, bool]:
-        reply = await self._client.cancel_orders(order_ids=ids)
-        return {str(name): name not in reply.not_canceled for name in (*reply.canceled, *reply.not_canceled)}
-
-    async def heartbeat(self) -> None:
-        async with asyncio.timeout(HEARTBEAT_TIMEOUT_SECS):
-            try:
-                reply = await self._client.send_order_heartbeat(heartbeat_id=self._heartbeat_id)
-            except errors.OrderHeartbeatMismatchError as mismatch:
-                reply = await self._client.send_order_heartbeat(heartbeat_id=mismatch.heartbeat_id)
-        self._heartbeat_id = reply.heartbeat_id
-
-    async def read(self, request: Read) -> AccountSnapshot:
-        client = self._client
-        orders = [
-            VenueOrder(each.id, each.size_matched, each.status) async for each in client.list_open_orders().iter_items()
-        ]
-        cash, _ = await self.balance()
-        shares = {token: (await self.balance(token))[0] for token in request.tokens}
-        rows = client.list_account_trades(after=str(request.trades_after)).iter_items()
-        trades = [msgspec.convert(each.model_dump(), UserTrade) async for each in rows]
-        return AccountSnapshot(orders, cash, shares, trades)
+        return private.build_post_order_request(order, owner_api_key=self.login.api_key)[1]
 
     async def redeemable(self) -> list[Redeemable]:
         rows = self._client.list_positions(user=self.wallet, status="REDEEMABLE").iter_items()

@@ -1,52 +1,52 @@
 """Logging in to the venue, and the checks that come before any order."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import importlib
 import time
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import aiohttp
 import msgspec
 
-from polybus.exchange.trading import Finding
+from polybus.exchange.executor import Reporter
+from polybus.exchange.trading import Finding, LiveExecutor
 from polybus.polymarket.gamma import Gamma
-from polybus.polymarket.trading.hosts import Hosts, venue_hosts
+from polybus.polymarket.trading.clob import Clob
+from polybus.polymarket.trading.hosts import Hosts, read_region, venue_hosts
 from polybus.polymarket.trading.key import read_key
+from polybus.polymarket.trading.reading import VenueReader
 from polybus.runtime.config import ConfigError, Settings
-from polybus.runtime.log import redact
+from polybus.runtime.log import Log, redact
+from polybus.runtime.service.http_client import http_session
 
-if TYPE_CHECKING:
-    from polybus.exchange.executor import Reporter
-    from polybus.exchange.trading import Holdings, LiveExecutor
+if TYPE_CHECKING:  # the SDK is optional, and takes seconds to import
     from polybus.polymarket.trading.sdk import Sdk
 
-T = TypeVar("T")
 MAX_SKEW_SECS = 5
 NEEDED_TO_START = ("hosts", "key", "sdk", "region", "credentials", "wallet")
 """A trader starts despite any other finding, since it may have orders to cancel and settle."""
-_TIMEOUT = aiohttp.ClientTimeout(total=10)
+
+log = Log(__name__)
 
 
-class _Region(msgspec.Struct):
-    blocked: bool
-    country: str = "unknown"
+def _log_oddity(what: str, sample: str) -> None:
+    log.warning("the venue sent something unexpected; later cases are only counted", what=what, sample=sample)
 
 
 class Session:
-    sdk: Sdk
+    sdk: "Sdk"
+    clob: Clob
     hosts: Hosts
 
     def __init__(self, settings: Settings, http: aiohttp.ClientSession) -> None:
         self.settings, self.http = settings, http
 
-    def executor(self, report: Reporter, holdings: Holdings) -> LiveExecutor:
-        from polybus.polymarket.trading.executor import PolymarketExecutor
+    def executor(self, report: Reporter) -> LiveExecutor:
+        from polybus.polymarket.trading.executor import PolymarketExecutor, VenueAccess
 
-        return PolymarketExecutor(self, report, holdings)
+        return PolymarketExecutor(VenueAccess(self.hosts, self.sdk, self.clob, self.http), self.settings.live, report)
 
     async def log_in(self, stack: contextlib.AsyncExitStack) -> AsyncIterator[Finding]:
         """Stops at the first failure that the later checks depend on."""
@@ -72,7 +72,7 @@ class Session:
         except ImportError as error:
             yield Finding("sdk", str(error), "Install the `live` extra: pip install -c constraints.txt -e '.[live]'")
             return
-        from polybus.polymarket.trading.sdk import Sdk
+        from polybus.polymarket.trading.sdk import Sdk, asset_type
 
         yield (region := await self._region())
         if region.fix:
@@ -81,19 +81,17 @@ class Session:
         try:
             self.sdk = sdk = await Sdk.log_in(key, live, self.hosts)
             stack.push_async_callback(sdk.close)
+            self.clob = Clob(self.hosts.api_url, sdk.login, asset_type, VenueReader(_log_oddity))
+            stack.push_async_callback(self.clob.close)
             yield Finding("credentials", f"the venue gave {sdk.signer} an API key, with nonce {live.api_key_nonce}")
             yield await self._wallet()
         except Exception as error:
             fix = "Check the network and the clock, and that this key has signed in at polymarket.com."
             yield Finding("credentials", f"the venue did not accept us: {redact(str(error))[:200]}", fix)
 
-    async def _get(self, url: str, kind: type[T]) -> T:
-        async with self.http.get(url, timeout=_TIMEOUT, raise_for_status=True) as response:
-            return msgspec.json.decode(await response.read(), type=kind)
-
     async def _region(self) -> Finding:
         try:
-            region = await self._get(self.hosts.geoblock, _Region)
+            region = await read_region(self.http, self.hosts)
         except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
             fix = "Trading stays off until the venue answers. Check the network."
             return Finding("region", f"cannot ask {self.hosts.geoblock}: {error}", fix)
@@ -105,7 +103,8 @@ class Session:
     async def _clock(self) -> Finding:
         before = time.time()
         try:
-            theirs = await self._get(f"{self.hosts.api_url}/time", float)
+            async with self.http.get(f"{self.hosts.api_url}/time", raise_for_status=True) as response:
+                theirs = msgspec.json.decode(await response.read(), type=float, strict=False)
         except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
             return Finding("clock", f"cannot read the venue's time: {error}", "Check the network.")
         skew = max(before - theirs - 1, theirs - time.time(), 0)
@@ -128,12 +127,13 @@ class Session:
         return Finding("wallet", f"{sdk.wallet} is the key's {kind}")
 
     async def funds(self) -> list[Finding]:
-        from polybus.polymarket.trading.funds import check_funds
+        from polybus.polymarket.trading.funds import check_funds, check_records
 
         try:
             async with contextlib.aclosing(Gamma(self.settings, self.http).scan(most_traded=True)) as pages:
                 markets = [listing.record for listing in await anext(pages) if not listing.obstacle]
-            return await check_funds(self.sdk, markets, self.settings.live.max_total_cost)
+            funds = await check_funds(self.sdk, self.clob, markets, self.settings.live.max_total_cost)
+            return [*funds, await check_records(self.clob)]
         except Exception as error:
             cause = redact(str(error))[:200]
             return [Finding("balance", f"cannot read the balance and approvals: {cause}", "Check the network.")]
@@ -141,7 +141,7 @@ class Session:
 
 @contextlib.asynccontextmanager
 async def _logged_in(settings: Settings) -> AsyncIterator[tuple[Session, list[Finding]]]:
-    async with aiohttp.ClientSession(trust_env=True) as http, contextlib.AsyncExitStack() as stack:
+    async with http_session() as http, contextlib.AsyncExitStack() as stack:
         session = Session(settings, http)
         yield session, [finding async for finding in session.log_in(stack)]
 

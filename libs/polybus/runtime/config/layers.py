@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from operator import attrgetter
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from pydantic_core import ErrorDetails
 from polybus.runtime.config.adapters import load_adapter
 from polybus.runtime.config.section import Section
 from polybus.runtime.config.settings import PROFILES, Settings
+from polybus.runtime.config.trading import AccountSettings
 
 PREFIX = "POLYBUS_"
 FILE_VARIABLE = "POLYBUS_CONFIG"
@@ -82,8 +83,12 @@ def _refuse_booleans_as_numbers(settings: Settings, given: list[Entry], origins:
     """Validation is lax, because the environment has only strings, and would read `max_age_days = true` as 1."""
     for key, value, origin in given:
         dotted = ".".join(key)
-        if isinstance(value, bool) and origins[dotted] == origin and not isinstance(attrgetter(dotted)(settings), bool):
+        if isinstance(value, bool) and origins[dotted] == origin and not isinstance(reduce(_part, key, settings), bool):
             raise ConfigError(f"{dotted} (in {origin}): must be a number")
+
+
+def _part(table: Any, name: str) -> Any:
+    return table[name.strip()] if isinstance(table, dict) else getattr(table, name)
 
 
 def known_keys(section: type[Section] = Settings, prefix: str = "") -> Iterator[str]:
@@ -148,6 +153,8 @@ def _describe(problem: ErrorDetails, origins: dict[str, str]) -> str:
     origin = origins.get(key)
     if problem["type"] == "extra_forbidden":
         known = list(known_keys())
+        if problem["loc"][0] == "accounts" and len(problem["loc"]) > 2:
+            known = list(known_keys(AccountSettings, f"accounts.{problem['loc'][1]}."))
         misplaced = [each for each in known if each.rpartition(".")[2] == key.rpartition(".")[2].lower()]
         near = misplaced or get_close_matches(key.lower(), known, 1)
         message = "unknown key" + (f"; did you mean {' or '.join(near)}?" if near else "")

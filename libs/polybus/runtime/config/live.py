@@ -1,26 +1,21 @@
 """The `[live]` section: real orders. Nothing that limits money has a default."""
 
 import re
-from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Annotated, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from polybus.runtime.config.section import Names, Section
-from polybus.runtime.config.trading import Amount
-
-
-class LiveLimits(NamedTuple):
-    max_trade_cost: Decimal
-    max_event_cost: Decimal
-    max_total_cost: Decimal
-    max_daily_loss: Decimal
+from polybus.runtime.config.trading import Amount, check_account_names
+from polybus.wire.accounts import Limits
 
 
 class LiveSettings(Section):
     enabled: bool = Field(False, description="Send the orders of `accounts` and `strategies` to the venue")
-    accounts: Names = Field((), description="Bots' accounts that trade live; all others stay on paper")
+    accounts: Annotated[Names, AfterValidator(check_account_names)] = Field(
+        (), description="Bots' accounts that trade live; all others stay on paper"
+    )
     strategies: Names = Field((), description="Strategies that trade live, by name; all others stay on paper")
     key_file: Path | None = Field(None, description="A file with the signing key in hex, which only its owner can read")
     wallet: str | None = Field(None, description="The wallet's address; by default the key's Deposit Wallet")
@@ -40,11 +35,9 @@ class LiveSettings(Section):
     unknown_wait_secs: float = Field(
         5, ge=1, le=120, description="The least wait for an unknown order to show; a longer taker delay extends it"
     )
-
-    @property
-    def limits(self) -> LiveLimits:
-        """All are set if it is `enabled`."""
-        return LiveLimits(*(getattr(self, name) for name in LiveLimits._fields))
+    late_order_secs: float = Field(
+        120, ge=1, le=3600, description="How long an order that got no reply keeps its reservation, in case it arrives"
+    )
 
     @field_validator("key_file", mode="before")
     @classmethod
@@ -62,7 +55,7 @@ class LiveSettings(Section):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        missing = [name for name in LiveLimits._fields if getattr(self, name) is None]
+        missing = [name for name in Limits.__struct_fields__ if getattr(self, name) is None]
         missing += [] if self.accounts or self.strategies else ["accounts or strategies"]
         if self.enabled and missing:
             raise ValueError(f"enabled needs {', '.join(missing)}")

@@ -22,7 +22,13 @@ from polybus.runtime.config.selection import (
     ScoringSettings,
 )
 from polybus.runtime.config.sim import SimSettings
-from polybus.runtime.config.trading import HandlerSettings, StrategySettings, TraderSettings
+from polybus.runtime.config.trading import (
+    AccountSettings,
+    HandlerSettings,
+    StrategySettings,
+    TraderSettings,
+    check_account_names,
+)
 
 PROFILES: dict[str, dict[str, Any]] = {
     "production": {},
@@ -82,7 +88,9 @@ class Settings(Section):
         "redis://127.0.0.1:6379", description="A password goes in the URL: `redis://:password@host`"
     )
     heartbeat_secs: float = Field(5, ge=0.5, description="A quiet market repeats its status after half of this")
-    data_dir: Path = Field(Path("polybus-data"), description="Where `polybus up` keeps its Redis data and logs")
+    data_dir: Path = Field(
+        Path("polybus-data"), description="Holds the history of fills, and the Redis data and logs of `polybus up`"
+    )
 
     nats: NatsSettings = NatsSettings()
     http: HttpSettings = HttpSettings()
@@ -99,6 +107,7 @@ class Settings(Section):
     handlers: HandlerSettings = HandlerSettings()
     trader: TraderSettings = TraderSettings()
     live: LiveSettings = LiveSettings()
+    accounts: Annotated[dict[str, AccountSettings], AfterValidator(check_account_names)] = Field(default_factory=dict)
     recorder: RecorderSettings = RecorderSettings()
     gateway: GatewaySettings = GatewaySettings()
     sim: SimSettings = SimSettings()
@@ -118,6 +127,15 @@ class Settings(Section):
                 f"exchange_config.connections.max_connections: num_shards, connections_per_shard"
                 f" and one replacement need {needed}"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _live_strategies_run(self) -> Self:
+        enabled = self.strategies.enabled
+        has_own = any(":" in name for name in enabled)  # the name of such a strategy is known only to its class
+        unknown = [name for name in self.live.strategies if name not in enabled]
+        if self.live.enabled and unknown and not has_own:
+            raise ValueError(f"live.strategies: {unknown[0][:50]!a} is not among strategies.enabled")
         return self
 
     def nats_options(self, name: str) -> dict[str, Any]:

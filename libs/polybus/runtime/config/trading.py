@@ -1,12 +1,16 @@
 """Settings of strategies, user handlers and the trader."""
 
+import re
+from collections.abc import Iterable
 from decimal import Decimal
-from typing import Annotated, Self
+from typing import Annotated, Self, TypeVar
 
 from pydantic import Field, model_validator
 
 from polybus.runtime.config.section import Names, Section
+from polybus.wire.accounts import ACCOUNT_NAME, Limits
 
+T = TypeVar("T", bound=Iterable[str])
 Amount = Annotated[Decimal, Field(max_digits=18, decimal_places=6)]
 
 
@@ -45,20 +49,40 @@ class HandlerSettings(Section):
         return self
 
 
+class AccountSettings(Section):
+    budget: Amount | None = Field(None, ge=0, le=10**9, description="Its money, in $. Its bot's `cash` can be less")
+    max_trade_cost: Amount | None = Field(None, gt=0, description="The most that one of its orders may cost with fees")
+    max_event_cost: Amount | None = Field(None, gt=0, description="The most in its positions and orders in one event")
+    max_total_cost: Amount | None = Field(None, gt=0, description="The most in all its positions and orders")
+    max_daily_loss: Amount | None = Field(None, gt=0, description="The most that it may lose in a day")
+
+
+def check_account_names(names: T) -> T:
+    for name in names:
+        if not re.fullmatch(ACCOUNT_NAME, name):
+            raise ValueError(f"{name[:50]!a} is not an account's name, which has up to 40 of a-z, 0-9, _ and -")
+    return names
+
+
+def limits_of(section: Section) -> Limits:
+    """The four limits on money that a section sets."""
+    return Limits(**{name: getattr(section, name) for name in Limits.__struct_fields__})
+
+
 class TraderSettings(Section):
     max_trade_cost: Amount = Field(Decimal(500), gt=0, description="The most that one order may cost with fees, in $")
     max_event_cost: Amount = Field(Decimal(2500), gt=0, description="The most in one event's positions and orders")
     max_total_cost: Amount = Field(Decimal(10_000), gt=0, description="The most in all positions and orders")
     min_profit: Amount = Field(Decimal("0.1"), ge=0, description="The least that an order must make at its final size")
     max_daily_loss: Amount = Field(
-        Decimal(250), gt=0, description="The most by which worst-case profit may fall in a day, open orders included"
+        Decimal(250), gt=0, description="The most that all paper accounts may lose in a day, open orders included"
     )
     max_repair_loss: Amount = Field(
         Decimal(25), ge=0, description="The most that a basket may lose by completing or unwinding its legs"
     )
     max_silence_ms: int = Field(5000, ge=1, description="No order is sent while a shard has been silent for longer")
     max_venue_lag_ms: int = Field(2000, ge=1, description="No order is sent while the venue's lag is greater")
-    paper_cash: Amount = Field(Decimal(10_000), ge=0, le=10**9, description="What a new paper account begins with")
+    paper_cash: Amount = Field(Decimal(10_000), ge=0, le=10**9, description="The budget of a new paper account")
     fill_delay_ms: int = Field(250, ge=0, le=60_000, description="The latency of paper orders and cancels")
     settle_check_secs: float = Field(30, gt=0, description="Between look-ups of held markets, for missed resolutions")
     history: int = Field(1000, ge=1, le=20_000, description="Order messages that the ledger keeps; totals cover all")

@@ -16,7 +16,13 @@ WORKER_ACL = "~polybus:[0-9]* +@read +@connection +multi +exec +evalsha +script|
 
 _CONSUMER_REQUESTS = ["pm.v1.get.>", "pm.v1.ctl.follow", "pm.v1.ctl.unfollow", "pm.v1.replay.ack"]
 _FEED = {"allow": ["pm.v1.>", "_INBOX.>"], "deny": ["pm.v1.get.>", "pm.v1.ctl.>", "pm.v1.trading.>"]}
-_TRADERS_REQUESTS = ["pm.v1.trading.>", "pm.v1.ctl.resume", "pm.v1.ctl.settle"]
+_TRADERS_REQUESTS = [
+    "pm.v1.trading.>",
+    "pm.v1.ctl.resume",
+    "pm.v1.ctl.settle",
+    "pm.v1.ctl.reconcile",
+    "pm.v1.ctl.delete",
+]
 _TRADERS_NEWS = ["pm.v1.account.>", "pm.v1.order.>", "polybus.report.discovery", "polybus.report.ingestor"]
 PERMISSIONS = {
     "consumer": {"publish": {"allow": _CONSUMER_REQUESTS}, "subscribe": _FEED},

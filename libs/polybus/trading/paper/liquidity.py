@@ -3,11 +3,31 @@
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
+from msgspec import Struct
+
 from polybus.book import BookView, spell
 from polybus.book.money import ZERO, Offer
-from polybus.trading.entries import LiquidityUsed
-from polybus.trading.journal import Journal
+from polybus.trading.journal import Journal, JournalEntry
 from polybus.wire.books import LIVE
+
+
+class LiquidityUsed(JournalEntry, frozen=True):
+    """All that paper fills have now used up in one market: shares by token and ask price."""
+
+    market: str
+    used: dict[str, dict[str, Decimal]]
+
+
+class LiquidityLedger(Struct):
+    used: dict[str, dict[str, dict[str, Decimal]]] = {}
+    """Shares by market, token and ask price."""
+
+    def apply(self, entry: LiquidityUsed) -> tuple[()]:
+        if entry.used:
+            self.used[entry.market] = entry.used
+        else:
+            self.used.pop(entry.market, None)
+        return ()
 
 
 class Liquidity:
@@ -16,8 +36,8 @@ class Liquidity:
     A bid for one outcome is the same order as an ask for the other, so all are counted as asks.
     """
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self.used = journal, journal.ledger.state.used
+    def __init__(self, journal: Journal[LiquidityLedger]) -> None:
+        self._journal, self.used = journal, journal.ledger.used
 
     def left(self, market: str, token: str, asks: Iterable[Offer]) -> Iterator[Offer]:
         used = self.used.get(market, {}).get(token, {})
@@ -32,6 +52,10 @@ class Liquidity:
             levels[spell(price)] = levels.get(spell(price), ZERO) + size
         if levels != before.get(token, {}):
             self._journal.append(LiquidityUsed(market, before | {token: levels}))
+
+    def forget(self, market: str) -> None:
+        if market in self.used:
+            self._journal.append(LiquidityUsed(market, {}))
 
     def observe(self, market: str, book: BookView) -> None:
         """Forget what has since left the book."""

@@ -1,13 +1,15 @@
 """The venue's rules for orders: ticks, sizes, expiry and fees."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Final
 
 from polybus.book import spell
-from polybus.book.money import LOT, MICRO, ONE, ZERO, fee_per_share, round_down, round_up
-from polybus.trading.positions import Commitment
-from polybus.wire.accounts import Mode, Order, PlaceOrder
+from polybus.book.money import LOT, MICRO, ONE, ZERO, fee_per_share, plain, round_down, round_up, total
+from polybus.trading.core.payoff import Commitment
+from polybus.wire.accounts import Mode, Order, OrderTerms
 from polybus.wire.errors import BAD_REQUEST, RequestError
+from polybus.wire.history import FillRow
 from polybus.wire.market import Fee, Market
 
 FEE_STEP: Final = Decimal("0.00001")
@@ -16,11 +18,7 @@ MAX_QUANTITY: Final = Decimal(10**9)
 GTD_AHEAD_MS: Final = 180_000
 GTD_EARLY_MS: Final = 60_000
 IMMEDIATE: Final = ("FOK", "FAK")
-
-
-def plain(amount: Decimal) -> Decimal:
-    """Without needless zeros or an exponent, which JSON would keep."""
-    return Decimal(spell(amount))
+_NO_FEE: Final = Fee("0", "1")
 
 
 def taker_fee(fee: Fee, price: Decimal, shares: Decimal) -> Decimal:
@@ -32,7 +30,7 @@ def shares_for(amount: Decimal, price: Decimal, tick: Decimal) -> Decimal:
     return round_down(amount / price, min(LOT * ONE.scaleb(int(tick.normalize().as_tuple().exponent)), LOT))
 
 
-def make_order(request: PlaceOrder, record: Market, mode: Mode, source: str, now_us: int) -> Order:
+def make_order(request: OrderTerms, record: Market, account: str, mode: Mode, source: str, now_us: int) -> Order:
     """The order as the venue will take it. Raises `RequestError`, with the rule that it breaks as the code."""
     outcome = next((each.name for each in record.outcomes if each.token == request.token), None)
     if outcome is None:
@@ -44,12 +42,13 @@ def make_order(request: PlaceOrder, record: Market, mode: Mode, source: str, now
     if not tick <= price <= 1 - tick or price % tick:
         raise RequestError("bad_price", f"the price must be a multiple of {tick} from {tick} to {1 - tick}: {price}")
     size, amount = _quantity(request, price, tick)
-    if size < max(Decimal(record.min_order_size), LOT):
-        raise RequestError("min_size", f"{spell(size)} shares are fewer than the minimum of {record.min_order_size}")
+    minimum = LOT if request.time_in_force in IMMEDIATE else max(Decimal(record.min_order_size), LOT)
+    if amount is None and size < minimum:
+        raise RequestError("min_size", f"{spell(size)} shares are fewer than the minimum of {spell(minimum)}")
     if amount is not None and amount < MIN_MARKETABLE_BUY:
         raise RequestError("min_amount", f"a purchase that takes must be for at least $1, not {spell(amount)}")
     return Order(
-        account=request.account,
+        account=account,
         client_id=request.client_id,
         mode=mode,
         source=source,
@@ -69,19 +68,23 @@ def make_order(request: PlaceOrder, record: Market, mode: Mode, source: str, now
     )
 
 
-def commitment(order: Order, record: Market) -> Commitment:
-    """What is left of an order, at its limit price and with the highest fee that it can be charged."""
-    fee = Fee("0", "1") if order.post_only or record.fee is None else record.fee
+def commitment(order: Order, fee: Fee | None, fills: Iterable[FillRow] = ()) -> Commitment:
+    """What is left of an order, at its limit price and with the highest fee that it can be charged.
+
+    Fills that failed count as used, since the venue does not match that part of the order again.
+    """
+    fee = _NO_FEE if order.post_only or fee is None else fee
     if order.amount is None:
-        shares = order.remaining if order.side == "BUY" else -order.remaining
-        cost = shares * order.price + order.remaining * fee_per_share(fee, order.price)
+        left = max(order.size - total(fill.size for fill in fills), ZERO)
+        shares = left if order.side == "BUY" else -left
+        cost = shares * order.price + left * fee_per_share(fee, order.price)
     else:
         # At a lower price the amount buys more shares, and each is charged.
-        left, exponent = max(order.amount - order.notional, ZERO), Decimal(fee.exponent)
+        left, exponent = max(order.amount - total(fill.notional for fill in fills), ZERO), Decimal(fee.exponent)
         peak = (exponent - 1) / (2 * exponent - 1) if exponent > 1 else ZERO
         dearest = min(max(round_up(peak, MICRO), Decimal("0.0001")), order.price)
         shares, cost = round_down(left / order.price, MICRO), left + left * fee_per_share(fee, dearest) / dearest
-    return Commitment(order.market, order.outcome, shares, round_up(cost, MICRO))
+    return Commitment(order.market, order.token, order.outcome, shares, round_up(cost, MICRO))
 
 
 def in_range(value: Decimal) -> bool:
@@ -94,7 +97,7 @@ def _number(name: str, value: Decimal) -> Decimal:
     return value
 
 
-def _quantity(request: PlaceOrder, price: Decimal, tick: Decimal) -> tuple[Decimal, Decimal | None]:
+def _quantity(request: OrderTerms, price: Decimal, tick: Decimal) -> tuple[Decimal, Decimal | None]:
     spends = request.side == "BUY" and request.time_in_force in IMMEDIATE
     if request.size is not None and request.amount is None:
         size = round_down(_number("size", request.size), LOT)
@@ -108,7 +111,7 @@ def _quantity(request: PlaceOrder, price: Decimal, tick: Decimal) -> tuple[Decim
     return shares_for(amount, price, tick), amount
 
 
-def _check_time_in_force(request: PlaceOrder, now_us: int) -> None:
+def _check_time_in_force(request: OrderTerms, now_us: int) -> None:
     if request.post_only and request.time_in_force in IMMEDIATE:
         raise RequestError(BAD_REQUEST, "post_only needs GTC or GTD")
     if (request.time_in_force == "GTD") != (request.expires_ms is not None):

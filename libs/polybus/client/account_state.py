@@ -1,0 +1,93 @@
+"""A bot's copy of its account, which follows the trader's numbered messages."""
+
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+
+from polybus.client.views import Gap
+from polybus.wire.accounts import AccountPosition, AccountReport, AccountUpdate, Fill, Order, Payout
+from polybus.wire.history import FillRow, PayoutRow, Row
+
+News = Order | Fill | Payout | Gap
+
+
+def announced_in(rows: Iterable[Row]) -> list[Fill | Payout]:
+    """The messages that these rows of the history were announced by, in their order."""
+    found: list[Fill | Payout] = []
+    for row in rows:
+        if isinstance(row, FillRow):
+            found += [row.as_fill(seq, row.at_us, reversed=bool(turn % 2)) for turn, seq in enumerate(row.seqs)]
+        elif isinstance(row, PayoutRow):
+            found.append(row.as_payout())
+    return sorted(found, key=lambda each: each.seq)
+
+
+class AccountState:
+    def __init__(self, on_news: Callable[[News], None], on_missed: Callable[[], None]) -> None:
+        self._on_news, self._on_missed = on_news, on_missed
+        self.report: AccountReport
+        """The latest that was taken. The attributes below are newer."""
+        self.cash = self.realised = Decimal(0)
+        self.seq = 0
+        self.orders: dict[str, Order] = {}
+        """The open ones, by `client_id`."""
+        self.positions: dict[str, AccountPosition] = {}
+        """By token."""
+        self._held: list[AccountUpdate] | None = []  # None while we have missed nothing
+
+    @property
+    def is_behind(self) -> bool:
+        return self._held is not None
+
+    def hold(self) -> None:
+        """Keep further messages back until `adopt`."""
+        self._held = self._held or []
+
+    def take(self, update: AccountUpdate) -> None:
+        if self._held is None and update.seq != self.seq + 1:
+            self.hold()
+            self._on_missed()
+        if self._held is not None:
+            self._held.append(update)
+            return
+        self.seq, self.cash, self.realised = update.seq, update.cash, update.realised
+        if order := update.order:
+            self.orders[order.client_id] = order
+            if not order.is_open:
+                del self.orders[order.client_id]
+        if payout := update.payout:
+            self.positions = {token: each for token, each in self.positions.items() if each.market != payout.market}
+        for position in filter(None, (update.position, *update.unpaid)):
+            self.positions[position.token] = position
+            if not position.size:
+                del self.positions[position.token]
+        for item in update.fill, update.order, update.payout:
+            if item is not None:
+                self._on_news(item)
+
+    def note(self, report: AccountReport) -> None:
+        """A report that has nothing we missed. A change of the budget moves the cash without a message."""
+        self.report = report
+        if report.seq == self.seq:
+            self.cash = report.cash
+
+    def adopt(self, report: AccountReport, missed: Sequence[Fill | Payout] | None = None) -> None:
+        """Take the account as it stands. After the first time, give the fills and payouts that may be `missed`."""
+        held, self._held = self._held or [], None
+        if missed is not None:
+            self._catch_up(report, held, missed)
+        self.report, self.seq, self.cash, self.realised = report, report.seq, report.cash, report.realised
+        self.orders = {order.client_id: order for order in report.orders}
+        self.positions = {each.token: each for each in report.positions}
+        for update in held:
+            if update.seq > report.seq:
+                self.take(update)
+
+    def _catch_up(self, report: AccountReport, held: list[AccountUpdate], missed: Sequence[Fill | Payout]) -> None:
+        for update in held:
+            if update.seq == self.seq + 1 <= report.seq:
+                self.take(update)
+        if self.seq != report.seq:
+            self._on_news(Gap("account"))
+            changed = [order for order in report.orders if order != self.orders.get(order.client_id)]
+            for item in (*(each for each in missed if self.seq < each.seq <= report.seq), *changed):
+                self._on_news(item)

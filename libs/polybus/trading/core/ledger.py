@@ -1,0 +1,430 @@
+"""The fold of one engine's journal: accounts, orders and positions."""
+
+from collections import defaultdict
+from decimal import Decimal
+from typing import Any, Final
+
+from msgspec.structs import replace
+
+from polybus.book.money import ZERO, exact, plain, total
+from polybus.trading.core import entries, rows
+from polybus.trading.core.daily_loss import EventLoss
+from polybus.trading.core.exposure import Exposures
+from polybus.trading.core.fill_states import BOOKED, PENDING
+from polybus.trading.core.order_states import state_after_fill
+from polybus.trading.core.positions import EventPosition, Lot, Settlement, Shares, commitment_of
+from polybus.trading.core.retired_ids import digest
+from polybus.trading.core.state import AccountState, LedgerState, OrderRecord, Transfer, WalletState, remember
+from polybus.wire.accounts import AccountUpdate, Order, Payout
+from polybus.wire.history import AdjustmentKind, AdjustmentRow, FillRow
+from polybus.wire.market import Market
+
+MAX_CLOSED: Final = 2000
+MAX_SETTLEMENTS: Final = 500
+MAX_FILLS: Final = 200
+RECENT_US: Final = 600_000_000
+"""The longest that a transfer can be allowed to take to show in a balance."""
+
+
+class Ledger:
+    """`apply` changes it, at a cost that depends neither on what came before nor on the number of open orders."""
+
+    @exact
+    def __init__(self, state: LedgerState) -> None:
+        self.state, self.exposures = state, Exposures(state)
+        self.unknown: dict[str, OrderRecord] = {}
+        """The orders whose fate is not known."""
+        self._open: defaultdict[str, dict[str, OrderRecord]] = defaultdict(dict)
+        self._events: defaultdict[str, dict[str, str]] = defaultdict(dict)  # by account and market
+        self._out: list[AccountUpdate] = []
+        for kept in (*state.open.values(), *state.watched.values()):
+            self._index(kept)
+        for name, account in state.accounts.items():
+            for event, position in account.events.items():
+                self._events[name] |= {lot.market: event for lot in position.lots.values()}
+
+    def find(self, order: str) -> OrderRecord | None:
+        return self.state.open.get(order) or self.state.watched.get(order) or self.state.closed.get(order)
+
+    def is_retired(self, order: str) -> bool:
+        return digest(order.encode()) in self.state.retired
+
+    def open_orders(self, account: str) -> dict[str, OrderRecord]:
+        """By id, oldest first. It is the ledger's own index: copy it before appending an entry."""
+        return self._open.get(account, {})
+
+    def event_of(self, account: str, record: Market) -> str:
+        """A market stays in the event that it was first traded in, even if its record comes to name another."""
+        known = self._events.get(account, {}).get(record.market)
+        return known or (record.basket.id if record.basket else record.market)
+
+    def position(self, account: str, record: Market) -> EventPosition:
+        """An empty one if the account has nothing in the market's event."""
+        event = self.event_of(account, record)
+        return self.state.accounts[account].events.get(event) or EventPosition(event != record.market)
+
+    def pending_fills(self) -> list[FillRow]:
+        positions = (position for account in self.state.accounts.values() for position in account.events.values())
+        return [each.fill for position in positions for each in position.pending.values()]
+
+    @property
+    def markets(self) -> set[str]:
+        """Those whose result is awaited."""
+        held = {lot.market for account in self.state.accounts.values() for lot in account.lots.values()}
+        pending = {fill.market for fill in self.pending_fills()}
+        return held | pending | {kept.order.market for kept in self.state.open.values()}
+
+    def lots_in(self, account: str, market: str) -> dict[str, Lot]:
+        position = self.state.accounts[account].events.get(self._events[account].get(market, ""))
+        return {token: lot for token, lot in position.lots.items() if lot.market == market} if position else {}
+
+    @exact
+    def apply(self, entry: entries.Entry) -> list[AccountUpdate]:
+        """Returns the messages that announce it."""
+        state, self._out = self.state, []
+        match entry:
+            case entries.OrderPlaced():
+                self._place(entry)
+            case entries.OrderChanged():
+                self._change_order(entry)
+            case entries.CancelRequested():
+                kept = state.open[entry.order]
+                kept.cancel_reason = entry.reason
+                kept.order = replace(kept.order, cancel_requested=True, updated_us=entry.at_us)
+                self._announce(kept.order.account, kept.order.source, order=kept.order)
+            case entries.OrderSigned(signed):
+                kept = state.open[signed.order]
+                kept.signed, kept.order = signed, replace(kept.order, venue_id=signed.venue_id)
+            case entries.FillChanged():
+                self._change_fill(entry)
+            case entries.OrdersReleased():
+                for name in entry.orders:
+                    self._release(state.watched[name])
+            case entries.OrdersClosed():
+                for name in entry.orders:
+                    self._release(state.watched[name])
+                    self._close(state.watched.pop(name))
+            case entries.MarketPaid():
+                for name in state.accounts:
+                    self._pay(name, entry.record, entry.at_us)
+            case entries.MarketEnded():
+                for lot in (lot for name in state.accounts for lot in self.lots_in(name, entry.market).values()):
+                    lot.ended = entry.ended
+            case entries.AccountOpened():
+                state.accounts[entry.account] = AccountState(opened_us=entry.at_us)
+            case entries.SilenceSet():
+                state.accounts[entry.account].cancel_after_secs = entry.cancel_after_secs
+            case entries.BudgetSet():
+                self._set_budget(entry)
+            case entries.AccountDeleted():
+                self._delete(entry)
+            case entries.HaltChanged():
+                (state if entry.account is None else state.accounts[entry.account]).halt_reason = entry.reason
+            case entries.DayBegun():
+                self._begin_day(entry.day)
+            case entries.SharesWrittenOff():
+                self._write_off(entry)
+            case entries.RowsArchived():
+                del state.unarchived[: entry.count]
+            case entries.WalletChosen():
+                state.wallet = WalletState(entry.venue, entry.address)
+            case _:
+                self._change_wallet(entry)
+        return self._out
+
+    # Orders
+
+    def _place(self, entry: entries.OrderPlaced) -> None:
+        state, order, record = self.state, entry.order, entry.record
+        event = self.event_of(order.account, record)
+        kept = state.open[order.id] = OrderRecord(
+            order=order,
+            digest=entry.digest,
+            group=record.group,
+            event=event,
+            exclusive=event != record.market,
+            fee=record.fee,
+            record=record,
+            session=entry.session,
+            is_reserved=True,
+        )
+        if order.source not in state.sources:
+            state.sources = sorted([*state.sources, order.source])
+        if entry.contenders and kept.exclusive and (position := self._position(kept)).contenders is None:
+            position.contenders = entry.contenders
+        self._update(kept, order)
+        self._announce(order.account, order.source, order=order)
+
+    def _change_order(self, entry: entries.OrderChanged) -> None:
+        kept = self.find(entry.order)
+        assert kept
+        before = kept.order
+        order = replace(before, state=entry.state, reason=entry.reason, detail=entry.detail, updated_us=entry.at_us)
+        kept.is_reserved = order.is_open or entry.may_fill
+        self._update(kept, order if order.state != before.state else before)
+        if order.state != before.state:
+            self._announce(order.account, order.source, order=order)
+
+    def _update(self, kept: OrderRecord, order: Order) -> None:
+        state, kept.order = self.state, order
+        if not order.is_open:
+            self._open[order.account].pop(order.id, None)
+            if state.archives_orders:
+                state.unarchived.append(rows.order_row(order))
+            kept.record = kept.signed = kept.session = None
+            has_pending = any(fill.status in PENDING for fill in kept.fills.values())
+            was_open = state.open.pop(order.id, None)
+            if kept.is_reserved or has_pending or (was_open and order.venue_id):
+                state.closed.pop(order.id, None)
+                state.watched[order.id] = kept
+            elif was_open:
+                self._close(kept)
+        self._index(kept)
+        self._reserve(kept)
+
+    def _index(self, kept: OrderRecord) -> None:
+        order = kept.order
+        if order.is_open:
+            self._open[order.account][order.id] = kept
+        if kept.is_reserved:
+            self._events[order.account][order.market] = kept.event
+        if order.state == "unknown":
+            self.unknown[order.id] = kept
+        else:
+            self.unknown.pop(order.id, None)
+
+    def _release(self, kept: OrderRecord) -> None:
+        if kept.is_reserved:
+            kept.is_reserved = False
+            self._reserve(kept)
+
+    def _reserve(self, kept: OrderRecord) -> None:
+        self._position(kept)
+        self.exposures.reserve(kept)
+        self._reassess(kept.order.account, kept.event)
+
+    def _close(self, kept: OrderRecord) -> None:
+        if forgotten := remember(self.state.closed, kept.order.id, kept, MAX_CLOSED):
+            self.state.retired.add(digest(forgotten.encode()))
+
+    # Fills
+
+    def _change_fill(self, entry: entries.FillChanged) -> None:
+        report, kept = entry.fill, self.find(entry.fill.order)
+        assert kept
+        account, position = self.state.accounts[kept.order.account], self._position(kept)
+        self._events[kept.order.account][kept.order.market] = kept.event
+        known = kept.fills.get(report.id)
+        sign = (report.status in BOOKED) - (known is not None and known.status in BOOKED)
+        fill = known or rows.fill_row(report, kept.order, entry.at_us)
+        seqs = (*fill.seqs, account.seq + 1) if sign else fill.seqs
+        fill = replace(fill, status=report.status, transaction=report.transaction or fill.transaction, seqs=seqs)
+        kept.fills[fill.id] = fill
+        self.state.unarchived.append(fill)
+
+        if sign > 0:
+            position.pending.pop(fill.id, None)
+            account.realised += position.book(fill, kept.group)
+        elif sign < 0:
+            account.realised += position.take_back(fill)
+        if fill.status == "confirmed":
+            account.realised += position.confirm(fill)
+            self._note_transfer(fill, entry.at_us)
+        elif fill.status == "failed_for_good":
+            del position.pending[fill.id]
+
+        if sign:
+            self._move_money(kept, fill, sign, entry.at_us)
+        else:
+            self._reassess(fill.account, kept.event)
+        if known:
+            news: dict[str, Any] = {"status": fill.status, "transaction": fill.transaction}
+            account.fills = [replace(each, **news) if each.id == fill.id else each for each in account.fills]
+        self._note_loss(fill.account)
+
+    def _move_money(self, kept: OrderRecord, fill: FillRow, sign: int, at_us: int) -> None:
+        """For a fill that is booked, or with a `sign` of -1 taken back."""
+        account, order = self.state.accounts[fill.account], kept.order
+        account.cash -= sign * commitment_of(fill).cost
+        account.fees += sign * fill.fee
+        message = rows.fill_message(fill, at_us)
+        account.fills.append(message)
+        del account.fills[:-MAX_FILLS]
+        order = replace(
+            order,
+            filled=plain(order.filled + sign * fill.size),
+            notional=plain(order.notional + sign * fill.notional),
+            fees=plain(order.fees + sign * fill.fee),
+            updated_us=at_us,
+        )
+        if sign > 0 and (state := state_after_fill(order)) != order.state:
+            order = replace(order, state=state, reason=None, detail=None)
+        kept.is_reserved &= order.state != "filled"
+        lot = self._position(kept).lots.get(fill.token) or Lot(kept.group, fill.market, fill.slug, fill.outcome)
+        self._update(kept, order)
+        self._announce(
+            fill.account, order.source, order=order, fill=message, position=rows.position_of(fill.token, lot)
+        )
+
+    def _note_transfer(self, fill: FillRow, at_us: int) -> None:
+        if wallet := self.state.wallet:
+            trade = commitment_of(fill)
+            if wallet.cash is not None:
+                wallet.cash -= trade.cost
+            wallet.recent.append(Transfer(at_us, fill.token, -trade.cost, trade.shares))
+            while wallet.recent[0].at_us < at_us - RECENT_US:
+                del wallet.recent[0]
+
+    # Payouts and adjustments
+
+    def _pay(self, name: str, record: Market, at_us: int) -> None:
+        """Pay the shares that are certain, and the difference if earlier ones were paid by another result."""
+        account, payouts = self.state.accounts[name], record.final_payouts() or {}
+        settlement = account.settlements.get(record.market)
+        correction = settlement.worth(payouts) - settlement.paid if settlement else ZERO
+        account.closed_loss += max(ZERO, -correction)
+        event = self._events[name].get(record.market) or (
+            settlement.event if settlement else self.event_of(name, record)
+        )
+        paid = {}
+        if position := account.events.get(event):
+            paid = position.pay(record, payouts)
+            if correction:
+                position.contenders = None
+            self._reassess(name, event)
+        for token, (lot, shares) in paid.items():
+            settlement = settlement or Settlement(event, lot.group, lot.slug, {})
+            settlement.shares[token] = settlement.shares.get(token, ZERO) + shares.size
+        if settlement is None or not (paid or correction):
+            return
+        remember(account.settlements, record.market, settlement, MAX_SETTLEMENTS)
+        payout = Payout(
+            account=name,
+            mode=self.state.mode,
+            market=record.market,
+            slug=settlement.slug,
+            cost=plain(total(shares.cost for _, shares in paid.values())),
+            payout=plain(settlement.worth(payouts) - settlement.paid),
+            at_us=at_us,
+            correction=bool(correction),
+            size=plain(total(shares.size for _, shares in paid.values())),
+            winner=next((each.name for each in record.outcomes if payouts.get(each.token) == "1"), None),
+            seq=account.seq + 1,
+        )
+        settlement.paid += payout.payout
+        settlement.payouts += 1
+        account.cash += payout.payout
+        account.realised += payout.payout - payout.cost
+        self._note_loss(name)
+        key = f"{account.opened_us}/{name}/{record.market}/{settlement.payouts}"
+        self.state.unarchived.append(rows.payout_row(payout, key))
+        unpaid = [rows.position_of(token, lot) for token, lot in self.lots_in(name, record.market).items() if lot.size]
+        self._announce(name, record.source, payout=payout, unpaid=unpaid)
+
+    def _set_budget(self, entry: entries.BudgetSet) -> None:
+        account = self.state.accounts[entry.account]
+        change = entry.budget - account.budget
+        account.budget, account.asked_budget = entry.budget, entry.asked
+        account.cash += change
+        if change:
+            self._note_adjustment("budget", entry.at_us, entry.account, f"{entry.budget}", cash=plain(change))
+
+    def _delete(self, entry: entries.AccountDeleted) -> None:
+        """Its orders' ids stay in use, so that a retry places nothing."""
+        account = self.state.accounts.pop(entry.account)
+        self._open.pop(entry.account, None)
+        self._events.pop(entry.account, None)
+        for name in [name for name, kept in self.state.closed.items() if kept.order.account == entry.account]:
+            del self.state.closed[name]
+            self.state.retired.add(digest(name.encode()))
+        self.exposures.reassess_all()
+        cost = total(lot.cost for lot in account.lots.values())
+        self._note_adjustment("deleted", entry.at_us, entry.account, "", cash=plain(-account.cash), cost=plain(-cost))
+
+    def _write_off(self, entry: entries.SharesWrittenOff) -> None:
+        """Their cost is a realised loss. It is no result of trading, so today's loss stays as it is."""
+        account, token = self.state.accounts[entry.account], entry.token
+        event, position = next((event, each) for event, each in account.events.items() if token in each.lots)
+        lot, cost = position.lots[token], position.certain(token).cost_of(entry.size)
+        loss_before = account.closed_loss + self.exposures.of_account(entry.account).loss
+        position.remove(token, Shares(entry.size, cost), proceeds=cost)
+        account.realised -= cost
+        self._reassess(entry.account, event)
+        account.closed_loss = loss_before - self.exposures.of_account(entry.account).loss
+        about = {"market": lot.market, "slug": lot.slug, "token": token, "outcome": lot.outcome}
+        amounts = {"size": plain(-entry.size), "cost": plain(-cost)}
+        self._note_adjustment("shares", entry.at_us, entry.account, token, **about, **amounts)
+        self._announce(entry.account, self.state.sources[0], position=rows.position_of(token, lot))
+
+    def _change_wallet(
+        self, entry: entries.WalletCashSet | entries.ShortfallChanged | entries.OutsideSharesSet
+    ) -> None:
+        wallet = self.state.wallet
+        assert wallet
+        if isinstance(entry, entries.WalletCashSet):
+            if entry.kind and wallet.cash is not None:
+                self._note_adjustment(entry.kind, entry.at_us, None, "", cash=plain(entry.cash - wallet.cash))
+            wallet.cash = entry.cash
+        elif isinstance(entry, entries.OutsideSharesSet):
+            change = entry.size - wallet.outside_shares.pop(entry.token, ZERO)
+            self._note_adjustment("shares", entry.at_us, None, entry.token, token=entry.token, size=plain(change))
+            if entry.size:
+                remember(wallet.outside_shares, entry.token, entry.size, MAX_SETTLEMENTS)
+        elif entry.detail is None:
+            del wallet.shortfalls[entry.asset]
+        else:
+            wallet.shortfalls[entry.asset] = entry.detail
+
+    def _note_adjustment(self, kind: AdjustmentKind, at_us: int, account: str | None, of: str, **fields: Any) -> None:
+        """`of` tells it from others of its kind at the same time."""
+        key = f"{at_us}/{self.state.mode}/{account or ''}/{kind}/{of}"
+        row = AdjustmentRow(key=key, at_us=at_us, mode=self.state.mode, account=account, kind=kind, **fields)
+        self.state.unarchived.append(row)
+
+    # The day's loss
+
+    def _begin_day(self, day: int) -> None:
+        state = self.state
+        state.day, state.unassigned_loss, state.deepest_loss = day, ZERO, ZERO
+        for account in state.accounts.values():
+            account.closed_loss = account.deepest_loss = ZERO
+            for position in account.events.values():
+                position.begin_day()
+        self.exposures.reassess_all()
+
+    def _note_loss(self, name: str) -> None:
+        account = self.state.accounts[name]
+        account.deepest_loss = max(account.deepest_loss, self.exposures.loss(name))
+        self.state.deepest_loss = max(self.state.deepest_loss, self.exposures.total_loss())
+
+    def _position(self, kept: OrderRecord) -> EventPosition:
+        events = self.state.accounts[kept.order.account].events
+        if (position := events.get(kept.event)) is None:
+            position = events[kept.event] = EventPosition(kept.exclusive)
+        return position
+
+    def _reassess(self, name: str, event: str) -> None:
+        """An event in which nothing is left is dropped, and only its part of today's loss is kept."""
+        account = self.state.accounts[name]
+        position = account.events[event]
+        if not (position.lots or position.pending or self.exposures.orders(name, event)):
+            account.closed_loss += EventLoss(position).today(())
+            del account.events[event]
+            self._forget_markets(name, event, position.exclusive)
+        self.exposures.reassess(name, event)
+
+    def _forget_markets(self, name: str, event: str, exclusive: bool) -> None:
+        events = self._events[name]
+        for market in [market for market, each in events.items() if each == event] if exclusive else [event]:
+            events.pop(market, None)
+
+    def _announce(self, name: str, source: str, **news: Any) -> None:
+        account = self.state.accounts[name]
+        account.seq += 1
+        money: dict[str, Any] = {"cash": shown_cash(account), "realised": plain(account.realised)}
+        self._out.append(AccountUpdate(source=source, account=name, seq=account.seq, **money, **news))
+
+
+def shown_cash(account: AccountState) -> Decimal:
+    """An account whose budget was lowered below what it has spent has no cash until it is within that again."""
+    return plain(max(ZERO, account.cash))

@@ -1,0 +1,1 @@
+"""Paper trading: an executor that fills orders against live or recorded books."""
