@@ -96,7 +96,7 @@ services:
   trader:
     <<: *service
     command: [trader]
-    # This volume tells a lost ledger from a first start. Keep it exactly as long as the `redis` one.
+    # This volume holds the history of fills, and tells a lost ledger from a first start.
     volumes: [*config, "trader:/data"]
 
   recorder:

@@ -57,7 +57,7 @@ def test_a_wrong_message_does_not_fit():
 
 def test_the_example_configuration_loads_with_its_comments_taken_out_too(tmp_path):
     text = (ROOT / "polybus.example.toml").read_text()
-    for number, variant in enumerate((text, re.sub(r"(?m)^# (\w+ = )", r"\1", text))):
+    for number, variant in enumerate((text, re.sub(r"(?m)^# (\w+ = |\[\w)", r"\1", text))):
         (path := tmp_path / f"{number}.toml").write_text(variant)
         loaded = load(path, {})
         assert loaded.settings.follow.series == ("btc-updown-5m",) and loaded.is_set("nats_url") == bool(number)
