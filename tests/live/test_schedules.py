@@ -1,6 +1,6 @@
 import pytest
 
-from polybus.polymarket.trading.tracker import OrderTracker
+from polybus.polymarket.trading.lifecycle import OrderLifecycles
 from polybus.trading.core.sending import Sender
 from polybus.trading.core.wallet import WalletCheck
 from tests.live import schedules
@@ -15,10 +15,10 @@ def test_the_journal_equals_the_venues_account_and_no_limit_is_passed():
 
 
 def forget_late_orders(patch):
-    def end(self, tracked, ending, now, is_certain=False, end=OrderTracker._end):
+    def end(self, tracked, ending, now, is_certain=False, end=OrderLifecycles.end):
         end(self, tracked, ending, now, is_certain=True)
 
-    patch.setattr(OrderTracker, "_end", end)
+    patch.setattr(OrderLifecycles, "end", end)
 
 
 def overlook_shortfalls(patch):
