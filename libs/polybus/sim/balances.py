@@ -6,6 +6,7 @@ from collections import defaultdict
 from decimal import Decimal
 
 from polybus.runtime.config.sim import SimSettings
+from polybus.sim.catalogue import SimMarket
 from polybus.sim.faults import Faults
 from polybus.sim.timeline import Timeline
 from polybus.sim.wallets import ZERO, Json, SimWallet, UserOrder
@@ -14,6 +15,11 @@ STANDARD_EXCHANGE = "0xE111180000d2663C0091e4f400237545B87B996B"
 NEG_RISK_EXCHANGE = "0xe2222d279d744050d28e00520010520000310F59"
 V2_EXCHANGE = "0xe3333700cA9d93003F00f0F71f8515005F6c00Aa"
 NEG_RISK_ADAPTER = "0xd91E80cF2E7be2e162c6513ceD06f1dD0dA35296"
+COLLATERAL_ADAPTER = "0xAdA100Db00Ca00073811820692005400218FcE1f"
+NEG_RISK_COLLATERAL_ADAPTER = "0xadA2005600Dec949baf300f4C6120000bDB6eAab"
+V2_ROUTER = "0x12121212006e4CD160D18e3f00711DA5c3372600"
+CONVERTERS = (COLLATERAL_ADAPTER, NEG_RISK_COLLATERAL_ADAPTER, V2_ROUTER)
+"""The contracts that split, merge and redeem."""
 SPENDERS = (STANDARD_EXCHANGE, NEG_RISK_EXCHANGE, V2_EXCHANGE, NEG_RISK_ADAPTER)
 UNLIMITED = 2**256 - 1
 MILLION = 10**6
@@ -22,6 +28,12 @@ TRADE_LAG_MS = (50, 500)
 
 Asset = tuple[SimWallet, str | None]
 """A wallet's shares of a token, or with None its cash."""
+
+
+def converter_of(market: SimMarket) -> str:
+    if market.version == "v2":
+        return V2_ROUTER
+    return NEG_RISK_COLLATERAL_ADAPTER if market.neg_risk else COLLATERAL_ADAPTER
 
 
 class Balances:
@@ -39,7 +51,7 @@ class Balances:
     def row(self, wallet: SimWallet, token: str | None) -> Json:
         unseen = sum(self._unseen.get((wallet, token), {}).values(), ZERO)
         cached = max(wallet.held(token) - unseen, ZERO)
-        allowances = {each: UNLIMITED if self._is_approved(each, for_cash=token is None) else 0 for each in SPENDERS}
+        allowances = {each: UNLIMITED if self.is_approved(each, for_cash=token is None) else 0 for each in SPENDERS}
         return {
             "balance": str(int(cached * MILLION)),
             "allowances": {spender: str(amount) for spender, amount in allowances.items()},
@@ -81,13 +93,19 @@ class Balances:
             needed = [NEG_RISK_EXCHANGE, NEG_RISK_ADAPTER]
         else:
             needed = [STANDARD_EXCHANGE]
-        return next((each for each in needed if not self._is_approved(each, for_cash=order.side == "BUY")), None)
+        return next((each for each in needed if not self.is_approved(each, for_cash=order.side == "BUY")), None)
 
-    def _is_approved(self, spender: str, *, for_cash: bool) -> bool:
+    def may_convert(self, market: SimMarket, *, for_cash: bool) -> bool:
+        """A split needs an approval for cash, and a merge or a redemption one for shares."""
+        return self.is_approved(converter_of(market), for_cash=for_cash)
+
+    def is_approved(self, spender: str, *, for_cash: bool) -> bool:
         lacking = {each.fault.variant or "all" for each in self._faults.covering("no_approval")}
         if "shares" in lacking and not for_cash:
             return False
-        if "neg_risk_adapter" in lacking and spender == NEG_RISK_ADAPTER:
+        if "neg_risk_adapter" in lacking and spender.lower() == NEG_RISK_ADAPTER.lower():
+            return False
+        if "converters" in lacking and spender.lower() in map(str.lower, CONVERTERS):
             return False
         return "all" not in lacking
 

@@ -110,7 +110,8 @@ def condition_id(seed: int, number: int) -> str:
 
 
 def v2_condition_id(seed: int, number: int) -> str:
-    return f"0x01{digest(seed, 'market', number)[:52]}{number:08x}00"
+    """As at the venue, bits 40 to 103 are zero. The SDK tells a `v2` token by them."""
+    return f"0x01{digest(seed, 'market', number)[:36]}{0:016x}{number:08x}00"
 
 
 def token_id(seed: int, number: int, index: int) -> str:
@@ -302,6 +303,7 @@ class SimCatalogue:
             market.outcomes = ("No", "Yes")
         if self._settings.v2_every and (index + 1) % self._settings.v2_every == 0:
             market.version, market.id = "v2", v2_condition_id(self.seed, number)
+            market.tokens = str(int(market.id, 16)), str(int(market.id, 16) + 1)
         return event
 
     def neg_risk_event(self, now_ms: int) -> SimEvent:

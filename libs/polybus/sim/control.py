@@ -39,6 +39,10 @@ _METHODS = (
     "start_game",
     "transfer",
     "trade_by_hand",
+    "merge_by_hand",
+    "split_by_hand",
+    "redeem_by_hand",
+    "set_auto_redeem",
 )
 _ACTIONS = {**{name: _arguments(getattr(Venue, name)) for name in _METHODS}, "inject": Fault, "heal": _Heal}
 
@@ -94,7 +98,7 @@ def _sockets(venue: Venue, _: list[str]) -> list[dict[str, Any]]:
 
 
 def _wallets(venue: Venue, _: list[str]) -> dict[str, Any]:
-    orders = venue.orders
+    orders, relayer = venue.orders, venue.relayer
     return {
         wallet.address: {
             "cash": wallet.cash,
@@ -105,6 +109,9 @@ def _wallets(venue: Venue, _: list[str]) -> dict[str, Any]:
                 if order.wallet is wallet
             ],
             "trades": [trade.json for trade in wallet.trades],
+            "nonce": relayer.nonce(wallet),
+            "transactions": [relayer.json(each) for each in relayer.transactions.values() if each.wallet is wallet],
+            "executed": venue.chain.totals(wallet),
         }
         for wallet in orders.wallets.values()
     }

@@ -70,6 +70,17 @@ Kind = Literal[
     "geoblock",
     "no_approval",
     "no_wallet",
+    # So do these, which concern splits, merges and redemptions.
+    "relayer_error",
+    "relayer_read_error",
+    "relayer_row",
+    "bad_relayer_key",
+    "late_transaction",
+    "fail_transaction",
+    "rpc_error",
+    "stale_rpc",
+    "activity_error",
+    "activity_row",
 ]
 
 JUNK = {
@@ -97,7 +108,13 @@ VARIANTS = {
     "user_event": ("lose", "repeat", "delay", "cut", "unreadable", "unknown_status", "unknown_type"),
     "user_row": ("unreadable", "unknown_status"),
     "fail_settlement": ("for_good", "then_confirm"),
-    "no_approval": ("all", "shares", "neg_risk_adapter"),
+    "no_approval": ("all", "shares", "neg_risk_adapter", "converters"),
+    **dict.fromkeys(("relayer_read_error", "activity_error"), REQUEST_ERRORS),
+    "relayer_error": (*REQUEST_ERRORS, "rate_limited", "server_error", "busy"),
+    "relayer_row": ("blank", "unknown_state", "new_fields"),
+    "fail_transaction": ("failed", "invalid"),
+    "rpc_error": (*REQUEST_ERRORS, "node_error"),
+    "activity_row": ("unreadable", "blank"),
     "junk": tuple(JUNK),
     "bad_numbers": tuple(BAD_NUMBERS),
     "corrupt": ("unparsable", "far_future", *BAD_PRICES),

@@ -55,10 +55,10 @@ class OrderEngine:
     def __init__(self, settings: SimSettings, timeline: Timeline, engine: MatchingEngine, faults: Faults) -> None:
         self._settings, self._timeline, self._engine, self._faults = settings, timeline, engine, faults
         self._rows, self._dust = UserRows(settings), Dust(settings)
-        self._balances = Balances(settings, timeline, faults)
+        self.balances = Balances(settings, timeline, faults)
         self._channel = UserChannel(settings, timeline, faults, self._rows)
-        self._admission = Admission(timeline, faults, self._balances, engine.channel.provocations)
-        self._settlement = Settlement(settings, timeline, faults, self._balances, self._channel, self._rows, self._dust)
+        self._admission = Admission(timeline, faults, self.balances, engine.channel.provocations)
+        self._settlement = Settlement(settings, timeline, faults, self.balances, self._channel, self._rows, self._dust)
         self._random = random.Random(f"replies {settings.seed}")
         self._numbers = itertools.count(1)
         self._heartbeats: dict[str, str] = {}
@@ -153,11 +153,11 @@ class OrderEngine:
 
     def balance(self, wallet: SimWallet, token: str | None = None) -> Json:
         """`/balance-allowance`: the cached cash, or a token's cached shares, in millionths."""
-        return self._balances.row(wallet, token)
+        return self.balances.row(wallet, token)
 
     def refresh_balance(self, wallet: SimWallet, token: str | None = None) -> None:
         """`/balance-allowance/update`, for the cash or for one token."""
-        self._balances.refresh(wallet, token)
+        self.balances.refresh(wallet, token)
 
     def _served(self, row: Json) -> Json:
         active = self._faults.trigger("user_row", market=row["market"])
@@ -166,7 +166,7 @@ class OrderEngine:
     # What a wallet's owner does
 
     def transfer(self, wallet: SimWallet, token: str | None, amount: Decimal) -> None:
-        self._balances.transfer(wallet, token, amount)
+        self.balances.transfer(wallet, token, amount)
 
     def place_by_hand(
         self, wallet: SimWallet, market: SimMarket, outcome: int, side: str, size: Decimal, price: int | None
@@ -186,7 +186,7 @@ class OrderEngine:
             kind="GTC" if price else "FAK",
         )
         if side == "SELL":
-            self._balances.refresh(wallet, order.token)
+            self.balances.refresh(wallet, order.token)
         self._admit(order)
         self._start(order, lambda result: None)
         return order
@@ -226,7 +226,7 @@ class OrderEngine:
         self._admission.check_terms(order, book, crosses=bool(matches))
         self._admission.check_funds(order, self.open.values())
         if order.side == "SELL":
-            self._balances.note_sale(order)
+            self.balances.note_sale(order)
         self.orders[order.id] = self.open[order.id] = order
         order.received_ms = order.received_ms or self._timeline.now
 

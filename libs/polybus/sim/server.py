@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import importlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -17,7 +17,7 @@ from polybus.sim.channel import Refusal
 from polybus.sim.connection import ABNORMAL, Connection
 from polybus.sim.http import Reply
 from polybus.sim.prices import PriceSocket
-from polybus.sim.trading_api import Request
+from polybus.sim.requests import Request, Respond
 from polybus.sim.venue import Venue
 from polybus.sim.wallets import Json
 
@@ -99,7 +99,8 @@ class _Server:
                 web.get("/ws/prices", self._price_socket),
                 web.get("/ws/user", self._user_socket),
                 web.route("*", "/clob/{path:(?!books?$).+}", self._trading),
-                web.get("/{path:api/geoblock|relayer/.+|data-api/.+}", self._trading),
+                web.route("*", "/{path:relayer/(?!deployed$).+|rpc/?|data-api/v2/activity}", self._relayer),
+                web.get("/{path:api/geoblock|relayer/deployed|data-api/.+}", self._trading),
                 web.get(r"/gamma/{path:[\s\S]*}", self._gamma),
                 web.get("/sim/{name}", self._look),
                 web.post("/sim/{name}", self._act),
@@ -182,8 +183,16 @@ class _Server:
         return socket
 
     async def _trading(self, request: web.Request) -> web.Response:
+        return await self._handle(request, self.venue.trading.handle, needs_extra="POLY_ADDRESS" in request.headers)
+
+    async def _relayer(self, request: web.Request) -> web.Response:
+        return await self._handle(request, self.venue.relayer_api.handle, needs_extra=True)
+
+    async def _handle(
+        self, request: web.Request, handle: Callable[[Request, Respond], None], *, needs_extra: bool
+    ) -> web.Response:
         body, received_ms = await request.read(), _wall_ms()
-        if "POLY_ADDRESS" in request.headers and not self._can_verify:
+        if needs_extra and not self._can_verify:
             try:  # it takes seconds, during which the feed goes on
                 await asyncio.to_thread(importlib.import_module, "polybus.sim.signatures")
             except ImportError:
@@ -193,7 +202,7 @@ class _Server:
         self._catch_up()
         path = "/" + request.match_info["path"]
         asked = Request(request.method, path, request.query, request.headers, body, received_ms)
-        self.venue.trading.handle(asked, replies.put_nowait)
+        handle(asked, replies.put_nowait)
         return _respond(request, await replies.get())
 
     async def _book(self, request: web.Request) -> web.Response:

@@ -1,4 +1,4 @@
-"""Checks the signatures on API keys and orders. It needs the `live` extra, and is imported on first use."""
+"""Checks the signatures on API keys, orders and transactions. It needs the `live` extra, and is imported late."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from polymarket._internal.wallet import derive_beacon_deposit_wallet_address
 
 CHAIN = PRODUCTION_CONFIG.chain_id
 EXCHANGES = (PRODUCTION_CONFIG.standard_exchange, PRODUCTION_CONFIG.neg_risk_exchange, PRODUCTION_CONFIG.exchange_v3)
+WALLET_FACTORY = PRODUCTION_CONFIG.wallet_derivation.deposit_wallet_factory
 _V2_ZERO_BITS = (2**64 - 1) << 40
 
 
@@ -25,6 +26,8 @@ _ORDER = _fields(
 _WRAPPER = _fields(
     "Order contents, string name, string version, uint256 chainId, address verifyingContract, bytes32 salt"
 )
+_BATCH = _fields("address wallet, uint256 nonce, uint256 deadline, Call[] calls")
+_CALL = _fields("address target, uint256 value, bytes data")
 
 
 def deposit_wallet(signer: str) -> str:
@@ -51,6 +54,14 @@ def order_signer(order: dict[str, Any], *, neg_risk: bool) -> tuple[str, str | N
     signature = bytes.fromhex(order["signature"][2:])
     signer = _recover(wrapped, signature[:65]) if signature[65:129] == plain.header + plain.body else None
     return "0x" + keccak(b"\x19\x01" + plain.header + plain.body).hex(), signer
+
+
+def batch_signer(wallet: str, nonce: int, deadline_s: int, calls: list[tuple[str, str]], signature: str) -> str | None:
+    """The address that signed a Deposit Wallet's transaction. A call is a contract's address and the data for it."""
+    domain = {"name": "DepositWallet", "version": "1", "chainId": CHAIN, "verifyingContract": wallet}
+    listed = [{"target": target, "value": 0, "data": bytes.fromhex(data[2:])} for target, data in calls]
+    message = {"wallet": wallet, "nonce": nonce, "deadline": deadline_s, "calls": listed}
+    return _recover(encode_typed_data(domain, {"Batch": _BATCH, "Call": _CALL}, message), bytes.fromhex(signature[2:]))
 
 
 def _recover(message: SignableMessage, signature: bytes) -> str | None:

@@ -2,7 +2,7 @@
 
 import base64
 import hmac
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -13,10 +13,11 @@ from polybus.sim import http
 from polybus.sim.balances import MILLION
 from polybus.sim.book import ONE, PRICE_TEXT, size_text
 from polybus.sim.catalogue import CRYPTO, SimCatalogue, SimMarket, digest
-from polybus.sim.faults import REQUEST_ERRORS, Faults, Kind
+from polybus.sim.faults import Faults, Kind
 from polybus.sim.http import Reply
 from polybus.sim.matching import MatchingEngine
 from polybus.sim.orders import OrderEngine
+from polybus.sim.requests import MALFORMED, Request, Respond, refusal_reply, route_with_faults
 from polybus.sim.timeline import Timeline
 from polybus.sim.wallets import Json, OrderRefused, SimWallet, UserOrder
 
@@ -31,17 +32,6 @@ _UNTRACKED = (
     *("realized_pnl", "unrealized_pnl", "total_pnl", "percent_pnl", "percent_realized_pnl"),
 )
 """Fields of a position that the SDK requires, and the simulator does not keep."""
-Respond = Callable[[Reply], None]
-
-
-class Request(NamedTuple):
-    method: str
-    path: str
-    """As the SDK signs it: without `/clob` or the query."""
-    query: Mapping[str, str]
-    headers: Mapping[str, str]
-    body: bytes
-    received_ms: float
 
 
 class ApiKey(NamedTuple):
@@ -71,26 +61,7 @@ class TradingApi:
 
     def handle(self, request: Request, respond: Respond) -> None:
         """`respond` is called once, now or later."""
-        kind = _fault_kind(request)
-        active = self._faults.trigger_variant(kind, REQUEST_ERRORS) if kind else None
-        variant = active and (active.fault.variant or "lose_reply")
-        delay_ms = active.fault.ms if active else 0
-
-        def spoil(reply: Reply) -> None:
-            spoiled = {"garble": http.ok({"success": True}), "bad_gateway": http.failure(502)}
-            self._timeline.after(delay_ms, lambda: respond(spoiled.get(variant or "", http.failure(http.RESET))))
-
-        if variant is None:
-            self._route(request, respond)
-        elif variant == "slow":
-            self._timeline.after(delay_ms, lambda: self._route(request, respond))
-        elif variant == "late":
-            respond(http.failure(http.RESET))
-            self._timeline.after(delay_ms, lambda: self._route(request, lambda _: None))
-        elif variant == "lose_request":
-            spoil(http.failure(http.RESET))
-        else:
-            self._route(request, spoil)
+        route_with_faults(self._timeline, self._faults, _fault_kind(request), self._route, request, respond)
 
     def login(self, text: str) -> str | None:
         """The API key that the first message on the user channel proves, if any."""
@@ -113,8 +84,8 @@ class TradingApi:
                 return respond(Reply(200, b""))
             return respond(http.ok(self._private(key, request)))
         except OrderRefused as refusal:
-            return respond(_refusal(refusal))
-        except (msgspec.DecodeError, ValueError, LookupError, TypeError, ArithmeticError, RecursionError):
+            return respond(refusal_reply(refusal))
+        except MALFORMED:
             return respond(http.error(400, "Invalid payload"))
 
     def _public(self, request: Request) -> object:
@@ -208,7 +179,7 @@ class TradingApi:
         if request.path == "/order":
             order = self._order(key, msgspec.json.decode(request.body, type=_Posted), request)
             self._orders.place(
-                order, lambda got: respond(_refusal(got) if isinstance(got, OrderRefused) else http.ok(got))
+                order, lambda got: respond(refusal_reply(got) if isinstance(got, OrderRefused) else http.ok(got))
             )
             return
         batch = msgspec.json.decode(request.body, type=list[_Posted])
@@ -323,10 +294,6 @@ def _fault_kind(request: Request) -> Kind | None:
 def _token(query: Mapping[str, str]) -> str | None:
     """The token whose balance is meant, or None for the cash."""
     return None if query["asset_type"] == "COLLATERAL" else query["token_id"]
-
-
-def _refusal(refusal: OrderRefused) -> Reply:
-    return Reply(refusal.status, msgspec.json.encode(refusal.body))
 
 
 def _page(rows: list[Json], query: Mapping[str, str]) -> Json:

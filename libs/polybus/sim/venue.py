@@ -11,6 +11,7 @@ from polybus.runtime.config.sim import SimSettings
 from polybus.sim.arbitrage import NegRiskPricer, Plant, PlantKind
 from polybus.sim.book import ASK, BID, GONE, ONE, History, TrueState, parse_price, parse_size, size_text, state_of
 from polybus.sim.catalogue import SimCatalogue, SimMarket
+from polybus.sim.chain import CallKind, SimCall, SimChain
 from polybus.sim.channel import Refusal
 from polybus.sim.clob import SimClob
 from polybus.sim.connection import ABNORMAL, SLOW_CONSUMER, Connection
@@ -22,6 +23,8 @@ from polybus.sim.lifecycle import MarketLifecycle
 from polybus.sim.matching import MatchingEngine
 from polybus.sim.orders import OrderEngine
 from polybus.sim.prices import PriceChannel
+from polybus.sim.relayer import SimRelayer
+from polybus.sim.relayer_api import RelayerApi
 from polybus.sim.timeline import Timeline
 from polybus.sim.trading_api import TradingApi
 from polybus.sim.traffic import AWAY, MarketMaker, Traffic
@@ -57,6 +60,10 @@ class Venue:
         self.clob = SimClob(catalogue, engine, self.faults, requests)
         self.orders = OrderEngine(settings, timeline, engine, self.faults)
         self.trading = TradingApi(timeline, catalogue, engine, self.orders, self.faults)
+        self.chain = SimChain(settings, timeline, catalogue, self.orders.balances, self.faults)
+        self.relayer = SimRelayer(settings, timeline, self.chain, self.faults, engine.channel.provocations)
+        self.relayer_api = RelayerApi(timeline, catalogue, self.orders, self.chain, self.relayer, self.faults)
+        self._auto_redeem_changes = 0
 
         self.markets = self._lifecycle.markets
         self.neg_risk_events = self._pricer.events
@@ -69,6 +76,7 @@ class Venue:
         self.requests = requests.by_route
 
         self._lifecycle.begin()
+        self.set_auto_redeem(settings.auto_redeem_secs)
         if settings.plant_every_secs:
             timeline.every(settings.plant_every_secs * 1000, self._plant_next)
         if settings.faults_per_min:
@@ -247,6 +255,42 @@ class Venue:
         except OrderRefused as refusal:
             raise ValueError(f"the venue refuses the order: {refusal}") from None
 
+    def merge_by_hand(self, wallet: str, market: str, size: str) -> Json:
+        """The wallet's owner merges pairs on the website. Returns the transaction, which is mined at once."""
+        return self._execute_by_hand(wallet, "merge", market, size)
+
+    def split_by_hand(self, wallet: str, market: str, size: str) -> Json:
+        return self._execute_by_hand(wallet, "split", market, size)
+
+    def redeem_by_hand(self, wallet: str, market: str) -> Json:
+        return self._execute_by_hand(wallet, "redeem", market, "0")
+
+    def set_auto_redeem(self, secs: float) -> None:
+        """Have an operator redeem every wallet's winnings this often, or with 0 never."""
+        if secs and not 0.01 <= secs <= TEN_YEARS_MS / 1000:
+            raise ValueError(f"secs is 0, or from 0.01 to ten years, not {secs}")
+        self._auto_redeem_changes += 1
+        change = self._auto_redeem_changes
+
+        def redeem() -> None:
+            if change == self._auto_redeem_changes:
+                self._timeline.after(secs * 1000, redeem)
+                for wallet in self.orders.wallets.values():
+                    self.chain.redeem_all(wallet)
+
+        if secs:
+            self._timeline.after(secs * 1000, redeem)
+
+    def _execute_by_hand(self, wallet: str, kind: CallKind, market: str, size: str) -> Json:
+        call = SimCall(kind, self.market(market).id, Decimal(parse_size(size)))
+        try:
+            transaction = self.relayer.execute_by_hand(self._wallet(wallet), call)
+        except OrderRefused as refusal:
+            raise ValueError(f"the relayer refuses the {kind}: {refusal}") from None
+        if transaction.error:
+            raise ValueError(f"the {kind} failed: {transaction.error}")
+        return self.relayer.json(transaction)
+
     def _wallet(self, address: str) -> SimWallet:
         if (wallet := self.orders.wallets.get(address.lower())) is None:
             raise ValueError(f"no key has the wallet {address!r}")
@@ -321,6 +365,8 @@ class Venue:
         """What a fault that serves old data will serve."""
         if fault.kind == "stale_rows":
             return self.gamma.freeze_rows(self._markets_of(fault))
+        if fault.kind == "stale_rpc":
+            return self.chain.freeze(self.orders.wallets.values())
         if fault.kind == "stale_rest":
             return self.clob.freeze_books(self._markets_of(fault))
         if fault.kind == "stale_book":

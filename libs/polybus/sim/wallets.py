@@ -25,7 +25,7 @@ class OrderRefused(Exception):
 
 @dataclass(eq=False)
 class SimWallet:
-    """`cash` and `shares` change when a trade is confirmed."""
+    """`cash` and `shares` change when a trade is confirmed, or a transaction is mined."""
 
     address: str
     cash: Decimal

@@ -52,6 +52,11 @@ class SimSettings(Section):
     )
     wallet_cash: Decimal = Field(default=Decimal(10_000), ge=0, description="What each new key's wallet holds, in $")
     settlement_ms: float = Field(default=200, ge=0, description="From a user's match until it is confirmed")
+    mining_ms: float = Field(default=300, ge=0, description="From the relayer's accepting a transaction to its mining")
+    activity_lag_ms: float = Field(default=500, ge=0, description="From mining until the Data API's activity has it")
+    auto_redeem_secs: float = Field(
+        default=0, ge=0, description="An operator redeems every wallet's winnings this often; 0 for never"
+    )
     history: bool = Field(default=False, description="Keep every true state of every market")
 
     @property
