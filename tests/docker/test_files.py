@@ -83,6 +83,15 @@ def test_live_gives_the_key_to_the_trader_alone_and_workers_no_other_password(re
     assert known == {"NATS_WORKER_PASSWORD", "NATS_CONSUMER_PASSWORD", "REDIS_WORKER_PASSWORD"}
 
 
+def test_the_relayer_key_goes_to_the_trader_alone(resolve, tmp_path):
+    with (tmp_path / ".env").open("a") as file:
+        file.write("LIVE_KEY_FILE=/dev/null\nRELAYER_KEY_FILE=/dev/null\n")
+    make_secrets(tmp_path)
+    services = resolve(BASE, SECURE, ROOT / "docker-compose.live.yml", ROOT / "docker-compose.relayer.yml")["services"]
+    assert [name for name, service in services.items() if "secrets" in service] == ["trader"]
+    assert {each["source"] for each in services["trader"]["secrets"]} == {"live_key", "relayer_key"}
+
+
 def test_the_price_credentials_go_to_one_service(resolve, tmp_path):
     with (tmp_path / ".env").open("a") as file:
         file.write("PRICES_CREDENTIALS_FILE=/dev/null\n")

@@ -1,6 +1,7 @@
 """Throwaway keys, and settings for live orders on the simulator."""
 
 import secrets
+import uuid
 from pathlib import Path
 
 GUARD = Path(__file__).parent / "loopback"
@@ -19,6 +20,14 @@ def key_file(folder, text=None, encoding="utf-8"):
     return path
 
 
+def relayer_key_file(folder, text=None):
+    path = folder / "relayer-key"
+    path.write_text(text or str(uuid.uuid4()))
+    path.chmod(0o600)
+    return path
+
+
 def live_values(folder):
     quick = {"live.reconcile_secs": 1, "live.unknown_wait_secs": 1, "live.balance_lag_secs": 1}
-    return {"live.enabled": True, "live.accounts": ["maker"], "live.key_file": key_file(folder), **LIMITS, **quick}
+    keys = {"live.key_file": key_file(folder), "live.relayer_key_file": relayer_key_file(folder)}
+    return {"live.enabled": True, "live.accounts": ["maker"], **keys, **LIMITS, **quick}

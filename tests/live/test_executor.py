@@ -283,7 +283,7 @@ async def test_other_prices_than_the_venues_own_are_refused(rig):
         (None, {}, []),
         ("geoblock", {}, ["region"]),
         ("no_wallet", {}, ["wallet"]),
-        ("no_approval", {}, ["approvals", "neg-risk approvals"]),
+        ("no_approval", {}, ["approvals", "neg-risk approvals", "merge approvals"]),
         ("clock_back", {}, ["clock", "credentials"]),
         (None, {"live.wallet": "0x" + "12" * 20}, ["wallet"]),
     ],
@@ -303,7 +303,7 @@ async def test_the_checks_name_what_would_stop_a_first_order(tmp_path, fault, va
 async def test_the_checks_find_a_wallet_that_could_buy_and_never_sell(tmp_path):
     async with simulated(tmp_path) as (venue, live):
         venue.inject("no_approval", variant="shares")
-        failed, _ = [each for each in await Polymarket().check_trading(make_settings(live)) if each.fix]
+        failed, *_ = [each for each in await Polymarket().check_trading(make_settings(live)) if each.fix]
         assert "no approval to sell in" in failed.detail and "buy" not in failed.detail
 
 

@@ -12,11 +12,12 @@ from polybus.wire.live import Wallet
 
 
 class Finding(NamedTuple):
-    """One check of a wallet. It has failed if it names a `fix`."""
+    """One check of a wallet. It has failed if it names a `fix`, unless it is only a warning."""
 
     name: str
     detail: str
     fix: str | None = None
+    is_warning: bool = False
 
 
 class LiveExecutor(Executor, Protocol):

@@ -5,21 +5,18 @@ import base64
 import hmac
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
-from types import SimpleNamespace
 from typing import Any, Final, NamedTuple
 
 import aiohttp
 import msgspec
-from aiohttp.connector import Connection
 
 from polybus.exchange.executor import Refusal
+from polybus.polymarket.trading.guarded_http import Guard, guarded_session
 from polybus.polymarket.trading.messages import Accepted, AccountSnapshot, Failed, Read, VenueOrder
 from polybus.polymarket.trading.reading import VenueReader, decode_json
 from polybus.polymarket.trading.refusals import failure
 from polybus.runtime.log import Log, redact
-from polybus.runtime.service.http_client import USER_AGENT, socket_proxy
 
 ORDERS_PER_POST: Final = 15
 REQUEST_SECS: Final = 10
@@ -46,44 +43,12 @@ class _Reply(NamedTuple):
     retry_after: float | None
 
 
-@dataclass
-class _Guard:
-    """Is asked right before an order's bytes are written."""
-
-    check: Callable[[], Refusal | None]
-    refusal: Refusal | None = None
-
-
-class _ImmediateWrites(aiohttp.TCPConnector):
-    """uvloop otherwise keeps what is written until the end of its turn, long after the last check of an order."""
-
-    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        connection = await super().connect(*args, **kwargs)
-        if connection.transport:
-            connection.transport.set_write_buffer_limits(high=0)
-        return connection
-
-
-async def _before_writing(session: object, context: SimpleNamespace, chunk: object) -> None:
-    if guard := context.trace_request_ctx:
-        guard.refusal = guard.check()
-        if guard.refusal:
-            raise ConnectionAbortedError(guard.refusal.detail)
-
-
 class Clob:
     def __init__(self, api_url: str, login: Login, asset_type: Callable[[str], str], reader: VenueReader) -> None:
         """`asset_type` gives the venue's name for a token's kind."""
         self._url, self._login, self._asset_type, self.reader = api_url, login, asset_type, reader
         self._key, self._heartbeat_id = base64.urlsafe_b64decode(login.secret + "=="), ""
-        tracing = aiohttp.TraceConfig()
-        tracing.on_request_chunk_sent.append(_before_writing)
-        self._http = aiohttp.ClientSession(
-            connector=_ImmediateWrites(limit=0),
-            headers={"User-Agent": USER_AGENT, "Content-Type": "application/json"},
-            proxy=socket_proxy(api_url),  # `trust_env` would look it up in a thread for every order
-            trace_configs=[tracing],
-        )
+        self._http = guarded_session(api_url)
 
     async def close(self) -> None:
         await self._http.close()
@@ -92,7 +57,7 @@ class Clob:
         self, orders: Mapping[str, object], last_check: Callable[[], Refusal | None]
     ) -> dict[str, Accepted | Failed] | Refusal:
         """Takes and returns them by their hashes. A `Refusal` is that of `last_check`, and then nothing was sent."""
-        guard, bodies = _Guard(last_check), list(orders.values())
+        guard, bodies = Guard(last_check), list(orders.values())
         is_batch = len(bodies) > 1
         reply = await self._call(
             "POST", "/orders" if is_batch else "/order", bodies if is_batch else bodies[0], guard=guard
@@ -231,7 +196,7 @@ class Clob:
         body: object = None,
         *,
         query: Mapping[str, str] | None = None,
-        guard: _Guard | None = None,
+        guard: Guard | None = None,
         secs: float = REQUEST_SECS,
     ) -> _Reply | Failed:
         data = None if body is None else msgspec.json.encode(body)

@@ -1,4 +1,4 @@
-"""Reads the signing key. No error here quotes the file."""
+"""Reads the signing key and the relayer key. No error here quotes a file."""
 
 import re
 from pathlib import Path
@@ -20,3 +20,14 @@ def read_key(path: Path | None) -> str:
         raise ConfigError(f"live.key_file: {path} must hold a private key of 64 hex digits, and holds {what}")
     add_secret(found[1])
     return f"0x{found[1]}"
+
+
+def read_relayer_key(path: Path) -> str:
+    """It is sent with requests, so anything that could be a private key is refused."""
+    key = read_private(path, "live.relayer_key_file").strip().strip("\"'")
+    if re.search(r"[0-9a-fA-F]{64}", key):
+        raise ConfigError(f"live.relayer_key_file: {path} must hold a relayer API key, and seems to hold a private key")
+    if not re.fullmatch(r"[A-Za-z0-9_=+/.-]{16,200}", key):
+        raise ConfigError(f"live.relayer_key_file: {path} must hold a relayer API key and nothing else")
+    add_secret(key)
+    return key

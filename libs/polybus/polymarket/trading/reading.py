@@ -107,7 +107,7 @@ class VenueReader:
         word = _word(row.get("status")).removeprefix("TRADE_STATUS_")
         if (status := _TRADE_STATUSES.get(_first_word(word))) is None:
             self.note(f"trade.status: {'unknown' if word else 'blank'}", row)
-        makers, matched_at = row.get("maker_orders"), _decimal(row.get("match_time") or row.get("matchtime"))
+        makers, matched_at = row.get("maker_orders"), decimal_of(row.get("match_time") or row.get("matchtime"))
         transaction = row.get("transaction_hash")
         return UserTrade(
             id=str(name),
@@ -132,7 +132,7 @@ class VenueReader:
         if status is None:
             why = str(error or f"the venue's reply has the status {text!a}")[:200]
             return Failed(why, None if text else refusal_code(why))
-        amounts = (_decimal(row.get(name)) for name in ("makingAmount", "takingAmount"))
+        amounts = (decimal_of(row.get(name)) for name in ("makingAmount", "takingAmount"))
         return Accepted(_name(row.get("orderID")), status, *amounts)
 
     def cancelled(self, reply: Any) -> dict[str, bool]:
@@ -186,7 +186,7 @@ class VenueReader:
 
     def _number(self, of: str, row: dict[str, Any], field: str) -> Decimal | None:
         value = row.get(field)
-        if (number := _decimal(value)) is None:
+        if (number := decimal_of(value)) is None:
             self.note(f"{of}.{field}: {'blank' if value in (None, '') else 'unreadable'}", row)
         return number
 
@@ -204,7 +204,7 @@ def sample_of(row: object) -> str:
     return redact(_text_of(row))[:SAMPLE_LENGTH]
 
 
-def _decimal(value: object) -> Decimal | None:
+def decimal_of(value: object) -> Decimal | None:
     if isinstance(value, bool) or not isinstance(value, str | int | Decimal):
         return None
     try:

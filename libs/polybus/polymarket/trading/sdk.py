@@ -2,7 +2,8 @@
 
 import asyncio
 import dataclasses
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
 import msgspec
 from eth_utils.crypto import keccak
@@ -10,6 +11,7 @@ from eth_utils.crypto import keccak
 from polybus.exchange.executor import Signed
 from polybus.polymarket.trading import sdk_private as private
 from polybus.polymarket.trading.clob import Login
+from polybus.polymarket.trading.contracts import Contracts
 from polybus.polymarket.trading.hosts import Hosts
 from polybus.runtime.config.live import LiveSettings
 from polybus.runtime.log import add_secret
@@ -22,19 +24,26 @@ from polymarket.models.types import TokenId
 from polymarket.types import EvmAddress
 
 
+class SignedTransaction(NamedTuple):
+    body: Mapping[str, object]
+    """What is posted to the relayer."""
+    nonce: int
+    deadline_s: int | None
+
+
 def environment(hosts: Hosts) -> Environment:
     """For a simulator every URL is replaced, since one that was missed would stay real."""
-    if hosts.simulator is None:
-        return PRODUCTION
-    urls = {
-        each.name: (f"ws{hosts.simulator[4:]}" if "ws_" in each.name else hosts.simulator) + "/unused"
-        for each in dataclasses.fields(private.PRODUCTION_CONFIG)
-        if each.name.endswith("_url")
-    }
-    urls |= {"clob_url": hosts.api_url, "relayer_url": f"{hosts.simulator}/relayer"}
-    urls |= {"data_url": f"{hosts.simulator}/data-api"}
+    urls = {}
+    if hosts.simulator:
+        urls = {
+            each.name: (f"ws{hosts.simulator[4:]}" if "ws_" in each.name else hosts.simulator) + "/unused"
+            for each in dataclasses.fields(private.PRODUCTION_CONFIG)
+            if each.name.endswith("_url")
+        }
+    urls |= {"clob_url": hosts.api_url, "gamma_url": hosts.gamma_url, "data_url": hosts.data_url}
+    urls |= {"relayer_url": hosts.relayer_url, "rpc_url": hosts.rpc_url}
     config = dataclasses.replace(private.PRODUCTION_CONFIG, **urls)  # type: ignore[arg-type]
-    return private.create_environment(name="simulator", config=config)
+    return private.create_environment(name="simulator" if hosts.simulator else PRODUCTION.name, config=config)
 
 
 def asset_type(token: str) -> str:
@@ -53,6 +62,7 @@ class Sdk:
         for secret in secrets:
             add_secret(secret)
         self.login = Login(self.signer, *secrets, private.signature_type_for(self.wallet_type))
+        self.contracts = Contracts(self._context.environment_config, self.wallet)
         self._signing = asyncio.Lock()
 
     @classmethod
@@ -70,6 +80,12 @@ class Sdk:
             return True
         kind = private.relayer_transaction_type(self.wallet_type)
         return await private.fetch_deployed(self._context.relayer, address=self.wallet, type=kind)
+
+    @property
+    def transaction_type(self) -> str | None:
+        """The relayer's name for the wallet's type. A plain address has none."""
+        kind = private.relayer_transaction_type(self.wallet_type)
+        return kind.value if kind else None
 
     def exchange_of(self, token: str, neg_risk: bool) -> EvmAddress:
         return private.resolve_order_exchange_address(
@@ -121,6 +137,27 @@ class Sdk:
         """What is posted for the order."""
         order = SignedOrder(**msgspec.json.decode(signed.payload))
         return private.build_post_order_request(order, owner_api_key=self.login.api_key)[1]
+
+    async def sign_transaction(
+        self, calls: list[private.TransactionCall], nonce: int, credentials: Mapping[str, str]
+    ) -> SignedTransaction:
+        """It sends nothing. For a Safe or a proxy wallet the SDK reads the nonce again, with these credentials."""
+        if self.wallet_type == "DEPOSIT_WALLET":
+            body: dict[str, Any] = await private.build_signed_deposit_wallet_payload(
+                self._context, calls=calls, metadata="", nonce=str(nonce)
+            )
+            return SignedTransaction(body, nonce, int(body["depositWalletParams"]["deadline"]))
+
+        async def headers(method: str, path: str, body: str | None) -> Mapping[str, str]:
+            return credentials
+
+        relayer = private.AsyncTransport(base_url=self._context.environment_config.relayer_url, header_resolver=headers)
+        try:
+            context = dataclasses.replace(self._context, relayer=relayer)
+            body = await private.build_signed_payload_for_wallet_type(context, calls=calls, metadata="")
+        finally:
+            await relayer.close()
+        return SignedTransaction(body, int(str(body["nonce"])), None)
 
     async def redeemable(self) -> list[Redeemable]:
         rows = self._client.list_positions(user=self.wallet, status="REDEEMABLE").iter_items()

@@ -15,8 +15,9 @@ from polybus.exchange.trading import Finding, LiveExecutor
 from polybus.polymarket.gamma import Gamma
 from polybus.polymarket.trading.clob import Clob
 from polybus.polymarket.trading.hosts import Hosts, read_region, venue_hosts
-from polybus.polymarket.trading.key import read_key
+from polybus.polymarket.trading.key import read_key, read_relayer_key
 from polybus.polymarket.trading.reading import VenueReader
+from polybus.polymarket.trading.relayer import NEW_KEY, Relayer
 from polybus.runtime.config import ConfigError, Settings
 from polybus.runtime.log import Log, redact
 from polybus.runtime.service.http_client import http_session
@@ -25,7 +26,7 @@ if TYPE_CHECKING:  # the SDK is optional, and takes seconds to import
     from polybus.polymarket.trading.sdk import Sdk
 
 MAX_SKEW_SECS = 5
-NEEDED_TO_START = ("hosts", "key", "sdk", "region", "credentials", "wallet")
+NEEDED_TO_START = ("hosts", "key", "relayer key", "sdk", "region", "credentials", "wallet")
 """A trader starts despite any other finding, since it may have orders to cancel and settle."""
 
 log = Log(__name__)
@@ -38,6 +39,7 @@ def _log_oddity(what: str, sample: str) -> None:
 class Session:
     sdk: "Sdk"
     clob: Clob
+    relayer: Relayer
     hosts: Hosts
 
     def __init__(self, settings: Settings, http: aiohttp.ClientSession) -> None:
@@ -67,6 +69,14 @@ class Session:
             )
             return
         yield Finding("key", f"{live.key_file} holds a key, and only its owner can read it")
+        relayer_key = None
+        if live.relayer_key_file:
+            try:
+                relayer_key = read_relayer_key(live.relayer_key_file)
+            except ConfigError as error:
+                yield Finding("relayer key", str(error), NEW_KEY)
+                return
+            yield Finding("relayer key", f"{live.relayer_key_file} holds a key, and only its owner can read it")
         try:
             await asyncio.to_thread(importlib.import_module, "polybus.polymarket.trading.sdk")
         except ImportError as error:
@@ -83,6 +93,8 @@ class Session:
             stack.push_async_callback(sdk.close)
             self.clob = Clob(self.hosts.api_url, sdk.login, asset_type, VenueReader(_log_oddity))
             stack.push_async_callback(self.clob.close)
+            self.relayer = Relayer(sdk, self.hosts, relayer_key, self.http, self.clob.reader)
+            stack.push_async_callback(self.relayer.close)
             yield Finding("credentials", f"the venue gave {sdk.signer} an API key, with nonce {live.api_key_nonce}")
             yield await self._wallet()
         except Exception as error:
@@ -138,6 +150,11 @@ class Session:
             cause = redact(str(error))[:200]
             return [Finding("balance", f"cannot read the balance and approvals: {cause}", "Check the network.")]
 
+    async def transactions(self) -> list[Finding]:
+        from polybus.polymarket.trading.relayer_checks import check_relayer
+
+        return await check_relayer(self.relayer, self.sdk.contracts, self.settings.live.max_trade_cost)
+
 
 @contextlib.asynccontextmanager
 async def _logged_in(settings: Settings) -> AsyncIterator[tuple[Session, list[Finding]]]:
@@ -148,7 +165,9 @@ async def _logged_in(settings: Settings) -> AsyncIterator[tuple[Session, list[Fi
 
 async def check(settings: Settings) -> list[Finding]:
     async with _logged_in(settings) as (session, findings):
-        return findings if findings[-1].fix else findings + await session.funds()
+        if findings[-1].fix:
+            return findings
+        return findings + await session.funds() + await session.transactions()
 
 
 @contextlib.asynccontextmanager

@@ -18,6 +18,10 @@ class LiveSettings(Section):
     )
     strategies: Names = Field((), description="Strategies that trade live, by name; all others stay on paper")
     key_file: Path | None = Field(None, description="A file with the signing key in hex, which only its owner can read")
+    relayer_key_file: Path | None = Field(
+        None,
+        description="A file with the relayer API key, which only its owner can read. Merge, split and redeem need it",
+    )
     wallet: str | None = Field(None, description="The wallet's address; by default the key's Deposit Wallet")
     api_key_nonce: int = Field(
         7401, ge=0, description="Selects the wallet's API key. The venue cancels all its orders if the trader dies"
@@ -39,10 +43,10 @@ class LiveSettings(Section):
         120, ge=1, le=3600, description="How long an order that got no reply keeps its reservation, in case it arrives"
     )
 
-    @field_validator("key_file", mode="before")
+    @field_validator("key_file", "relayer_key_file", mode="before")
     @classmethod
     def _not_the_key(cls, value: object) -> object:
-        if re.fullmatch(r"\s*(0[xX])?[0-9a-fA-F]{64}\s*", str(value)):
+        if re.fullmatch(r"\s*(0[xX])?[0-9a-fA-F-]{32,64}\s*", str(value)):
             raise ValueError("must name a file, and this looks like the key itself")
         return value
 

@@ -1,6 +1,7 @@
 """`doctor --trading`: whether a first real order would be accepted. It places nothing."""
 
 from pathlib import Path
+from typing import Literal
 
 from redis import RedisError
 
@@ -24,7 +25,8 @@ async def examine_trading(config: Path | None) -> list[CheckResult]:
     detail = f"live: {', '.join(live.accounts + live.strategies)}" if live.enabled else "live trading is off"
     results = [expect("settings", live.enabled, detail, "Once the rest passes, set live.enabled = true.", "warn")]
     for finding in await exchange.check_trading(settings):
-        results.append(expect(finding.name, finding.fix is None, finding.detail, finding.fix or ""))
+        otherwise: Literal["warn", "fail"] = "warn" if finding.is_warning else "fail"
+        results.append(expect(finding.name, finding.fix is None, finding.detail, finding.fix or "", otherwise))
     return [*results, await _server(loaded, "nats"), await _server(loaded, "redis")]
 
 

@@ -87,7 +87,8 @@ def lay_out(loaded: Loaded, *, demo: bool, workers: int | None, consumers: Seque
     secrets = [] if demo else [settings.prices.credentials_file]
     if settings.live.enabled:
         _add_logins(layout)
-        secrets += [settings.live.key_file, data_dir / RUNNING_FILE, *(layout.folder / name for name in layout.files)]
+        secrets += [settings.live.key_file, settings.live.relayer_key_file]
+        secrets += [data_dir / RUNNING_FILE, *(layout.folder / name for name in layout.files)]
     _hide_from_users_code(layout, settings, [str(path) for path in secrets if path])
     return layout
 
