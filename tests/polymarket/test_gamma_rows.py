@@ -221,3 +221,22 @@ def test_any_value_in_any_field_gives_a_usable_record_or_a_refusal(fields):
         assert all(map(subjects.is_part, (listing.record.market, listing.record.group, *listing.record.tokens)))
         assert 0 < float(listing.record.tick_size) < 1
         assert listing.volume_24h >= 0
+
+
+def programme(rate, start="2020-05-14", end="2500-12-31"):
+    return {"id": "348585", "rewardsAmount": 0, "rewardsDailyRate": rate, "startDate": start, "endDate": end}
+
+
+@pytest.mark.parametrize(
+    ("programmes", "pool"),
+    [
+        ([programme(1276), programme(0.001)], "1276.001"),
+        ([programme(5), programme(7, end="2020-06-01"), programme(9, start="2499-01-01")], "5"),
+        ([programme(5, start=None, end="soon"), programme(""), programme(-1), programme("NaN"), None], "5"),
+        ([programme(0)], None),
+        ("many", None),
+        (None, None),
+    ],
+)
+def test_the_daily_pool_is_the_sum_of_the_programmes_that_run_today(programmes, pool):
+    assert read(clobRewards=programmes).record.reward_daily_rate == pool

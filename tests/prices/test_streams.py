@@ -210,6 +210,7 @@ def test_the_simulators_books_and_results_follow_its_price(seed):
     assert record.winner == market.tokens[0 if is_up else 1]
     assert (record.underlying, record.twap_secs, record.rebate_rate) == ("btcusd", 60, "0.2")
     assert (record.reward_min_size, record.reward_max_spread) == ("50", "0.045") and record.resolution_source
+    assert record.reward_daily_rate == "1000"
 
 
 @pytest.mark.parametrize("open_secs", [0, 630, 3000])

@@ -5,6 +5,7 @@ Any field can be absent, null or of another type. A row is refused only for what
 
 import math
 import re
+import time
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
@@ -80,6 +81,7 @@ class _Row(Struct, rename="camel"):
     seconds_delay: Any = None
     rewards_min_size: Any = None
     rewards_max_spread: Any = None
+    clob_rewards: Any = None
     resolution_source: Any = None
     crypto_market_config: Any = None
     volume_24h: Any = msgspec.field(default=None, name="volume24hr")
@@ -100,6 +102,7 @@ _decode_row = msgspec.json.Decoder(_Row, float_hook=str).decode
 _decode_event = msgspec.json.Decoder(_Event, float_hook=str).decode
 WINDOW_DELAY_MS = 150
 MAX_DELAY_SECS = 60
+DAY_MS = 86_400_000
 _FREE = Fee("0", "1")
 _NO_PARENT = _Parent()
 
@@ -180,6 +183,7 @@ def _listing(row: _Row, parent: _Parent) -> Listing:
         rebate_rate=_stated(_member(row.fee_schedule, "rebateRate")) if row.fees_enabled is True else None,
         reward_min_size=_stated(row.rewards_min_size),
         reward_max_spread=reward_cents and _stated(str(Decimal(reward_cents) / 100)),
+        reward_daily_rate=_daily_reward(row.clob_rewards),
         resolution_source=resolution_source and _shared(resolution_source),
         underlying=underlying,
         twap_secs=twap_secs,
@@ -257,6 +261,20 @@ def _stated(value: object) -> str | None:
     """Gamma writes 0 for what does not apply."""
     exact = _exact(value)
     return exact if exact and exact != "0" and is_amount(exact) else None
+
+
+def _daily_reward(programmes: object) -> str | None:
+    """The sum over the programmes that run today. A date that cannot be read does not rule one out."""
+    if not isinstance(programmes, list):
+        return None
+    now_ms, total = time.time() * 1000, Decimal(0)
+    for each in programmes:
+        first_day_ms, last_day_ms = _ms(_member(each, "startDate")), _ms(_member(each, "endDate"))
+        has_begun = first_day_ms is None or first_day_ms <= now_ms
+        has_ended = last_day_ms is not None and last_day_ms + DAY_MS <= now_ms
+        if has_begun and not has_ended:
+            total += Decimal(_stated(_member(each, "rewardsDailyRate")) or 0)
+    return _stated(str(total))
 
 
 def _taker_delay_ms(row: _Row, *, is_window: bool) -> int:
@@ -358,8 +376,8 @@ def _ms(value: object) -> int | None:
 @lru_cache(4096)
 def _parse_time(text: str) -> int | None:
     try:
-        time = datetime.fromisoformat(text)
-        ms = round(1000 * (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp())
+        moment = datetime.fromisoformat(text)
+        ms = round(1000 * (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
     except (ValueError, OverflowError):
         return None
     return ms if ms > 0 else None

@@ -133,9 +133,8 @@ def _check_record(record: Market) -> None:
         raise ValueError("a market's tick size is 0")
     amounts = [record.min_order_size] if record.outcomes else []
     amounts += [record.fee.rate, record.fee.exponent] if record.fee else []
-    amounts += filter(
-        None, (record.price_to_beat, record.rebate_rate, record.reward_min_size, record.reward_max_spread)
-    )
+    amounts += filter(None, (record.price_to_beat, record.rebate_rate))
+    amounts += filter(None, (record.reward_min_size, record.reward_max_spread, record.reward_daily_rate))
     if not all(map(is_amount, amounts)):
         raise ValueError("a market's least order, fee, reward or price to beat is not a plain decimal")
 

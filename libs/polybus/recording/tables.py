@@ -43,7 +43,7 @@ _MARKET: Final = (
     | columns("text", "winner_name")
     | columns("time", "start end")
     | columns("text", "underlying price_to_beat_source resolution_source")
-    | columns("decimal", "price_to_beat rebate_rate reward_min_size reward_max_spread")
+    | columns("decimal", "price_to_beat rebate_rate reward_min_size reward_max_spread reward_daily_rate")
 )
 
 TABLES: Final[dict[str, Columns]] = {
@@ -281,4 +281,5 @@ def _market(at_us: int, record: Market) -> tuple[Cell, ...]:
         *(_us(record.start_ms), _us(record.end_ms)),
         *(record.underlying, record.price_to_beat_source, record.resolution_source),
         *(record.price_to_beat, record.rebate_rate, record.reward_min_size, record.reward_max_spread),
+        record.reward_daily_rate,
     )

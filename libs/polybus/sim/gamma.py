@@ -13,7 +13,7 @@ import msgspec
 
 from polybus.sim import http
 from polybus.sim.book import CENT, MIN_ORDER_SIZE, ONE, PRICE_TEXT, TrueBook
-from polybus.sim.catalogue import SimCatalogue, SimEvent, SimMarket, token_id
+from polybus.sim.catalogue import FIRST_TAIL_NUMBER, SimCatalogue, SimEvent, SimMarket, token_id
 from polybus.sim.faults import Faults
 from polybus.sim.gamma_query import LIFETIME_VOLUME_DAYS, Entry, Query, cursor
 from polybus.sim.http import Reply, RequestCounter
@@ -22,6 +22,7 @@ from polybus.sim.prices import TWAP_SECS
 from polybus.sim.timeline import Timeline
 
 MAX_OFFSET = 2000
+REWARD_ASSET = "0xc011a7e12a19f7b1f670d46f03b03f3342e82dfb"
 DESCRIPTION = "A simulated market. Its question, prices and trades are made up."
 
 Row = dict[str, Any]
@@ -194,6 +195,7 @@ def market_row(market: SimMarket, book: TrueBook | None, seed: int) -> Row:
         "feesEnabled": rate is not None,
         **_token_fields(market, seed),
         **_price_fields(market, book),
+        **_reward_fields(market),
     }
     if market.volume_24h:
         volume = market.volume_24h * LIFETIME_VOLUME_DAYS
@@ -209,7 +211,6 @@ def market_row(market: SimMarket, book: TrueBook | None, seed: int) -> Row:
         coin = market.event.series.partition("-")[0]
         row["cryptoMarketConfig"] = {"asset": coin, "twapEnabled": True, "twapLookbackSeconds": TWAP_SECS}
         row["resolutionSource"] = f"the simulator's {TWAP_SECS} s TWAP of {coin}usd"
-        row |= {"rewardsMinSize": 50, "rewardsMaxSpread": 4.5}
     if market.event.start_ms is not None:
         row["eventStartTime"] = _iso(market.event.start_ms)
     if market.event.game_start_ms is not None:
@@ -269,6 +270,16 @@ def _token_fields(market: SimMarket, seed: int) -> Row:
     bookless = [token_id(seed, market.number, index) for index in (2, 3)]
     clob, positions = (market.tokens, bookless) if market.version == "v1" else (bookless, market.tokens)
     return {"version": market.version, "clobTokenIds": json.dumps(clob), "positionIds": positions}
+
+
+def _reward_fields(market: SimMarket) -> Row:
+    """Markets that never trade have no rewards."""
+    if market.placeholder or market.number >= FIRST_TAIL_NUMBER:
+        return {}
+    size, spread_cents, pool = (50, 4.5, 1000) if market.event.series else (20, 3.5, 100)
+    programme = {"id": str(market.number), "conditionId": market.gamma_id, "rewardsAmount": 0, "rewardsDailyRate": pool}
+    programme |= {"assetAddress": REWARD_ASSET, "startDate": "2020-01-01", "endDate": "2500-12-31"}
+    return {"rewardsMinSize": size, "rewardsMaxSpread": spread_cents, "clobRewards": [programme]}
 
 
 def _price_fields(market: SimMarket, book: TrueBook | None) -> Row:

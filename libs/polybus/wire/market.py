@@ -55,6 +55,8 @@ class Market(Struct, frozen=True, kw_only=True, gc=False):
     """An order earns liquidity rewards from this many shares."""
     reward_max_spread: str | None = None
     """And this far from the midpoint at most, as a price: "0.045" is 4.5 cents."""
+    reward_daily_rate: str | None = None
+    """The dollars of liquidity rewards that the market's makers share each day."""
     resolution_source: str | None = None
     series: str | None = None
     start_ms: int | None = None

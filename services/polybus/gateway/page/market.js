@@ -136,9 +136,10 @@ function facts({ market, record, epoch, seq }, now) {
       ["Tick, least order", `${record.tick_size}, ${record.min_order_size} shares`],
       ["Taker fee", charge ?? "unknown"],
     );
-    const { rebate_rate, reward_min_size, reward_max_spread, resolution_source } = record;
+    const { rebate_rate, reward_min_size, reward_max_spread, reward_daily_rate, resolution_source } = record;
     if (rebate_rate) entries.push(["Maker rebate", `${rebate_rate} of takers' fees`]);
     if (reward_max_spread) entries.push(["Rewards", `from ${reward_min_size ?? 0} shares, within ${reward_max_spread} of the mid`]);
+    if (reward_daily_rate) entries.push(["Reward pool", `$${reward_daily_rate} a day`]);
     if (resolution_source) entries.push(["Resolves by", resolution_source]);
   }
   entries.push(["Epoch, seq", epoch ? `${epoch}, ${count(seq)}` : NONE]);
