@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from polybus.history.reading import all_pages
 from polybus.history.store import FILE_NAME, History
-from polybus.wire.accounts import Order
-from polybus.wire.history import AdjustmentRow, FillRow, HistoryRequest, OrderRow, PayoutRow
+from polybus.wire.accounts import Conversion, Order
+from polybus.wire.history import AdjustmentRow, ConversionRow, FillRow, HistoryRequest, OrderRow, PayoutRow
 
 JULY_4_US = 1_783_123_200_000_000
 """2026-07-04T00:00:00Z"""
@@ -58,6 +58,26 @@ def payout(key="p1", **changes):
     return replace(row, **changes)
 
 
+def conversion(key="m1", account="maker", **changes):
+    ended = Conversion(
+        account=account,
+        client_id="m1",
+        mode="live",
+        source="venue",
+        kind="merge",
+        size=Decimal("10.5"),
+        cash=Decimal("10.5"),
+        cost=Decimal("10.290001"),
+        state="confirmed",
+        transaction="0xef",
+        created_us=JULY_4_US - 1,
+        updated_us=JULY_4_US,
+        seq=7,
+        **MARKET,
+    )
+    return ConversionRow(key=key, at_us=JULY_4_US, mode="live", account=account, conversion=replace(ended, **changes))
+
+
 def order(key="o1", account="maker", **changes):
     ended = Order(
         account=account,
@@ -86,7 +106,13 @@ def adjustment(key="a1", **changes):
     return replace(row, **changes)
 
 
-ONE_OF_EACH = {"fills": fill(), "payouts": payout(), "orders": order(), "adjustments": adjustment()}
+ONE_OF_EACH = {
+    "fills": fill(),
+    "payouts": payout(),
+    "conversions": conversion(),
+    "orders": order(),
+    "adjustments": adjustment(),
+}
 """What version-1.sqlite3 holds."""
 
 

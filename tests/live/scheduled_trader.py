@@ -6,12 +6,16 @@ import msgspec
 
 from polybus.book import Book
 from polybus.exchange.executor import Refusal, Signed
+from polybus.polymarket.trading import relayer_reading
 from polybus.polymarket.trading.availability import MAX_BATCH
 from polybus.polymarket.trading.messages import AccountSnapshot, Cancel, Failed, Heartbeat, Read
 from polybus.polymarket.trading.reading import VenueReader
 from polybus.polymarket.trading.refusals import failure
+from polybus.polymarket.trading.relayer_messages import NotSent, Submitted
 from polybus.polymarket.trading.tracker import OrderTracker
+from polybus.polymarket.trading.transaction_tracker import ReadStatus, Submit, TransactionTracker
 from polybus.sim.book import ONE
+from polybus.sim.chain import SimCall
 from polybus.sim.wallets import OrderRefused, UserOrder
 from polybus.trader.live import choose_wallet
 from polybus.trading.core.context import Conditions
@@ -47,7 +51,7 @@ class TrueBook:
 class ScheduledTrader:
     """One process, from its start to its death. It is its system's context, and its live executor."""
 
-    max_batch = MAX_BATCH
+    max_batch, shows_in_book = MAX_BATCH, True
 
     def __init__(self, world):
         self.world, self.alive, self.heartbeat_id, self.reader = world, True, "", VenueReader()
@@ -86,6 +90,8 @@ class ScheduledTrader:
         self.system.advance()
         for request in self.tracker.due(self.now):
             self._carry_out(request)
+        for request in self.transactions.due():
+            self._ask_relayer(request)
 
     def die(self):
         self.alive = False
@@ -97,6 +103,7 @@ class ScheduledTrader:
         choose_wallet(self.journals.of["live"], "simulator", self.world.wallet.address)
         self.report = report
         self.tracker = OrderTracker(self.world.settings.live, report, self.world.wallet.address, self.now)
+        self.transactions = TransactionTracker(report, lambda: self.now, "sim", self.world.no_relayer)
         return self
 
     def refusal(self, batch):
@@ -184,6 +191,43 @@ class ScheduledTrader:
             self._request(
                 lambda answer: answer(is_allowed), lambda got: tracker.availability.region_checked(got, self.now)
             )
+
+    def _ask_relayer(self, request):
+        venue, tracker, reader = self.world.venue, self.transactions, self.reader
+        if isinstance(request, Submit):
+            held_up_secs = self.world.random.uniform(0, 20) if self.world.random.random() < 0.05 else 0.1
+            self._later(1000 * held_up_secs, lambda: self._submit(request))
+        elif isinstance(request, ReadStatus):
+            self._request(
+                lambda answer: answer(relayer_reading.status_of(reader, venue.relayer.status_row(request.venue_id))),
+                lambda status: tracker.status_read(request, status, self.now),
+            )
+        else:
+
+            def list_activity(answer):
+                rows = venue.chain.activity_rows(self.world.wallet)
+                answer([relayer_reading.activity_of(reader, row) for row in rows])
+
+            self._request(list_activity, lambda rows: tracker.activity_read(rows, self.now))
+
+    def _submit(self, request):
+        world, relayer = self.world, self.world.venue.relayer
+        if not request.may_send():
+            return self.transactions.submitted(request, NotSent("withdrawn", "it was withdrawn"), self.now)
+        calls = [SimCall(call.kind, call.market, call.size) for call in request.calls]
+        nonce, deadline_s = relayer.nonce(world.wallet), int(self.now + world.valid_secs)
+        conversions = world.note_transaction(request.id)
+
+        def arrive(answer):
+            try:
+                accepted = relayer.submit(world.wallet, calls, nonce, deadline_s)
+            except OrderRefused as refusal:
+                retry_after = refusal.body.get("retry_after_seconds")
+                return answer(relayer_reading.refusal_of(refusal.status, str(refusal), retry_after) or refusal)
+            world.accepted[accepted] = conversions
+            return answer(Submitted(accepted.id))
+
+        return self._request(arrive, lambda reply: self.transactions.submitted(request, reply, self.now))
 
     def _read(self, request, answer):
         orders, wallet, reader = self.world.venue.orders, self.world.wallet, self.reader

@@ -52,6 +52,9 @@ FAULTS = [
 
 
 class World:
+    command, bots = "tests.live.schedules", BOTS
+    no_relayer = "these schedules have none"
+
     def __init__(self, seed):
         self.random = rng = random.Random(seed)
         sim = SimSettings(seed=seed, markets=7, neg_risk_events=1, rate=12, series=("btc-updown-4h",), series_ahead=1)
@@ -199,7 +202,7 @@ class World:
             if any(each.order.market in members and each.json["status"] != "CONFIRMED" for each in self.wallet.trades):
                 return
             self.venue.resolve(market.id, self.random.getrandbits(1))
-            payouts = {_token(each, index): int(each.winner == index) for each in members for index in (0, 1)}
+            payouts = {judged_token(each, index): int(each.winner == index) for each in members for index in (0, 1)}
             self.judge.pay(payouts, self.network.now / 1000)
             self._resolved += [record_of(each).won_by(each.tokens[each.winner]) for each in members]
             self._look_up_results()
@@ -224,7 +227,7 @@ class World:
             self.trader.engine.cancel(CancelOrders(account=account, client_id=client_id))
 
     def _place(self):
-        rng, account = self.random, self.random.choice([BOTS[0], *BOTS])
+        rng, account = self.random, self.random.choice([BOTS[0], *self.bots])
         market, side = rng.choice(self.favourites), rng.choice(["BUY", "BUY", "SELL"])
         token, size = rng.choice(market.tokens), Decimal(rng.randint(500, 6000)) / 100
         if held := side == "SELL" and list(self.trader.engine.ledger.state.accounts[account].lots.items()):
@@ -285,7 +288,7 @@ class World:
                 if trade.order.key != KEY:
                     self.outside_cash += trade.cash
                     continue
-                order, token = self.posts[trade.order.id], _token(trade.order.market, trade.order.outcome)
+                order, token = self.posts[trade.order.id], judged_token(trade.order.market, trade.order.outcome)
                 times = {"placed_at": order.created_us / 1e6, "now": self.network.now / 1000}
                 self.judge.trade(order.account, order.id, token, trade.shares, trade.cash, **times)
 
@@ -361,18 +364,18 @@ class World:
         self.seen["near the loss limit"] += self.judge.deepest > Decimal("0.8")
 
 
-def _token(market, outcome):
+def judged_token(market, outcome):
     return Token(market.event.slug if market.neg_risk else market.id, market.id, outcome == 0)
 
 
-def run(seeds):
+def run(seeds, world=World):
     """Returns how often each thing happened."""
     seen = Counter()
     for seed in seeds:
         try:
-            seen += World(seed).run()
+            seen += world(seed).run()
         except Exception as error:
-            error.add_note(f"python -m tests.live.schedules {seed} 1")
+            error.add_note(f"python -m {world.command} {seed} 1")
             raise
     return seen
 

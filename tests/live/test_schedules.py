@@ -22,8 +22,8 @@ def forget_late_orders(patch):
 
 
 def overlook_shortfalls(patch):
-    def judge(self, wallet, asset, reading, detail, judge=WalletCheck._judge):
-        return judge(self, wallet, asset, reading._replace(least=0), detail)
+    def judge(self, wallet, asset, reading, detail, waits, judge=WalletCheck._judge):
+        return judge(self, wallet, asset, reading._replace(least=0), detail, waits=waits)
 
     patch.setattr(WalletCheck, "_judge", judge)
 

@@ -122,6 +122,19 @@ class WalletJudge:
             self._check(name, account, order, token.event, placed_at if opens_risk else None)
         assert holder.cash >= -self.budgets.get(account, 10**9) - ROUNDING, f"{account} has passed its budget"
 
+    def convert(self, account, name, token, pairs, now):
+        """A split has added that many pairs of the token's market to the wallet, or a merge has taken them."""
+        holder = self.holders[account]
+        before = holder.loss_today()
+        for each in (token, token.other):
+            holder.move(each, pairs, -pairs / 2)
+        holder.unavoidable.append((now, max(ZERO, holder.loss_today() - before)))
+        if pairs > 0:
+            self._spent[name] += pairs
+            for owner in (account, None):
+                self._check(owner, account, name, token.event, None)
+        assert holder.cash >= -self.budgets.get(account, 10**9) - ROUNDING, f"{account} has passed its budget"
+
     def pay(self, payouts, now):
         """`payouts` has what a share of each token of one event pays."""
         for holder in self.holders.values():

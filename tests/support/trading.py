@@ -11,13 +11,13 @@ from polybus.exchange.executor import Balances, FillReport, Refusal, Signed
 from polybus.runtime.config.live import LiveSettings
 from polybus.runtime.config.trading import AccountSettings, TraderSettings
 from polybus.trading.alerts import alerts
-from polybus.trading.core.context import Conditions
+from polybus.trading.core.context import Conditions, midpoint
 from polybus.trading.core.entries import WalletChosen
 from polybus.trading.ledgers import Journals, Ledgers, LedgersSnapshot, StoredEntry
-from polybus.trading.report import account_report, ledger_report, midpoint, switch
+from polybus.trading.report import account_report, ledger_report, switch
 from polybus.trading.settings import TradingSettings
 from polybus.trading.system import TradingSystem
-from polybus.wire.accounts import AccountUpdate, CancelOrders, OpenAccount, PlaceOrder
+from polybus.wire.accounts import AccountUpdate, CancelOrders, Convert, OpenAccount, PlaceOrder
 from polybus.wire.books import Trade
 from polybus.wire.errors import RequestError
 from polybus.wire.orders import LedgerRequest
@@ -50,13 +50,43 @@ def refusal(harness, *args, **fields):
     return caught.value.code
 
 
+class FakeTransactions:
+    """Notes what is sent, and takes one at a time."""
+
+    valid_secs = 600
+
+    def __init__(self):
+        self.why_not, self.sent, self.under_way, self.asked_for_splits = None, [], set(), False
+
+    def refusal(self, source=None):
+        return self.why_not
+
+    def is_ready(self):
+        return not self.under_way
+
+    def send(self, transaction, may_send):
+        self.sent.append(transaction)
+        self.under_way.add(transaction.id)
+        self.may_send = may_send
+
+    def adopt(self, transaction_id, venue_id):
+        self.under_way.add(transaction_id)
+
+    def forget(self, transaction_id):
+        self.under_way.discard(transaction_id)
+
+    def read_splits(self):
+        self.asked_for_splits = True
+
+
 class FakeExecutor:
     """Notes what it is asked, and leaves the reports to the test. It signs at once, unless it is told to wait."""
 
-    max_batch = None
+    max_batch, shows_in_book = None, True
 
     def __init__(self):
         self.signs_late, self.why_not = False, None
+        self.transactions = FakeTransactions()
         self.submitted, self.cancelled, self.inherited, self.tokens_asked = [], [], [], []
 
     def __call__(self, report):
@@ -177,6 +207,17 @@ class Harness:
         placed = self.system.bots_engine(batch.account).place(batch, [view.record for view, *_ in orders])
         self.commit()
         return [order.id for order in placed]
+
+    def convert(self, kind, view, size=None, account="bot", **fields):
+        """Returns the conversion's id."""
+        size, fields = size and Decimal(size), {"client_id": str(next(self._ids))} | fields
+        request = Convert(account=account, market=view.record.market, size=size, **fields)
+        conversion = self.system.bots_engine(account).convert(kind, request, view.record)
+        self.commit()
+        return conversion.id
+
+    def conversion(self, name):
+        return self.system.engine_of(name.partition("/")[0]).ledger.conversions.find(name).conversion
 
     def cancel(self, order):
         account, _, client_id = order.partition("/")

@@ -35,8 +35,9 @@ def buy(live, view, size, status="confirmed", account="bot"):
 
 
 def read_twice(live, cash, shares=None):
-    for _ in range(2):
-        live.wait(1000)
+    """Far enough apart for the venue to have listed a split."""
+    for wait_ms in (1000, 5000):
+        live.wait(wait_ms)
         live.venue.show_wallet(cash, shares and {TOKEN: shares})
     live.commit()
 
@@ -60,7 +61,7 @@ def test_winnings_are_not_available_until_they_are_in_the_wallet(live, view):
     live.resolve(view, "Yes")
     live.wait(60_000)
     assert (live.account().cash, live.account().available) == (800, 200)
-    read_twice(live, 700)
+    read_twice(live, 700, "0")
     assert (live.account().available, live.switch().halted) == (700, False)
 
 

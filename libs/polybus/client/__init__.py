@@ -11,11 +11,12 @@ from polybus.client.account import Account
 from polybus.client.client import Client, connect
 from polybus.client.feed import Feed
 from polybus.client.orders import Ask, Bid
+from polybus.client.quoter import Quoted
 from polybus.client.replica import Replica
 from polybus.client.streams import FellBehind
 from polybus.client.views import Depth, Gap, Level, MarketBook, MarketChange, OutcomeBook, Price, Timer, Trade
 from polybus.runtime.bus.connection import Unavailable
-from polybus.wire.accounts import Fill, Order, Payout
+from polybus.wire.accounts import Conversion, Fill, Order, Payout
 from polybus.wire.errors import RequestError
 from polybus.wire.prices import PriceGap
 
@@ -24,6 +25,7 @@ __all__ = [
     "Ask",
     "Bid",
     "Client",
+    "Conversion",
     "Depth",
     "Feed",
     "FellBehind",
@@ -37,6 +39,7 @@ __all__ = [
     "Payout",
     "Price",
     "PriceGap",
+    "Quoted",
     "Replica",
     "RequestError",
     "Timer",

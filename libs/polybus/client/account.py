@@ -1,34 +1,45 @@
-"""A bot's account on the trader: placing and cancelling orders, and what has come of them."""
+"""A bot's account on the trader: orders, quotes, merges and splits, and what has come of them."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from itertools import count
 from typing import Unpack
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from polybus.book.money import LOT, ZERO, round_down, total
 from polybus.client.account_link import AccountLink
-from polybus.client.orders import Ask, Bid, NewOrder, Number, OrderOptions
+from polybus.client.orders import Ask, Bid, NewOrder, Number, OrderOptions, as_decimal
+from polybus.client.quoter import RESTING, MarketQuoter, Quoted, Requests
 from polybus.client.timeline import ClientTimeline
 from polybus.client.views import MarketBook, OutcomeBook
+from polybus.runtime.bus.connection import Unavailable
 from polybus.wire import accounts
 from polybus.wire.accounts import (
+    MAX_BATCH,
     AccountReport,
     Accounts,
     AccountsRequest,
     Cancelling,
     CancelOrders,
+    Conversion,
+    Convert,
+    Fill,
     Mode,
     Order,
+    OrderTerms,
     PlaceBatch,
     Placed,
     PlaceOrder,
     Session,
 )
-from polybus.wire.errors import RequestError
+from polybus.wire.errors import NOT_READY, RequestError
 
 SEND_WITHIN_US = 2_000_000
+CONVERT_WITHIN_US = 10_000_000
+CLOSE_SLIPPAGE = Decimal("0.05")
+CANCEL_SECS = 5
 
 _TOKEN = re.compile(r"[0-9]{40,78}")
 
@@ -40,9 +51,11 @@ class Account:
         """`is_followed` says whether a token belongs to a market of one of the client's feeds."""
         self.name = link.name
         self.streams = link.streams
-        """They get each `Order`, `Fill` and `Payout`, and a `Gap` where some may be missing."""
+        """They get each `Order`, `Fill`, `Payout` and `Conversion`, and a `Gap` where some may be missing."""
         self._timeline, self._link, self._state, self._is_followed = timeline, link, link.state, is_followed
         self._ids = (f"{began:x}-{number}" for began in [timeline.now_us()] for number in count(1))
+        self._quoters: dict[str, MarketQuoter] = {}
+        link.on_fill = self._note_fill
 
     @property
     def mode(self) -> Mode:
@@ -58,6 +71,11 @@ class Account:
     def cash(self) -> Decimal:
         """The budget, plus what the account has received, less what it has paid."""
         return self._state.cash
+
+    @property
+    def due(self) -> Decimal:
+        """The part of `cash` that is live winnings, which cannot be spent until they are redeemed."""
+        return self._state.due
 
     @property
     def realised(self) -> Decimal:
@@ -87,6 +105,11 @@ class Account:
             raise ValueError(f"{remedy}, and {token!r:.80} is no token of a market that is followed")
         return Decimal(0)
 
+    def pairs(self, book: MarketBook) -> Decimal:
+        """The pairs of both outcomes that it holds in a market, less those that are being merged."""
+        _require_book("pairs", book)
+        return max(ZERO, min(map(self.position, book.outcomes), default=ZERO) - self._merging(book))
+
     async def buy(
         self,
         outcome: OutcomeBook,
@@ -114,8 +137,100 @@ class Account:
 
         Each order then meets the book by itself, so one can fill and another be rejected.
         """
+        return await self._place([order.terms(order.client_id or "") for order in orders])
+
+    async def quote(self, book: MarketBook, orders: Iterable[NewOrder]) -> Quoted:
+        """Make the account's resting orders in a market equal the list. Call it as often as you like.
+
+            await account.quote(book, [Bid(each, each.best_bid.price, 20) for each in book.outcomes])
+
+        Orders with the right price and no more than the size keep their place in the queue, the others are cancelled,
+        and what is missing is placed in one batch. Nothing is sent if nothing differs. An order that is being cancelled
+        can still fill, so its replacement is placed later, once it has ended and only if it has not filled meanwhile.
+
+        A refusal by a limit, a halt or the state of the book is logged and returned, and the next call tries again. A
+        mistake in the list, such as a price off the tick, raises `RequestError` or `ValueError`.
+        """
+        _require_book("quote", book)
+        self._session()
+        wanted = [order.terms("") for order in _checked_quote(book, list(orders))]
+        if (quoter := self._quoters.get(book.market)) is None:
+            self._quoters = {market: each for market, each in self._quoters.items() if not each.is_idle}
+            requests = Requests(self._place, self._cancel_orders)
+            quoter = MarketQuoter(book.market, book.slug, self._link, requests, self._timeline.now)
+            self._quoters[book.market] = quoter
+        return await quoter.quote(wanted, book.min_order_size or LOT)
+
+    async def close(self, outcome: OutcomeBook, price: Number | None = None) -> Order | None:
+        """Sell the whole position in an outcome, however small, to the bids at `price` or better.
+
+        `price` is by default 5 cents under the best bid. The account's resting orders in the outcome are cancelled
+        first. Returns the FAK order, whose `filled` will say how much was sold, or None if there is nothing to sell.
+        """
+        if not isinstance(outcome, OutcomeBook):
+            raise TypeError(f'close takes an outcome, such as book["Yes"], and not {outcome!r:.80}')
+        self._withdraw_quotes(outcome.market.market)
+        if resting := [order for order in self.open_orders(outcome) if order.time_in_force in RESTING]:
+            await self._cancel_orders(resting)
+
+        def is_free() -> bool:
+            can_fill = (*self._state.orders.values(), *self._state.may_fill.values())
+            return not any(order.token == outcome.token for order in can_fill)
+
+        await self._link.wait_until(is_free, CANCEL_SECS)
+        if (size := round_down(self.position(outcome) - self._merging(outcome.market), LOT)) <= 0:
+            return None
+        return await self.sell(
+            outcome, price=_worst_price(outcome) if price is None else price, size=size, time_in_force="FAK"
+        )
+
+    async def merge(
+        self, book: MarketBook, size: Number | None = None, *, client_id: str | None = None
+    ) -> Conversion | None:
+        """Turn pairs of both outcomes back into $1 each: `size` of them, or all that are free.
+
+        Returns once the merge is stored, or None if it was for all and no pair is free. The cash comes a few seconds
+        later, when the `Conversion` appears in the events as `confirmed`. Raises `RequestError` if it is refused.
+        """
+        _require_book("merge", book)
+        try:
+            return await self._convert(accounts.MERGE, book, size, client_id)
+        except RequestError as refusal:
+            if size is None and refusal.code == "not_enough_shares":
+                return None
+            raise
+
+    async def split(self, book: MarketBook, amount: Number, *, client_id: str | None = None) -> Conversion:
+        """Turn `amount` dollars into that many shares of each outcome. It returns and raises like `merge`."""
+        _require_book("split", book)
+        return await self._convert(accounts.SPLIT, book, as_decimal("amount", amount), client_id)
+
+    async def cancel(self, order: Order | str) -> None:
+        """It stays among the open orders, with `cancel_requested`, and can fill until the cancel reaches the book."""
+        if not isinstance(order, Order | str):
+            raise TypeError(f"cancel takes an order or its client_id, and not {order!r:.80}")
+        if isinstance(order, Order) and order.account != self.name:
+            raise ValueError(f"{order.id} is not an order of {self.name}")
+        client_id = order.client_id if isinstance(order, Order) else order
+        await self._cancel(CancelOrders(account=self.name, client_id=client_id, session=self._session()))
+
+    async def cancel_all(self, market: MarketBook | None = None) -> None:
+        """Cancel the account's orders in one market or in all, whichever program placed them."""
+        if not isinstance(market, MarketBook | None):
+            raise TypeError(f"cancel_all takes a market's book, and not {market!r:.80}")
+        name = market.market if market else None
+        self._withdraw_quotes(name)
+        await self._cancel(CancelOrders(account=self.name, market=name, session=self._session()))
+
+    async def report(self, fills: int = 20) -> AccountReport:
+        """Cash, profit, limits, positions with their marks, open orders, and up to 200 of the latest fills."""
+        request = AccountsRequest(account=self.name, fills=fills)
+        found: Accounts = await self._link.ask(accounts.GET_ACCOUNTS, request, Accounts)
+        return found.accounts[0]
+
+    async def _place(self, orders: Sequence[OrderTerms]) -> list[Order]:
         session = self._session()
-        terms = [order.terms(order.client_id or next(self._ids)) for order in orders]
+        terms = [replace(each, client_id=each.client_id or next(self._ids)) for each in orders]
         if not terms:
             return []
         send_by_us, names = self._timeline.now_us() + SEND_WITHIN_US, {each.client_id for each in terms}
@@ -135,36 +250,76 @@ class Account:
                 ):
                     self._state.orders[order.client_id] = order
                     self._link.check()
+        except (Unavailable, RequestError) as error:
+            if not isinstance(error, RequestError) or error.code == NOT_READY:  # the orders may exist
+                self._link.check()
+            raise
         finally:
             self._link.placing -= names
         return placed
 
-    async def cancel(self, order: Order | str) -> None:
-        """It stays among the open orders, with `cancel_requested`, and can fill until the cancel reaches the book."""
-        if not isinstance(order, Order | str):
-            raise TypeError(f"cancel takes an order or its client_id, and not {order!r:.80}")
-        if isinstance(order, Order) and order.account != self.name:
-            raise ValueError(f"{order.id} is not an order of {self.name}")
-        client_id = order.client_id if isinstance(order, Order) else order
-        await self._cancel(CancelOrders(account=self.name, client_id=client_id, session=self._session()))
-
-    async def cancel_all(self, market: MarketBook | None = None) -> None:
-        """Cancel the account's orders in one market or in all, whichever program placed them."""
-        if not isinstance(market, MarketBook | None):
-            raise TypeError(f"cancel_all takes a market's book, and not {market!r:.80}")
-        name = market.market if market else None
-        await self._cancel(CancelOrders(account=self.name, market=name, session=self._session()))
-
-    async def report(self, fills: int = 20) -> AccountReport:
-        """Cash, profit, limits, positions with their marks, open orders, and up to 200 of the latest fills."""
-        request = AccountsRequest(account=self.name, fills=fills)
-        found: Accounts = await self._link.ask(accounts.GET_ACCOUNTS, request, Accounts)
-        return found.accounts[0]
-
     async def _cancel(self, request: CancelOrders) -> None:
         await self._link.ask(accounts.CANCEL, request, Cancelling)
+
+    async def _cancel_orders(self, orders: Sequence[Order]) -> None:
+        client_ids = [order.client_id for order in orders]
+        await self._cancel(CancelOrders(account=self.name, client_ids=client_ids, session=self._session()))
+
+    async def _convert(self, subject: str, book: MarketBook, size: Number | None, client_id: str | None) -> Conversion:
+        self._session()
+        request = Convert(
+            account=self.name,
+            client_id=client_id or next(self._ids),
+            market=book.market,
+            size=None if size is None else as_decimal("size", size),
+            source=book.source or None,
+            send_by_us=self._timeline.now_us() + CONVERT_WITHIN_US,
+        )
+        conversion: Conversion = await self._link.ask(subject, request, Conversion)
+        return conversion
+
+    def _merging(self, book: MarketBook) -> Decimal:
+        conversions = self._state.conversions.values()
+        return total(each.size for each in conversions if each.kind == "merge" and each.market == book.market)
+
+    def _withdraw_quotes(self, market: str | None) -> None:
+        for name, quoter in self._quoters.items():
+            if market in (None, name):
+                quoter.withdraw()
+
+    def _note_fill(self, fill: Fill) -> None:
+        if quoter := self._quoters.get(fill.market):
+            quoter.note_fill(fill)
 
     def _session(self) -> Session:
         if self._link.session is None:
             raise RequestError("read_only", f"{self.name} was opened with read_only=True")
         return self._link.session
+
+
+def _require_book(call: str, book: object) -> None:
+    if not isinstance(book, MarketBook):
+        raise TypeError(f"{call} takes a market's book, and not {book!r:.80}")
+
+
+def _checked_quote(book: MarketBook, orders: list[NewOrder]) -> list[NewOrder]:
+    if len(orders) > MAX_BATCH:
+        raise ValueError(f"a quote may have {MAX_BATCH} orders, and this has {len(orders)}")
+    for order in orders:
+        if not isinstance(order, NewOrder):
+            raise TypeError(f"a quote is a list of Bid and Ask, and this has {order!r:.80}")
+        if order.outcome.market.market != book.market:
+            raise ValueError(f"a quote for {book.slug} has an order in {order.outcome.market.slug}")
+        if order.time_in_force not in RESTING or order.size is None or order.client_id:
+            raise ValueError("each order of a quote is GTC or GTD, with a size and without a client_id")
+        size, price = as_decimal("size", order.size), as_decimal("price", order.price)
+        if not (size.is_finite() and price.is_finite() and 0 <= size <= 10**9):
+            raise ValueError(f"a quote cannot have {size} shares at {price}")
+    return orders
+
+
+def _worst_price(outcome: OutcomeBook) -> Decimal:
+    best, tick = outcome.best_bid, outcome.market.tick_size or LOT
+    if best is None:
+        raise RequestError("no_liquidity", f"nobody bids for {outcome.name} in {outcome.market.slug}")
+    return max(tick, round_down(best.price - CLOSE_SLIPPAGE, tick))

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
 from msgspec.structs import replace
 
-from polybus.client.account_state import AccountState, announced_in
+from polybus.client.account_state import AccountState, Booking, News, announced_in
 from polybus.client.requests import FAILURES, ask, ask_once, typed_handler
 from polybus.client.streams import BufferedStream, Streams
 from polybus.client.timeline import ClientTimeline
@@ -22,7 +22,6 @@ from polybus.wire.accounts import (
     CancelOrders,
     Fill,
     OpenAccount,
-    Payout,
     Session,
 )
 from polybus.wire.history import GET_HISTORY, HistoryPage, HistoryRequest, Row
@@ -45,12 +44,15 @@ class AccountLink:
         self.name, self.session = name, session
         self.streams = Streams[object]()
         self._missed = asyncio.Event()
-        self.state = AccountState(self.streams.put, self._missed.set)
+        self.state = AccountState(self._tell, self._missed.set)
+        self.on_fill: Callable[[Fill], None] = lambda fill: None
         self.placing: set[str] = set()
         """Orders whose request is under way, and of which no message has come."""
         self._timeline, self._timeout, self._all_streams = timeline, timeout, all_streams
         self._asked_at = timeline.now()
         self._tasks: list[asyncio.Task[None]] = []
+        self._changed = asyncio.Event()
+        self.state.on_change = self._changed.set
 
     async def open(self, opening: OpenAccount) -> AccountReport:
         subject, receive = accounts.account_subject(self.name), typed_handler(AccountUpdate, self._take)
@@ -87,9 +89,28 @@ class AccountLink:
         finally:
             self._asked_at = self._timeline.now()
 
+    def start(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run it until the link closes."""
+        self._tasks = [*(task for task in self._tasks if not task.done()), asyncio.create_task(work)]
+
+    async def wait_until(self, done: Callable[[], bool], secs: float) -> bool:
+        """For something that the trader's messages bring about. Returns whether it has."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(secs):
+                while not done():
+                    self._changed.clear()
+                    await self._changed.wait()
+        return done()
+
     def check(self) -> None:
         """A message may have been lost."""
+        self.state.hold()
         self._missed.set()
+
+    def _tell(self, news: News) -> None:
+        if isinstance(news, Fill):
+            self.on_fill(news)
+        self.streams.put(news)
 
     def _take(self, update: AccountUpdate) -> None:
         if update.order and not self.state.is_behind and update.seq == self.state.seq + 1:
@@ -142,18 +163,19 @@ class AccountLink:
             else:
                 self.state.adopt(report, await self._missed_news(report))
 
-    async def _missed_news(self, report: AccountReport) -> list[Fill | Payout]:
+    async def _missed_news(self, report: AccountReport) -> list[Booking]:
         if report.seq <= self.state.seq:
             return []
         try:
-            fills = await self._rows(HistoryRequest(table="fills", account=self.name, after_seq=self.state.seq))
-            payouts = await self._rows(HistoryRequest(table="payouts", account=self.name, after_seq=self.state.seq))
+            rows = []
+            for table in ("fills", "payouts", "conversions"):
+                rows += await self._rows(HistoryRequest(table=table, account=self.name, after_seq=self.state.seq))
         except FAILURES as error:
             log.warning("cannot read the history of %s, so only its last 200 fills are recovered: %s", self.name, error)
             return list(reversed(report.fills))
         # The report has the true time of a fill that was taken back.
         latest = {fill.seq: fill for fill in report.fills}
-        recovered = {each.seq: each for each in announced_in([*fills, *payouts])} | latest
+        recovered = {each.seq: each for each in announced_in(rows)} | latest
         return [recovered[seq] for seq in sorted(recovered)]
 
     async def _report(self, fills: int) -> AccountReport:

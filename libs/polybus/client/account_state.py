@@ -4,20 +4,24 @@ from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 
 from polybus.client.views import Gap
-from polybus.wire.accounts import AccountPosition, AccountReport, AccountUpdate, Fill, Order, Payout
-from polybus.wire.history import FillRow, PayoutRow, Row
+from polybus.wire.accounts import AccountPosition, AccountReport, AccountUpdate, Conversion, Fill, Order, Payout
+from polybus.wire.history import ConversionRow, FillRow, PayoutRow, Row
 
-News = Order | Fill | Payout | Gap
+Booking = Fill | Payout | Conversion
+"""What the history keeps, and so what can be recovered after a gap."""
+News = Order | Booking | Gap
 
 
-def announced_in(rows: Iterable[Row]) -> list[Fill | Payout]:
+def announced_in(rows: Iterable[Row]) -> list[Booking]:
     """The messages that these rows of the history were announced by, in their order."""
-    found: list[Fill | Payout] = []
+    found: list[Booking] = []
     for row in rows:
         if isinstance(row, FillRow):
             found += [row.as_fill(seq, row.at_us, reversed=bool(turn % 2)) for turn, seq in enumerate(row.seqs)]
         elif isinstance(row, PayoutRow):
             found.append(row.as_payout())
+        elif isinstance(row, ConversionRow):
+            found.append(row.conversion)
     return sorted(found, key=lambda each: each.seq)
 
 
@@ -26,10 +30,15 @@ class AccountState:
         self._on_news, self._on_missed = on_news, on_missed
         self.report: AccountReport
         """The latest that was taken. The attributes below are newer."""
-        self.cash = self.realised = Decimal(0)
+        self.cash = self.realised = self.due = Decimal(0)
         self.seq = 0
         self.orders: dict[str, Order] = {}
         """The open ones, by `client_id`."""
+        self.may_fill: dict[str, Order] = {}
+        """Those that have ended, of which a fill could still be reported."""
+        self.conversions: dict[str, Conversion] = {}
+        """The open ones, by `client_id`."""
+        self.on_change: Callable[[], None] = lambda: None
         self.positions: dict[str, AccountPosition] = {}
         """By token."""
         self._held: list[AccountUpdate] | None = []  # None while we have missed nothing
@@ -49,20 +58,30 @@ class AccountState:
         if self._held is not None:
             self._held.append(update)
             return
-        self.seq, self.cash, self.realised = update.seq, update.cash, update.realised
+        self.seq, self.cash, self.realised, self.due = update.seq, update.cash, update.realised, update.due
         if order := update.order:
             self.orders[order.client_id] = order
             if not order.is_open:
                 del self.orders[order.client_id]
+            self.may_fill.pop(order.client_id, None)
+        if update.released:
+            self.may_fill.pop(update.released, None)
+        if update.may_fill:
+            self.may_fill[update.may_fill.client_id] = update.may_fill
+        if conversion := update.conversion:
+            self.conversions[conversion.client_id] = conversion
+            if not conversion.is_open:
+                del self.conversions[conversion.client_id]
         if payout := update.payout:
             self.positions = {token: each for token, each in self.positions.items() if each.market != payout.market}
-        for position in filter(None, (update.position, *update.unpaid)):
+        for position in filter(None, (update.position, *update.unpaid, *update.converted)):
             self.positions[position.token] = position
             if not position.size:
                 del self.positions[position.token]
-        for item in update.fill, update.order, update.payout:
+        for item in update.fill, update.order, update.payout, update.conversion:
             if item is not None:
                 self._on_news(item)
+        self.on_change()
 
     def note(self, report: AccountReport) -> None:
         """A report that has nothing we missed. A change of the budget moves the cash without a message."""
@@ -70,24 +89,28 @@ class AccountState:
         if report.seq == self.seq:
             self.cash = report.cash
 
-    def adopt(self, report: AccountReport, missed: Sequence[Fill | Payout] | None = None) -> None:
-        """Take the account as it stands. After the first time, give the fills and payouts that may be `missed`."""
+    def adopt(self, report: AccountReport, missed: Sequence[Booking] | None = None) -> None:
+        """Take the account as it stands. After the first time, give what may be `missed`."""
         held, self._held = self._held or [], None
         if missed is not None:
             self._catch_up(report, held, missed)
         self.report, self.seq, self.cash, self.realised = report, report.seq, report.cash, report.realised
         self.orders = {order.client_id: order for order in report.orders}
+        self.may_fill = {order.client_id: order for order in report.may_fill}
+        self.conversions, self.due = {each.client_id: each for each in report.conversions}, report.due
         self.positions = {each.token: each for each in report.positions}
         for update in held:
             if update.seq > report.seq:
                 self.take(update)
+        self.on_change()
 
-    def _catch_up(self, report: AccountReport, held: list[AccountUpdate], missed: Sequence[Fill | Payout]) -> None:
+    def _catch_up(self, report: AccountReport, held: list[AccountUpdate], missed: Sequence[Booking]) -> None:
         for update in held:
             if update.seq == self.seq + 1 <= report.seq:
                 self.take(update)
         if self.seq != report.seq:
             self._on_news(Gap("account"))
-            changed = [order for order in report.orders if order != self.orders.get(order.client_id)]
+            changed: list[News] = [order for order in report.orders if order != self.orders.get(order.client_id)]
+            changed += [each for each in report.conversions if each != self.conversions.get(each.client_id)]
             for item in (*(each for each in missed if self.seq < each.seq <= report.seq), *changed):
                 self._on_news(item)

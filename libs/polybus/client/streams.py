@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from polybus.client.timeline import ClientTimeline
 from polybus.client.views import FeedEvent, Gap, MarketBook
-from polybus.wire.accounts import Fill, Order, Payout
+from polybus.wire.accounts import Conversion, Fill, Order, Payout
 
 MAX_QUEUED = 10_000
 
@@ -108,7 +108,7 @@ class Events(Messages[FeedEvent]):
                 self._items.move_to_end(item)
             else:
                 self._put(item, item)
-        elif isinstance(item, Order | Fill | Payout):
+        elif isinstance(item, Order | Fill | Payout | Conversion):
             self._put(object(), item)
         else:
             super().put(item)

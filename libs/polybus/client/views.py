@@ -9,10 +9,11 @@ from decimal import Decimal
 from typing import NamedTuple, Self
 
 from polybus.book import Book
+from polybus.book.rewards import reward_terms
 from polybus.client.replica import Replica
 from polybus.runtime.ports import SystemClock
 from polybus.wire import books as wire
-from polybus.wire.accounts import Fill, Order, Payout
+from polybus.wire.accounts import Conversion, Fill, Order, Payout
 from polybus.wire.books import CLOSED, LIVE, STALE
 from polybus.wire.market import Lifecycle, Market
 from polybus.wire.prices import PriceGap
@@ -83,6 +84,16 @@ class OutcomeBook:
         """The shares bid and the shares asked, in the best `levels` of each side or in all."""
         bids, asks = (sum((level.size for level in side), Decimal(0)) for side in self.depth(levels))
         return bids, asks
+
+    def would_score(self, price: Decimal | str, size: Decimal | int | str) -> bool:
+        """Whether a resting order of this price and size would score for the market's liquidity rewards now.
+
+        While the midpoint is below 0.10 or above 0.90, the venue also wants an order on the other side.
+        """
+        terms, midpoint = reward_terms(self.market.record), self.midpoint
+        if terms is None or midpoint is None:
+            return False
+        return terms.order_score(midpoint, Decimal(str(price)), Decimal(str(size))) > 0
 
     @property
     def _book(self) -> Book:
@@ -301,4 +312,4 @@ class Timer:
     at_us: int
 
 
-FeedEvent = MarketBook | Trade | Price | PriceGap | MarketChange | Order | Fill | Payout | Timer | Gap
+FeedEvent = MarketBook | Trade | Price | PriceGap | MarketChange | Order | Fill | Payout | Conversion | Timer | Gap

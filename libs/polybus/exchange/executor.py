@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
+from polybus.exchange.transactions import SplitsRead, TransactionChanged, TransactionSender
 from polybus.wire.accounts import Block, FillStatus, Order, OrderState
 from polybus.wire.errors import RequestError
 from polybus.wire.history import FillRow
@@ -76,6 +77,8 @@ class Balances(Struct, frozen=True):
     """By token, for those that were asked for and could be read."""
     in_doubt: Sequence[str] = ()
     """Orders that have, or may have, fills whose figures could not be read. The balances can include those."""
+    unreadable: Sequence[str] = ()
+    """The other tokens that were asked for."""
 
 
 class OutsidePurchase(Struct, frozen=True):
@@ -84,7 +87,8 @@ class OutsidePurchase(Struct, frozen=True):
     most_cost: Decimal
 
 
-ExecutionReport = Signed | StateChanged | FillReport | Released | WatchEnded | Balances | OutsidePurchase
+OrderReport = Signed | StateChanged | FillReport | Released | WatchEnded
+ExecutionReport = OrderReport | TransactionChanged | Balances | OutsidePurchase | SplitsRead
 Reporter = Callable[[ExecutionReport], None]
 LastCheck = Callable[[Order], Refusal | None]
 """Why a submitted order must not leave after all."""
@@ -112,6 +116,11 @@ class Executor(Protocol):
 
     max_batch: int | None
     """The most orders that it can ever send together."""
+    shows_in_book: bool
+    """The market's book includes its resting orders."""
+
+    @property
+    def transactions(self) -> TransactionSender: ...
 
     def refusal(self, batch: Sequence[Placement]) -> Refusal | None:
         """Why these orders cannot all be sent now."""

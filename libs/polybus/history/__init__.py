@@ -1,18 +1,18 @@
-"""Every fill, payout, live order and adjustment, kept for good in SQLite."""
+"""Every fill, payout, conversion, live order and adjustment, kept for good in SQLite."""
 
 from typing import TYPE_CHECKING, Any
 
 from polybus.history.database import HistoryError
 
 if TYPE_CHECKING:
-    from polybus.history.frames import fills, payouts
+    from polybus.history.frames import conversions, fills, payouts
 
-__all__ = ["HistoryError", "fills", "payouts"]
+__all__ = ["HistoryError", "conversions", "fills", "payouts"]
 
 
 def __getattr__(name: str) -> Any:
     """The data frames are imported at their first use, so that the trader and a backtest load only the store."""
-    if name in ("fills", "payouts"):
+    if name in ("conversions", "fills", "payouts"):
         from polybus.history import frames
 
         return getattr(frames, name)

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from polybus.book import spell
 from polybus.recording.tables import Cells, Columns, columns
-from polybus.wire.history import FillRow, OrderRow, Row, Table
+from polybus.wire.history import ConversionRow, FillRow, OrderRow, Row, Table
 
 _FIRST: Final = columns("time", "time") | columns("text", "account mode")
 
@@ -21,6 +21,12 @@ COLUMNS: Final[dict[Table, Columns]] = {
     | columns("text", "slug market winner")
     | columns("decimal", "size cost payout")
     | columns("flag", "correction"),
+    "conversions": _FIRST
+    | columns("text", "slug market kind")
+    | columns("decimal", "size cash cost")
+    | columns("text", "state reason detail")
+    | columns("flag", "outside")
+    | columns("text", "client_id transaction_hash"),
     "orders": _FIRST
     | columns("text", "slug market outcome side time_in_force")
     | columns("decimal", "size price amount filled notional fees")
@@ -43,6 +49,9 @@ def row_cells(row: Row, names: Iterable[str]) -> Cells:
     if isinstance(row, FillRow):
         values["liquidity"] = "maker" if row.maker else "taker"
         values["transaction_hash"] = row.transaction
+    elif isinstance(row, ConversionRow):
+        values |= asdict(row.conversion)
+        values["transaction_hash"] = row.conversion.transaction
     elif isinstance(row, OrderRow):
         values |= asdict(row.order)
         values["created"] = row.order.created_us

@@ -33,6 +33,13 @@ def payouts(
     return _frame(make_request("payouts", account, start, end), data_dir)
 
 
+def conversions(
+    account: str | None = None, start: Time | None = None, end: Time | None = None, data_dir: Path | str | None = None
+) -> "DataFrame":
+    """Like `fills`, for merges, splits and redemptions, with the columns of `polybus fills --conversions --csv`."""
+    return _frame(make_request("conversions", account, start, end), data_dir)
+
+
 def _frame(request: HistoryRequest, data_dir: Path | str | None) -> "DataFrame":
     try:
         import polars as pl

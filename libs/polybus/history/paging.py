@@ -74,4 +74,4 @@ def _check(request: HistoryRequest) -> None:
     if request.after_seq is not None and request.account is None:
         raise RequestError(BAD_REQUEST, "after_seq needs an account")
     if request.after_seq is not None and request.table not in TABLES_WITH_SEQ:
-        raise RequestError(BAD_REQUEST, "after_seq is only for fills and payouts")
+        raise RequestError(BAD_REQUEST, "after_seq is only for fills, payouts and conversions")

@@ -8,18 +8,19 @@ from typing import Any, Final
 import msgspec
 from msgspec.structs import asdict
 
-from polybus.wire.history import AdjustmentRow, FillRow, OrderRow, PayoutRow, Row, Table
+from polybus.wire.history import AdjustmentRow, ConversionRow, FillRow, OrderRow, PayoutRow, Row, Table
 
 VERSION: Final = 1
 
 ROW_TYPES: Final[dict[Table, type[Row]]] = {
     "fills": FillRow,
     "payouts": PayoutRow,
+    "conversions": ConversionRow,
     "orders": OrderRow,
     "adjustments": AdjustmentRow,
 }
 TABLE_OF: Final = {row_type: table for table, row_type in ROW_TYPES.items()}
-TABLES_WITH_SEQ: Final = ("fills", "payouts")
+TABLES_WITH_SEQ: Final = ("fills", "payouts", "conversions")
 
 # `row_id` counts the rows in the order of their first writing. SQLite ends every index with it.
 CREATE: Final = f"""
@@ -72,6 +73,34 @@ CREATE TABLE payouts (
 CREATE INDEX payouts_by_at_us ON payouts (at_us);
 CREATE INDEX payouts_by_account_at_us ON payouts (account, at_us);
 CREATE INDEX payouts_by_account_seq ON payouts (account, seq);
+
+CREATE TABLE conversions (
+    row_id INTEGER PRIMARY KEY,
+    key TEXT NOT NULL UNIQUE,
+    at_us INTEGER NOT NULL,
+    mode TEXT NOT NULL,
+    account TEXT NOT NULL,
+    client_id TEXT NOT NULL,
+    source TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    market TEXT NOT NULL,
+    slug TEXT NOT NULL,
+    size TEXT NOT NULL,
+    cash TEXT NOT NULL,
+    cost TEXT NOT NULL,
+    state TEXT NOT NULL,
+    reason TEXT,
+    detail TEXT,
+    outside INTEGER NOT NULL,
+    token TEXT,
+    transaction_hash TEXT,
+    created_us INTEGER NOT NULL,
+    updated_us INTEGER NOT NULL,
+    seq INTEGER NOT NULL
+);
+CREATE INDEX conversions_by_at_us ON conversions (at_us);
+CREATE INDEX conversions_by_account_at_us ON conversions (account, at_us);
+CREATE INDEX conversions_by_account_seq ON conversions (account, seq);
 
 CREATE TABLE orders (
     row_id INTEGER PRIMARY KEY,
@@ -134,19 +163,23 @@ def to_columns(row: Row) -> dict[str, Any]:
     values = asdict(row)
     if isinstance(row, OrderRow):
         values = asdict(values.pop("order")) | values
+    elif isinstance(row, ConversionRow):
+        values = asdict(values.pop("conversion")) | values
     elif isinstance(row, FillRow):
-        values["transaction_hash"] = values.pop("transaction")  # which is a keyword of SQL
         values["seqs"] = json.dumps(row.seqs)
         values["seq"] = row.seqs[-1] if row.seqs else None
+    if "transaction" in values:  # which is a keyword of SQL
+        values["transaction_hash"] = values.pop("transaction")
     return {name: format(value, "f") if isinstance(value, Decimal) else value for name, value in values.items()}
 
 
 def from_columns(table: Table, columns: Mapping[str, Any]) -> Row:
     """Raises `ValueError` if a value does not fit its field."""
-    fields = dict(columns)
+    fields = {**columns, "transaction": columns.get("transaction_hash")}
     if table == "orders":
         fields["order"] = columns
+    elif table == "conversions":
+        fields["conversion"] = dict(fields)
     elif table == "fills":
-        fields["transaction"] = columns["transaction_hash"]
         fields["seqs"] = msgspec.json.decode(columns["seqs"])
     return msgspec.convert(fields, ROW_TYPES[table], strict=False)

@@ -7,6 +7,7 @@ from polybus.book import spell
 from polybus.book.money import exact, total
 from polybus.trading.baskets.ledger import STRATEGY_ACCOUNTS
 from polybus.trading.core.blocks import HALTED
+from polybus.trading.core.converter import describe_unknown
 from polybus.trading.core.engine import Engine
 from polybus.trading.core.limits import DAILY_LOSS
 from polybus.trading.report import switch
@@ -17,6 +18,7 @@ MAX_OF_A_KIND: Final = 5
 UNCONFIRMED_US: Final = 60_000_000
 """A fill is usually confirmed within seconds."""
 REFUSAL_US: Final = 60_000_000
+FAILED_REDEMPTIONS: Final = 3
 
 
 @exact
@@ -27,6 +29,7 @@ def alerts(system: TradingSystem) -> list[str]:
         [_describe(block, blocks) for block in blocks if block.account is None and block.market is None],
         [_describe(block, blocks) for block in blocks if block.account or block.market],
         list(_unconfirmed(live, now_us)),
+        list(_conversions(live)),
         list(_low_wallet(live, now_us)),
         list(_unused_settings(system)),
     ]
@@ -52,11 +55,20 @@ def _unconfirmed(engine: Engine, now_us: int) -> Iterator[str]:
             yield f"{what} is matched and not confirmed; shares that it bought are neither sold nor paid until it is"
 
 
+def _conversions(engine: Engine) -> Iterator[str]:
+    yield from (describe_unknown(each) for each in engine.ledger.conversions.open() if each.state == "unknown")
+    for name, account in engine.ledger.state.accounts.items():
+        for winnings in (each for each in account.winnings.values() if each.failures >= FAILED_REDEMPTIONS):
+            what = f"the winnings of {name} in {winnings.record.slug}"
+            yield f"redeeming {what} has failed {winnings.failures} times (`polybus redeem` tries again, and says why)"
+
+
 def _low_wallet(engine: Engine, now_us: int) -> Iterator[str]:
     """When the wallet, and not a budget, is what refuses orders or would refuse the largest."""
     if (free := engine.wallet.free()) is None:
         return
-    wanted = total(map(engine.ledger.exposures.available, engine.ledger.state.accounts))
+    accounts = engine.ledger.state.accounts
+    wanted = total(engine.ledger.exposures.available(name) + account.due for name, account in accounts.items())
     has_refused = engine.wallet_refused_us is not None and now_us < engine.wallet_refused_us + REFUSAL_US
     if not engine.wallet.is_read:
         if has_refused:
@@ -64,7 +76,7 @@ def _low_wallet(engine: Engine, now_us: int) -> Iterator[str]:
     elif free < wanted and (has_refused or free < (engine.settings.limits.max_trade_cost or 0)):
         yield (
             f"the wallet has ${spell(free)} free, less than the ${spell(wanted)} that the live accounts may spend"
-            " (deposit, redeem winnings, or lower their budgets)"
+            " (deposit, `polybus redeem`, or lower their budgets)"
         )
 
 

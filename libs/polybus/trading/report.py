@@ -7,7 +7,7 @@ from typing import Final, TypeVar
 
 import msgspec
 
-from polybus.book import BookView, spell
+from polybus.book import spell
 from polybus.book.money import ZERO, exact, plain, total
 from polybus.trading.baskets.ledger import STRATEGY_ACCOUNTS, count_name
 from polybus.trading.core.blocks import HALTED, account_halt, halt_reason, halts, unknown_order_block
@@ -18,10 +18,9 @@ from polybus.trading.core.ledger import Ledger, shown_cash
 from polybus.trading.core.limits import DAILY_LOSS, LimitChecks
 from polybus.trading.core.rows import position_of
 from polybus.trading.ledgers import MODES, Ledgers
+from polybus.trading.no_venue import LIVE_DISABLED
 from polybus.trading.settings import TradingSettings
-from polybus.trading.system import LIVE_DISABLED
-from polybus.wire.accounts import UNKNOWN_ACCOUNT, AccountReport, Block, Mode
-from polybus.wire.books import LIVE
+from polybus.wire.accounts import UNKNOWN_ACCOUNT, AccountReport, Block, Estimates, Mode
 from polybus.wire.errors import RequestError
 from polybus.wire.orders import LedgerReport, LedgerRequest, Position, Switch
 
@@ -32,14 +31,6 @@ Marks = Callable[[str, str], Decimal | None]
 COUNTS: Final = ("approved", "rejected", "filled", "partial", "killed", "settled")
 MAX_UNKNOWN_BLOCKS: Final = 20
 _TOTALS_BYTES = 4096
-
-
-def midpoint(book: BookView | None, token: str) -> Decimal | None:
-    """Of a live book. An empty side counts as a bid of 0 or an ask of 1."""
-    levels = book.books.get(token) if book and book.status == LIVE else None
-    if levels is None or not (levels.bids or levels.asks):
-        return None
-    return plain((Decimal(levels.best_bid if levels.bids else 0) + Decimal(levels.best_ask if levels.asks else 1)) / 2)
 
 
 @exact
@@ -66,7 +57,19 @@ def account_report(engine: Engine, name: str, marks: Marks, fills: int = 0) -> A
         daily_loss=plain(ledger.exposures.loss(name)),
         at_risk=plain(exposure.at_risk),
         halt_reason=halt_reason(ledger.state, name),
+        due=plain(account.due),
+        conversions=ledger.conversions.open(name),
+        may_fill=[
+            kept.order for kept in ledger.state.watched.values() if kept.is_reserved and kept.order.account == name
+        ],
+        estimates=estimates(ledger, name),
     )
+
+
+def estimates(ledger: Ledger, only: str | None = None) -> Estimates:
+    accounts = [each for name, each in ledger.state.accounts.items() if only in (None, name)]
+    rebates, rewards = total(each.rebates for each in accounts), total(each.rewards for each in accounts)
+    return Estimates(rebates=plain(rebates), rewards=plain(rewards))
 
 
 @exact
@@ -79,6 +82,7 @@ def totals(ledger: Ledger, only: str | None = None) -> dict[str, Decimal]:
     return {
         "realised": realised,
         "fees": total(account.fees for account in accounts.values()),
+        "due": total(account.due for account in accounts.values()),
         "open_cost": held.cost,
         "open_payout": held.payout,
         "exposure": total(max(ZERO, each.cost - each.payout) for each in events),
@@ -154,6 +158,7 @@ def ledger_report(
         account=only,
         limits=settings.of[mode].limits if only is None else settings.of[mode].limits_of(only),
         blocks=stops.blocks,
+        estimates=estimates(ledger, only),
         **{name: spell(amount) for name, amount in totals(ledger, only).items()},
     )
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Awaitable, Callable
 from decimal import Decimal
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Literal, Protocol
 
 from msgspec.structs import replace
 
 from polybus.runtime.bus.requests import parse_request
-from polybus.trading.core.context import TradedBook
+from polybus.trading.core.context import TradedBook, midpoint
 from polybus.trading.core.limits import ROOM_CODES
-from polybus.trading.report import account_report, midpoint
+from polybus.trading.report import account_report
 from polybus.trading.system import TradingSystem
 from polybus.wire import accounts
 from polybus.wire.accounts import (
@@ -19,6 +20,8 @@ from polybus.wire.accounts import (
     AccountsRequest,
     Cancelling,
     CancelOrders,
+    Conversion,
+    Convert,
     OpenAccount,
     Order,
     PlaceBatch,
@@ -61,6 +64,8 @@ class AccountRequests:
             accounts.PLACE: self._place_one,
             accounts.PLACE_BATCH: self._place_batch,
             accounts.CANCEL: self._cancel,
+            accounts.MERGE: partial(self._convert, "merge"),
+            accounts.SPLIT: partial(self._convert, "split"),
             accounts.GET_ACCOUNTS: self._accounts,
             GET_HISTORY: self._history,
         }
@@ -111,6 +116,14 @@ class AccountRequests:
             request = replace(request, market=(await self._port.look_up(system, request.market)).market)
         cancelled = system.bots_engine(request.account, to_cancel=True).cancel(request)
         return Cancelling([order.client_id for order in cancelled])
+
+    async def _convert(self, kind: Literal["merge", "split"], system: TradingSystem, payload: bytes) -> Conversion:
+        request = parse_request(payload, Convert)
+        if (conversion := system.bots_engine(request.account).converter.repeat_of(kind, request)) is None:
+            record = await self._port.look_up(system, request.market)
+            conversion = system.bots_engine(request.account).convert(kind, request, record)
+        await self._port.store(system)
+        return conversion
 
     async def _accounts(self, system: TradingSystem, payload: bytes) -> Accounts:
         request = parse_request(payload, AccountsRequest)

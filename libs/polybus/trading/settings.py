@@ -32,7 +32,11 @@ class TradingSettings:
     def _live(self) -> EngineSettings:
         live = self.live
         return self._engine(
-            "live", live, default_budget=live.max_total_cost or ZERO, balance_lag_secs=live.balance_lag_secs
+            "live",
+            live,
+            default_budget=live.max_total_cost or ZERO,
+            balance_lag_secs=live.balance_lag_secs,
+            redeem_wait_secs=live.redeem_wait_secs,
         )
 
     def _engine(self, mode: Mode, section: TraderSettings | LiveSettings, **more: Any) -> EngineSettings:

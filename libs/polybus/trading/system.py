@@ -1,24 +1,24 @@
 """Both engines, the paper executor and the basket trader: all that the trader and a backtest have in common."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from polybus.exchange.executor import Executor, InheritedOrder, LastCheck, Placement, Refusal, Reporter
+from polybus.exchange.executor import Executor, Reporter
 from polybus.trading.baskets.ledger import STRATEGY_ACCOUNTS
 from polybus.trading.baskets.repair import BasketRepair
 from polybus.trading.baskets.trader import BasketTrader
 from polybus.trading.core.context import TradingContext
 from polybus.trading.core.engine import Engine
 from polybus.trading.ledgers import Announcement, Journals
+from polybus.trading.no_venue import NoVenue
 from polybus.trading.paper.executor import PaperExecutor
 from polybus.trading.paper.liquidity import Liquidity
 from polybus.trading.settings import TradingSettings
 from polybus.wire import subjects
-from polybus.wire.accounts import UNKNOWN_ACCOUNT, AccountUpdate, Block, Mode, OpenAccount, Order, account_subject
+from polybus.wire.accounts import UNKNOWN_ACCOUNT, AccountUpdate, Block, Mode, OpenAccount, account_subject
 from polybus.wire.errors import BAD_REQUEST, OVER_LIMIT, RequestError
 from polybus.wire.market import Market
 
 MAX_PAPER_ACCOUNTS = 100
-LIVE_DISABLED = Refusal("live_disabled", "live trading is not turned on")
 
 
 def subject_of(message: Announcement) -> str:
@@ -42,11 +42,11 @@ class TradingSystem:
         self.paper_executor: PaperExecutor
 
         def on_paper(report: Reporter) -> Executor:
-            self.paper_executor = PaperExecutor(settings.trader.fill_delay_ms, context, self._liquidity, report)
+            self.paper_executor = PaperExecutor(settings.trader, context, self._liquidity, report)
             return self.paper_executor
 
         self.engines: dict[Mode, Engine] = {
-            "live": Engine(journals.of["live"], settings.of["live"], context, venue or (lambda report: _NoVenue())),
+            "live": Engine(journals.of["live"], settings.of["live"], context, venue or (lambda report: NoVenue())),
             "paper": Engine(journals.of["paper"], settings.of["paper"], context, on_paper),
         }
         shared = journals.baskets, settings.trader, context, self.engines, self._liquidity
@@ -58,7 +58,8 @@ class TradingSystem:
     @property
     def due_us(self) -> int:
         live, paper = self.engines.values()
-        return min(live.due_us, paper.due_us, self.paper_executor.due_us, self._repair.due_us)
+        on_paper = min(self.paper_executor.due_us, self.paper_executor.transactions.due_us)
+        return min(live.due_us, paper.due_us, on_paper, self._repair.due_us)
 
     def advance(self) -> None:
         live, paper = self.engines.values()
@@ -66,6 +67,7 @@ class TradingSystem:
         if not live.is_cancelling_all:  # live cancels go first
             paper.advance()
             self.paper_executor.advance()
+            self.paper_executor.transactions.advance()
         self._repair.advance()
 
     def venue_blocks(self) -> list[Block]:
@@ -136,30 +138,3 @@ class TradingSystem:
         if mode == "paper" and account in self.settings.live_accounts:
             remedy = f"Use another name, or `polybus delete-account {account}`"
             raise RequestError("wrong_mode", f"{account} is a paper account, and is now set to trade live. {remedy}")
-
-
-class _NoVenue:
-    """The live engine's executor while live trading is off."""
-
-    max_batch: int | None = None
-
-    def refusal(self, batch: Sequence[Placement]) -> Refusal:
-        return LIVE_DISABLED
-
-    def blocks(self) -> list[Block]:
-        return []
-
-    def prepare(self, order: Order, record: Market) -> bool:
-        raise AssertionError("every order is refused")
-
-    def submit(self, batch: Sequence[Placement], last_check: LastCheck) -> None:
-        raise AssertionError("every order is refused")
-
-    def cancel(self, orders: Sequence[Order]) -> None:
-        """They stay open in the ledger until a trader with live trading learns what became of them."""
-
-    def adopt(self, orders: Sequence[InheritedOrder]) -> None:
-        pass
-
-    def read_wallet(self, tokens: Sequence[str], *, at_once: bool) -> None:
-        pass

@@ -11,10 +11,13 @@ OPEN_ACCOUNT: Final = f"{PREFIX}.trading.open"
 PLACE: Final = f"{PREFIX}.trading.place"
 PLACE_BATCH: Final = f"{PREFIX}.trading.batch"
 CANCEL: Final = f"{PREFIX}.trading.cancel"
+MERGE: Final = f"{PREFIX}.trading.merge"
+SPLIT: Final = f"{PREFIX}.trading.split"
 GET_ACCOUNTS: Final = f"{PREFIX}.get.accounts"
 DELETE_ACCOUNT: Final = f"{PREFIX}.ctl.delete"
 
 MAX_BATCH: Final = 40
+MAX_OPEN_ORDERS: Final = 500
 UNKNOWN_ACCOUNT: Final = "unknown_account"
 
 Mode = Literal["paper", "live"]
@@ -23,6 +26,8 @@ TimeInForce = Literal["GTC", "GTD", "FOK", "FAK"]
 OrderState = Literal["sent", "open", "partly_filled", "unknown", "filled", "cancelled", "expired", "rejected"]
 FINAL_STATES: Final = frozenset({"filled", "cancelled", "expired", "rejected"})
 FillStatus = Literal["matched", "confirmed", "failed", "failed_for_good"]
+ConversionKind = Literal["merge", "split", "redeem"]
+ConversionState = Literal["sent", "unknown", "confirmed", "failed"]
 
 ACCOUNT_NAME: Final = r"^[a-z0-9][a-z0-9_-]{0,39}(?!\n)$"
 AccountName = Annotated[str, Meta(pattern=ACCOUNT_NAME)]
@@ -105,14 +110,29 @@ class PlaceBatch(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only
 
 
 class CancelOrders(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
-    """One order, all in a market, or all of the account's. The reply is `Cancelling`."""
+    """One order, several, all in a market, or all of the account's. The reply is `Cancelling`."""
 
     account: AccountName
     client_id: ClientId | None = None
+    client_ids: Annotated[list[ClientId], Meta(min_length=1, max_length=MAX_OPEN_ORDERS)] | None = None
     market: Id | None = None
     session: Session | None = None
     only_session: bool = False
     """Leave the orders that other sessions placed."""
+
+
+class Convert(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    """A merge or a split. The reply is the `Conversion`, once it is stored. A repeat does nothing."""
+
+    account: AccountName
+    client_id: ClientId
+    market: Id
+    size: Decimal | None = None
+    """Pairs, each of which is worth $1. A merge without it takes all that are free."""
+    source: Id | None = None
+    """That of the prices that it was decided on. It is refused if the market has another."""
+    send_by_us: Timestamp | None = None
+    """It is refused if the trader gets it after this time."""
 
 
 class DeleteAccount(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -219,6 +239,53 @@ class Payout(Struct, frozen=True, kw_only=True, tag="payout"):
     """That of the message that announced it."""
 
 
+class Conversion(Struct, frozen=True, kw_only=True, tag="conversion"):
+    """Shares turned into cash or the reverse, without a trade: a merge, a split or a redemption, as it now stands."""
+
+    account: str
+    client_id: str
+    mode: Mode
+    source: str
+    kind: ConversionKind
+    market: str
+    slug: str
+    size: Decimal
+    """Pairs, or the winning shares of a redemption."""
+    cash: Decimal
+    """What it adds to the wallet once it is confirmed. That of a split is negative."""
+    cost: Decimal = Decimal(0)
+    """Of a confirmed merge: what its shares had cost."""
+    state: ConversionState = "sent"
+    reason: str | None = None
+    detail: str | None = None
+    outside: bool = False
+    """The wallet's owner or the venue made it, and not polybus."""
+    token: str | None = None
+    """Set if a merge made outside took only this outcome's shares from the account, and the others from another."""
+    transaction: str | None = None
+    """Its hash on chain, if that is known."""
+    created_us: int
+    updated_us: int
+    seq: int = 0
+    """That of the message that announced this state."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.account}/{self.client_id}"
+
+    @property
+    def is_open(self) -> bool:
+        """It may yet be confirmed."""
+        return self.state in ("sent", "unknown")
+
+
+class Estimates(Struct, frozen=True, kw_only=True):
+    """What the venue may pay a maker besides the spread, in dollars. They are in no profit, cash or limit."""
+
+    rebates: Decimal = Decimal(0)
+    rewards: Decimal = Decimal(0)
+
+
 class Limits(Struct, frozen=True, kw_only=True):
     """The four limits on money, in dollars. Null sets none."""
 
@@ -263,7 +330,7 @@ class AccountReport(Struct, kw_only=True, tag="account"):
     """That of the last message on the account's subject that this includes."""
     cash: Decimal
     available: Decimal
-    """`cash`, less what open orders can cost and what is not confirmed yet. Live, at most what the wallet has free."""
+    """`cash`, less what open orders can cost and what is unconfirmed or due. Live, at most what the wallet has free."""
     realised: Decimal
     fees: Decimal
     marked: Decimal | None
@@ -285,6 +352,13 @@ class AccountReport(Struct, kw_only=True, tag="account"):
     """Why the account or its mode is halted."""
     note: str | None = None
     """In the reply to an opening: what became of its `cash`, if that changed the budget or could not."""
+    due: Decimal = Decimal(0)
+    """The part of `cash` that is winnings which have not been redeemed yet."""
+    conversions: list[Conversion] = []
+    """The open ones."""
+    may_fill: list[Order] = []
+    """Live orders that have ended, of which a fill could still be reported."""
+    estimates: Estimates = Estimates()
 
 
 class Accounts(Struct, tag="accounts"):
@@ -319,3 +393,11 @@ class AccountUpdate(Struct, kw_only=True, tag="account_update"):
     """That of the token whose shares a fill or an adjustment changed, after it."""
     unpaid: list[AccountPosition] = []
     """With a payout: the market's shares that stay unpaid until their purchase is confirmed."""
+    due: Decimal = Decimal(0)
+    conversion: Conversion | None = None
+    converted: list[AccountPosition] = []
+    """With a confirmed merge or split: the positions that it changed, after it."""
+    may_fill: Order | None = None
+    """A live order that has ended, of which a fill could still be reported."""
+    released: str | None = None
+    """The `client_id` of such an order, once it can have no more fills."""

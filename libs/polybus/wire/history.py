@@ -1,18 +1,18 @@
-"""The history of fills, payouts, live orders and adjustments, and the request that reads it."""
+"""The history of fills, payouts, conversions, live orders and adjustments, and the request that reads it."""
 
 from decimal import Decimal
 from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
-from polybus.wire.accounts import AccountName, Fill, FillStatus, Mode, Order, Payout, Side, Timestamp
+from polybus.wire.accounts import AccountName, Conversion, Fill, FillStatus, Mode, Order, Payout, Side, Timestamp
 from polybus.wire.subjects import PREFIX
 
 GET_HISTORY: Final = f"{PREFIX}.get.history"
 MAX_ROWS: Final = 500
 
-Table = Literal["fills", "payouts", "orders", "adjustments"]
-AdjustmentKind = Literal["budget", "deleted", "deposit", "withdrawal", "outside_trade", "shares"]
+Table = Literal["fills", "payouts", "conversions", "orders", "adjustments"]
+AdjustmentKind = Literal["budget", "deleted", "deposit", "withdrawal", "outside_trade", "outside_split", "shares"]
 
 
 class _Row(Struct, frozen=True, kw_only=True, gc=False):
@@ -73,6 +73,13 @@ class PayoutRow(_Row, frozen=True, kw_only=True, tag="payout_row"):
         return Payout(**{name: getattr(self, name) for name in Payout.__struct_fields__})
 
 
+class ConversionRow(_Row, frozen=True, kw_only=True, tag="conversion_row"):
+    """How a merge, a split or a redemption ended, at the time of its end."""
+
+    account: str
+    conversion: Conversion
+
+
 class OrderRow(_Row, frozen=True, kw_only=True, tag="order_row"):
     """How a live order ended, at the time of its placing. A fill that is reported after the end rewrites it."""
 
@@ -81,7 +88,7 @@ class OrderRow(_Row, frozen=True, kw_only=True, tag="order_row"):
 
 
 class AdjustmentRow(_Row, frozen=True, kw_only=True, tag="adjustment_row"):
-    """A change of cash or shares that no fill or payout made."""
+    """A change of cash or shares that no fill, payout or conversion of an account made."""
 
     account: str | None
     """Null for a change to the wallet that belongs to no account."""
@@ -97,7 +104,7 @@ class AdjustmentRow(_Row, frozen=True, kw_only=True, tag="adjustment_row"):
     """The change in what the account's shares cost."""
 
 
-Row = FillRow | PayoutRow | OrderRow | AdjustmentRow
+Row = FillRow | PayoutRow | ConversionRow | OrderRow | AdjustmentRow
 
 
 class HistoryRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -109,7 +116,7 @@ class HistoryRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_
     to_us: Timestamp | None = None
     """Rows of this time or later are left out."""
     after_seq: Timestamp | None = None
-    """For the fills or payouts of one account: only those that a message with a later `seq` announced."""
+    """For one account's fills, payouts or conversions: only those that a message with a later `seq` announced."""
     cursor: Annotated[str, Meta(max_length=400)] | None = None
     """The `next_cursor` of the page before."""
     limit: Annotated[int, Meta(ge=1, le=MAX_ROWS)] = MAX_ROWS

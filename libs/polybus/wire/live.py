@@ -5,12 +5,13 @@ from typing import Final
 
 from msgspec import Struct
 
-from polybus.wire.accounts import AccountName, Block, ClientId, Order
+from polybus.wire.accounts import AccountName, Block, ClientId, Conversion, Order
 from polybus.wire.subjects import PREFIX
 
 GET_WALLET: Final = f"{PREFIX}.get.wallet"
 SETTLE: Final = f"{PREFIX}.ctl.settle"
 RECONCILE: Final = f"{PREFIX}.ctl.reconcile"
+REDEEM: Final = f"{PREFIX}.ctl.redeem"
 
 
 class SettleOrder(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -36,13 +37,27 @@ class Wallet(Struct, kw_only=True, tag="wallet"):
     simulated: bool
     cash: Decimal | None
     redeemable: list[Redeemable] | None
-    """Winning shares, which polybus does not redeem. Null until they have been read."""
+    """Winning shares, as the venue lists them. Null until they have been read."""
     refusal: str | None
     """Why no order can be sent now."""
     unknown: list[Order] = []
     """The orders whose fate is not known. Each blocks its market."""
     free: Decimal | None = None
     """The cash that no open order or unconfirmed purchase needs."""
+    due: Decimal = Decimal(0)
+    """The accounts' winnings that have not been redeemed yet."""
+    conversions: list[Conversion] = []
+    """The open ones."""
+    conversion_refusal: str | None = None
+    """Why nothing can be merged, split or redeemed now."""
+
+
+class Redemptions(Struct, kw_only=True, tag="redemptions"):
+    """The reply to `redeem`, once its transactions have ended or a minute has passed."""
+
+    conversions: list[Conversion]
+    due: Decimal
+    """What is still to be redeemed."""
 
 
 class ReconcileRequest(Struct, forbid_unknown_fields=True, kw_only=True):

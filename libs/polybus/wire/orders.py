@@ -4,7 +4,7 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
-from polybus.wire.accounts import AccountName, Block, Limits, Mode, Order, Side
+from polybus.wire.accounts import AccountName, Block, Estimates, Limits, Mode, Order, Side
 from polybus.wire.arb import Leg
 from polybus.wire.books import Level
 from polybus.wire.subjects import PREFIX
@@ -203,3 +203,6 @@ class LedgerReport(Struct, kw_only=True, tag="ledger"):
     limits: Limits = Limits()
     """Those in force for the mode, or the account's own."""
     blocks: list[Block] = []
+    due: str = "0"
+    """Winnings that have not been redeemed yet."""
+    estimates: Estimates = Estimates()

@@ -10,7 +10,8 @@ from polybus.book.money import ZERO, exact, plain, total
 from polybus.recording.playback import Playback
 from polybus.trading import Backtest
 from polybus.trading.baskets.ledger import STRATEGY_ACCOUNTS
-from polybus.trading.report import account_report, midpoint
+from polybus.trading.core.context import midpoint
+from polybus.trading.report import account_report
 from polybus.wire.accounts import AccountReport, AccountUpdate, Fill, Payout
 from polybus.wire.books import CLOSED, LIVE
 

@@ -35,6 +35,7 @@ FIRST_PAGE_SECS = 1.5
 SHOWN: dict[Table, str] = {
     "fills": "account mode slug outcome side >size >price >notional >fee liquidity status",
     "payouts": "account mode slug winner >size >cost >payout correction",
+    "conversions": "account mode kind slug >size >cash >cost state reason outside",
     "orders": "account client_id slug outcome side >size >price >filled state reason",
     "adjustments": "account mode kind >cash slug outcome >size >cost",
 }
@@ -50,6 +51,9 @@ def fills(
     start: Annotated[str | None, typer.Option("--from", metavar="TIME", help=f"Begin here: {_TIME}.")] = None,
     end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Stop before this time.")] = None,
     payouts: Annotated[bool, typer.Option("--payouts", help="List payouts instead.")] = False,
+    conversions: Annotated[
+        bool, typer.Option("--conversions", help="List merges, splits and redemptions instead.")
+    ] = False,
     orders: Annotated[bool, typer.Option("--orders", help="List how live orders ended instead.")] = False,
     adjustments: Annotated[
         bool, typer.Option("--adjustments", help="List other changes of cash or shares instead.")
@@ -58,7 +62,9 @@ def fills(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, one row a line.")] = False,
     config: ConfigFile = None,
 ) -> None:
-    table = _choose_table({"payouts": payouts, "orders": orders, "adjustments": adjustments})
+    table = _choose_table(
+        {"payouts": payouts, "conversions": conversions, "orders": orders, "adjustments": adjustments}
+    )
     if as_csv and as_json:
         raise CommandError("give only one of --csv and --json")
     if file is not None and not as_csv:
@@ -79,7 +85,7 @@ def fills(
 def _choose_table(flags: dict[Table, bool]) -> Table:
     chosen = [table for table, is_given in flags.items() if is_given]
     if len(chosen) > 1:
-        raise CommandError("give only one of --payouts, --orders and --adjustments")
+        raise CommandError("give only one of --payouts, --conversions, --orders and --adjustments")
     return chosen[0] if chosen else "fills"
 
 

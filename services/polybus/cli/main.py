@@ -32,6 +32,7 @@ COMMANDS = {
         "wallet:reconcile",
         "Show where the ledger and the live wallet differ, and accept the wallet's figures.",
     ),
+    "redeem": ("wallet:redeem", "Redeem the live accounts' winnings now, without waiting for more."),
     "delete-account": ("ledger:delete_account", "Remove a paper account, with its cash and positions."),
     "run": ("bots:run", "Run a bot against the cluster. It trades on paper unless its account is set to be live."),
     "backtest": ("bots:run_backtest", "Run a bot on recordings, with latency, queue position and fees."),

@@ -1,4 +1,4 @@
-"""`polybus wallet`, `settle` and `reconcile`: the commands that only live trading has."""
+"""`polybus wallet`, `redeem`, `settle` and `reconcile`: the commands that only live trading has."""
 
 from typing import Annotated
 
@@ -10,10 +10,21 @@ from polybus.cli.halt import show_blocks
 from polybus.cli.tables import table
 from polybus.cli.terminal import AsJson, ConfigFile, plain, print_json
 from polybus.client import Client
-from polybus.wire.accounts import Order
-from polybus.wire.live import GET_WALLET, RECONCILE, SETTLE, ReconcileRequest, Reconciliation, SettleOrder, Wallet
+from polybus.wire.accounts import Conversion, Order
+from polybus.wire.live import (
+    GET_WALLET,
+    RECONCILE,
+    REDEEM,
+    SETTLE,
+    ReconcileRequest,
+    Reconciliation,
+    Redemptions,
+    SettleOrder,
+    Wallet,
+)
 
 RECONCILE_SECS = 30
+REDEEM_SECS = 70
 
 
 def wallet(config: ConfigFile = None, as_json: AsJson = False) -> None:
@@ -26,6 +37,12 @@ def wallet(config: ConfigFile = None, as_json: AsJson = False) -> None:
     typer.echo("Its cash has not been read yet." if found.cash is None else f"Cash: ${found.cash:f}")
     if found.cash is not None and found.free is not None:
         typer.echo(f"Free for new orders: ${found.free:f}")
+    if found.due:
+        typer.echo(f"Due from winnings that are not redeemed yet: ${found.due:f}")
+    if found.conversion_refusal:
+        typer.echo(f"Nothing can be merged, split or redeemed: {plain(found.conversion_refusal)}")
+    if found.conversions:
+        _print_conversions(found.conversions, "Under way")
     if found.refusal:
         typer.echo(f"No order can be sent: {plain(found.refusal)}")
     if found.unknown:
@@ -36,6 +53,32 @@ def wallet(config: ConfigFile = None, as_json: AsJson = False) -> None:
         Console().print("", table(["market", "outcome", ">shares", ">$"], won, "Ready to redeem at the venue"))
     else:
         typer.echo("Positions have not been read yet." if found.redeemable is None else "Nothing is ready to redeem.")
+
+
+def redeem(config: ConfigFile = None, as_json: AsJson = False) -> None:
+    async def ask(client: Client) -> Redemptions:
+        await client.request(GET_WALLET, None, Wallet)  # this one waits out a start or a failover
+        return await client.request(REDEEM, None, Redemptions, timeout=REDEEM_SECS, once=True)
+
+    found = with_client(config, ask)
+    if as_json:
+        print_json(found)
+    elif found.conversions:
+        _print_conversions(found.conversions, "Redemptions")
+    elif not found.due:
+        typer.echo("No account has winnings to redeem.")
+    if found.due:
+        typer.echo(
+            f"${found.due:f} is still due. The trader goes on trying; `polybus wallet` shows how it stands.", err=True
+        )
+        raise typer.Exit(1)
+
+
+def _print_conversions(conversions: list[Conversion], title: str) -> None:
+    rows = [
+        (each.account, each.kind, each.slug, f"{each.cash:f}", each.state, each.detail or "") for each in conversions
+    ]
+    Console().print("", table(["account", "kind", "market", ">$", "state", "cause"], rows, title))
 
 
 def settle(

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 
 import msgspec
 from redis import RedisError
@@ -11,6 +11,7 @@ from redis.asyncio import Redis
 from polybus.exchange.executor import Executor, InheritedOrder, LastCheck, Placement, Refusal, Reporter
 from polybus.exchange.protocol import load_exchange
 from polybus.exchange.trading import LiveExecutor, TradingExchange, TradingSession
+from polybus.exchange.transactions import TransactionSender
 from polybus.runtime.config import ConfigError
 from polybus.runtime.log import Log
 from polybus.runtime.messages import reports
@@ -40,6 +41,19 @@ def choose_wallet(journal: Journal[Ledger], venue: str, address: str) -> None:
         journal.append(WalletChosen(venue, address))
 
 
+class _GuardedTransactions:
+    """The adapter's sender of transactions, which refuses them whenever the cluster's guards refuse orders."""
+
+    def __init__(self, sender: TransactionSender, cluster_block: Callable[[], Block | None]) -> None:
+        self._sender, self._cluster_block = sender, cluster_block
+        self.valid_secs, self.is_ready, self.send = sender.valid_secs, sender.is_ready, sender.send
+        self.adopt, self.forget, self.read_splits = sender.adopt, sender.forget, sender.read_splits
+
+    def refusal(self, source: str | None = None) -> str | None:
+        block = self._cluster_block()
+        return self._sender.refusal(source) or (str(block) if block else None)
+
+
 class LiveVenue:
     """It is the live engine's `Executor`: the adapter's, behind the guards on the cluster."""
 
@@ -53,6 +67,8 @@ class LiveVenue:
         self._nats_fault: str | None = None
         self._checked_connection = -1
         self.max_batch: int | None = None
+        self.shows_in_book = True
+        self.transactions: TransactionSender
         self.oddities: Mapping[str, int] = {}
 
     @contextlib.asynccontextmanager
@@ -81,6 +97,7 @@ class LiveVenue:
         self.end_term()
         self._executor = self._session.executor(report)
         self.max_batch, self.oddities = self._executor.max_batch, self._executor.oddities
+        self.transactions = _GuardedTransactions(self._executor.transactions, self._cluster_block)
         wallet = self._executor.wallet()
         choose_wallet(journal, wallet.venue, wallet.address)
         self._term = self._service.spawn(self._executor.run())

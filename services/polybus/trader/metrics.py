@@ -18,7 +18,7 @@ from polybus.trading.ledgers import Announcement
 from polybus.trading.paper.executor import NO_LIQUIDITY
 from polybus.trading.report import switch, totals
 from polybus.trading.system import TradingSystem
-from polybus.wire.accounts import AccountUpdate, Mode
+from polybus.wire.accounts import AccountUpdate, Conversion, Mode
 from polybus.wire.orders import Approved, Executed, Rejected, Sent, Switch
 
 log = Log(__name__)
@@ -32,6 +32,7 @@ class TraderMetrics:
         self._executions = Counter(dict.fromkeys(("filled", "partial", "killed"), 0))
         self._legs = Counter(dict.fromkeys(("filled", NO_LIQUIDITY, NOT_LIVE, TIMED_OUT), 0))
         self._orders = Counter({("paper", "filled"): 0})
+        self._conversions = Counter({("paper", "merge", "confirmed"): 0})
         self._settlements = self.shortfalls = 0
 
     def note(self, message: Announcement) -> None:
@@ -40,6 +41,8 @@ class TraderMetrics:
                 self._orders[order.mode, order.state] += 1
             if (fill := message.fill) and fill.mode == "live":
                 log.info("fill", account=fill.account, slug=fill.slug, side=fill.side, size=fill.size, price=fill.price)
+            if conversion := message.conversion:
+                self._note_conversion(conversion)
         elif isinstance(message, Approved | Sent):
             self._decisions["approved", message.reason] += 1
             log.info("approved", id=message.id, mode=message.mode, size=message.size, profit=message.profit)
@@ -57,6 +60,14 @@ class TraderMetrics:
         else:
             self._settlements += 1
             log.info("settled", slug=message.slug, profit=message.profit)
+
+    def _note_conversion(self, conversion: Conversion) -> None:
+        if not conversion.is_open:
+            self._conversions[conversion.mode, conversion.kind, conversion.state] += 1
+        if conversion.mode == "live" and conversion.state != "sent":
+            write = log.info if conversion.state == "confirmed" else log.warning
+            about = {"id": conversion.id, "slug": conversion.slug, "cash": conversion.cash, "detail": conversion.detail}
+            write(f"{conversion.kind} {conversion.state}", **about)
 
     def export(self, service: Service, writer: JournalWriter, books: Callable[[], int]) -> None:
         metrics = service.metrics
@@ -94,6 +105,8 @@ class TraderMetrics:
         metrics.counter("trader_executions", "Baskets finished", lambda: self._executions, "result")
         metrics.counter("trader_legs", "Legs of those baskets", lambda: self._legs, "result")
         metrics.counter("trader_orders", "Orders that have ended", lambda: self._orders, "mode", "state")
+        about = "Merges, splits and redemptions that have ended"
+        metrics.counter("trader_conversions", about, lambda: self._conversions, "mode", "kind", "state")
         metrics.counter("trader_settlements", "Markets of baskets settled", lambda: self._settlements)
 
 

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from polybus.book.money import plain
 from polybus.history.store import History, HistoryError
 from polybus.runtime.bus.connection import Bus
 from polybus.runtime.bus.requests import parse_request, serve
@@ -15,14 +16,25 @@ from polybus.trader.archive import Archiver
 from polybus.trader.live import LiveVenue
 from polybus.trader.markets import TradedMarkets
 from polybus.trading.core.context import TradedBook, TradingContext
-from polybus.trading.report import ledger_report, switch
+from polybus.trading.no_venue import LIVE_DISABLED
+from polybus.trading.report import ledger_report, switch, totals
 from polybus.trading.requests import AccountRequests, Answer
-from polybus.trading.system import LIVE_DISABLED, TradingSystem
+from polybus.trading.system import TradingSystem
 from polybus.wire import subjects
 from polybus.wire.accounts import DELETE_ACCOUNT, AccountReport, DeleteAccount, Order
 from polybus.wire.errors import NOT_READY, RequestError
 from polybus.wire.history import HistoryPage, HistoryRequest
-from polybus.wire.live import GET_WALLET, RECONCILE, SETTLE, ReconcileRequest, Reconciliation, SettleOrder, Wallet
+from polybus.wire.live import (
+    GET_WALLET,
+    RECONCILE,
+    REDEEM,
+    SETTLE,
+    ReconcileRequest,
+    Reconciliation,
+    Redemptions,
+    SettleOrder,
+    Wallet,
+)
 from polybus.wire.market import Market
 from polybus.wire.orders import GET_LEDGER, MAX_PAGE, HaltRequest, LedgerReport, LedgerRequest, ResumeRequest, Switch
 
@@ -31,6 +43,7 @@ HALT_STORE_SECS = 0.2
 HALT_CONFIRM_SECS = 0.8
 """How long the reply to `halt` waits for the venue. The cancels are repeated after that too."""
 WALLET_SECS = 20
+REDEEM_SECS = 60
 POLL_SECS = 0.01
 
 log = Log(__name__)
@@ -112,6 +125,7 @@ class TraderRequests:
             GET_WALLET: self._wallet,
             SETTLE: self._settle,
             RECONCILE: self._reconcile,
+            REDEEM: self._redeem,
             GET_LEDGER: partial(self._ledger, bus),
         }
 
@@ -167,7 +181,37 @@ class TraderRequests:
     async def _wallet(self, system: TradingSystem, payload: bytes) -> Wallet:
         engine = system.engines["live"]
         unknown = [kept.order for kept in engine.ledger.unknown.values()]
-        return replace(self._live_venue().wallet(), unknown=unknown[:MAX_PAGE], free=engine.wallet.free())
+        wallet, refusal = self._live_venue().wallet(), engine.converter.refusal()
+        return replace(
+            wallet,
+            unknown=unknown[:MAX_PAGE],
+            free=engine.wallet.free(),
+            due=plain(totals(engine.ledger)["due"]),
+            conversions=engine.ledger.conversions.open()[:MAX_PAGE],
+            conversion_refusal=refusal.detail if refusal else None,
+        )
+
+    async def _redeem(self, system: TradingSystem, payload: bytes) -> Redemptions:
+        self._live_venue()
+        engine, asked_us = system.engines["live"], self._trader.now_us()
+        converter, state = engine.converter, engine.ledger.state
+        if refusal := converter.refusal():
+            raise refusal.error()
+        converter.redemption.ask(asked_us)
+        system.advance()
+
+        def is_done() -> bool:
+            is_under_way = any(each.kind == "redeem" for each in engine.ledger.conversions.open())
+            return converter.refusal() is not None or not (is_under_way or converter.redemption.is_asked)
+
+        await self._port.wait_for(system, is_done, REDEEM_SECS)
+        known = (kept.conversion for kept in (*state.ended_conversions.values(), *state.conversions.values()))
+        redemptions = [
+            each for each in known if each.kind == "redeem" and (each.is_open or each.updated_us >= asked_us)
+        ]
+        reply = Redemptions(conversions=redemptions[:MAX_PAGE], due=plain(totals(engine.ledger)["due"]))
+        await self._port.store(system)
+        return reply
 
     async def _settle(self, system: TradingSystem, payload: bytes) -> Order:
         request, live = parse_request(payload, SettleOrder), self._live_venue()

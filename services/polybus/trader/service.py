@@ -86,9 +86,7 @@ class Trader:
         service.stats, service.extend_report = self._stats, self._add_alerts
         self._metrics.export(service, self._writer, books.replicas.__len__)
         about = "Blank, new or unreadable things that the venue has sent"
-        service.metrics.counter(
-            "trader_venue_oddities", about, lambda: self._live.oddities if self._live else {}, "what"
-        )
+        service.metrics.counter("trader_venue_oddities", about, self._oddities, "what")
         service.every(TICK_SECS, self._tick)
         service.spawn(self._keep_storing())
         service.spawn(self._keep_archiving())
@@ -225,6 +223,10 @@ class Trader:
     def _ended(self, record: Market) -> None:
         if system := self.system:
             system.resolve(record)
+
+    def _oddities(self) -> dict[str, int]:
+        """One series exists from the start, so that a dashboard can tell none from no data."""
+        return {"trade: unreadable": 0, **(self._live.oddities if self._live else {})}
 
     def _note_shortfall(self, detail: str) -> None:
         self._metrics.shortfalls += 1

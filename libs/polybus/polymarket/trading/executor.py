@@ -23,8 +23,10 @@ from polybus.polymarket.trading.clob import ORDERS_PER_POST, Clob
 from polybus.polymarket.trading.hosts import Hosts, read_region
 from polybus.polymarket.trading.messages import Accepted, Cancel, Failed, Heartbeat, Read
 from polybus.polymarket.trading.refusals import VENUE_UNAVAILABLE
+from polybus.polymarket.trading.relayer import Relayer
 from polybus.polymarket.trading.sdk import Sdk
 from polybus.polymarket.trading.tracker import OrderTracker
+from polybus.polymarket.trading.transaction_tracker import ReadStatus, Submit, TransactionTracker
 from polybus.runtime.config.live import LiveSettings
 from polybus.runtime.log import Log, redact
 from polybus.runtime.pacing import Backoff
@@ -49,6 +51,7 @@ class VenueAccess(NamedTuple):
     hosts: Hosts
     sdk: Sdk
     clob: Clob
+    relayer: Relayer
     http: aiohttp.ClientSession
 
 
@@ -56,13 +59,15 @@ class PolymarketExecutor:
     """The user channel is read here and not by the SDK, which reconnects and drops events without saying so."""
 
     max_batch: int | None = MAX_BATCH
+    shows_in_book = True
 
     def __init__(self, access: VenueAccess, settings: LiveSettings, report: Reporter) -> None:
-        self._hosts, self._sdk, self._clob, self._http = access
+        self._hosts, self._sdk, self._clob, self._relayer, self._http = access
         self._settings, self._report = settings, report
         # A step of the wall clock must not cut a wait short, or hold a heartbeat back.
         self._epoch = time.time() - time.monotonic()
         self._tracker = OrderTracker(settings, report, self._sdk.wallet, self._now())
+        self.transactions = TransactionTracker(report, self._now, self._hosts.source, self._relayer.unavailable)
         self._redeemable: list[Redeemable] | None = None
         self._stopped = False
         self._requests: set[asyncio.Task[None]] = set()
@@ -181,6 +186,17 @@ class PolymarketExecutor:
                 self._start(clob.heartbeat(), partial(tracker.availability.heartbeat_sent, request))
             else:
                 self._start(self._is_region_allowed(), tracker.availability.region_checked)
+        self._start_due_at_relayer()
+
+    def _start_due_at_relayer(self) -> None:
+        tracker, relayer = self.transactions, self._relayer
+        for request in () if self._stopped else tracker.due():
+            if isinstance(request, Submit):
+                self._start(relayer.submit(request.calls, request.may_send), partial(tracker.submitted, request))
+            elif isinstance(request, ReadStatus):
+                self._start(relayer.status(request.venue_id), partial(tracker.status_read, request))
+            else:
+                self._start(relayer.activity(request.since_s), tracker.activity_read)
 
     def _start(self, work: Coroutine[Any, Any, T], then: Callable[[T | Failed, float], None]) -> None:
         async def request() -> None:

@@ -48,7 +48,9 @@ class Session:
     def executor(self, report: Reporter) -> LiveExecutor:
         from polybus.polymarket.trading.executor import PolymarketExecutor, VenueAccess
 
-        return PolymarketExecutor(VenueAccess(self.hosts, self.sdk, self.clob, self.http), self.settings.live, report)
+        return PolymarketExecutor(
+            VenueAccess(self.hosts, self.sdk, self.clob, self.relayer, self.http), self.settings.live, report
+        )
 
     async def log_in(self, stack: contextlib.AsyncExitStack) -> AsyncIterator[Finding]:
         """Stops at the first failure that the later checks depend on."""

@@ -297,7 +297,8 @@ class OrderTracker:
         self.cash = self.cash if reply.cash is None else plain(reply.cash)
         could_be_any = any(isinstance(each, Unreadable) and not each.order_ids for each in reply.trades)
         in_doubt = [name for name, each in self._orders.reserved.items() if could_be_any or not each.knows_all_fills]
-        self._report(Balances(int((now - request.started) * 1e6), reply.cash, reply.shares, in_doubt))
+        unreadable = [token for token in request.tokens or () if token not in reply.shares]
+        self._report(Balances(int((now - request.started) * 1e6), reply.cash, reply.shares, in_doubt, unreadable))
 
     def _end_watches(self, started: float) -> None:
         ended = []

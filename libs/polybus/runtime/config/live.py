@@ -42,6 +42,9 @@ class LiveSettings(Section):
     late_order_secs: float = Field(
         120, ge=1, le=3600, description="How long an order that got no reply keeps its reservation, in case it arrives"
     )
+    redeem_wait_secs: float = Field(
+        900, ge=0, le=86_400, description="How long winnings wait for others to be redeemed with, unless cash is short"
+    )
 
     @field_validator("key_file", "relayer_key_file", mode="before")
     @classmethod

@@ -84,5 +84,6 @@ class TraderSettings(Section):
     max_venue_lag_ms: int = Field(2000, ge=1, description="No order is sent while the venue's lag is greater")
     paper_cash: Amount = Field(Decimal(10_000), ge=0, le=10**9, description="The budget of a new paper account")
     fill_delay_ms: int = Field(250, ge=0, le=60_000, description="The latency of paper orders and cancels")
+    conversion_delay_ms: int = Field(5000, ge=0, le=600_000, description="How long a paper merge or split takes")
     settle_check_secs: float = Field(30, gt=0, description="Between look-ups of held markets, for missed resolutions")
     history: int = Field(1000, ge=1, le=20_000, description="Order messages that the ledger keeps; totals cover all")

@@ -6,7 +6,9 @@ from decimal import Decimal
 from typing import NamedTuple, Protocol
 
 from polybus.book import BookView
+from polybus.book.money import plain
 from polybus.wire.accounts import Limits
+from polybus.wire.books import LIVE
 
 NO_LIMITS = Limits()
 
@@ -25,6 +27,7 @@ class EngineSettings:
     """A greater lag than this is taken for old traffic that is played again, and stops nothing."""
     balance_lag_secs: float = 0
     """How long a confirmed fill may take to show in the wallet's balance."""
+    redeem_wait_secs: float = 0
 
     def limits_of(self, account: str) -> Limits:
         return self.account_limits.get(account, NO_LIMITS)
@@ -53,3 +56,11 @@ class TradingContext(Protocol):
 
     def book(self, market: str) -> TradedBook | None:
         """None while it is on its way."""
+
+
+def midpoint(book: BookView | None, token: str) -> Decimal | None:
+    """Of a live book. An empty side counts as a bid of 0 or an ask of 1."""
+    levels = book.books.get(token) if book and book.status == LIVE else None
+    if levels is None or not (levels.bids or levels.asks):
+        return None
+    return plain((Decimal(levels.best_bid if levels.bids else 0) + Decimal(levels.best_ask if levels.asks else 1)) / 2)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from itertools import takewhile
-from typing import Final
+from typing import Final, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -25,26 +25,40 @@ from polybus.exchange.executor import (
     StateChanged,
     WatchEnded,
 )
+from polybus.exchange.transactions import SplitsRead, TransactionChanged
 from polybus.trading.core import entries
 from polybus.trading.core.blocks import HALTED, SendingChecks, halts
 from polybus.trading.core.context import EngineSettings, TradingContext
+from polybus.trading.core.converter import Converter
 from polybus.trading.core.fill_states import PENDING, steps_to
 from polybus.trading.core.ledger import Ledger
 from polybus.trading.core.limits import DAILY_LOSS, NOT_ENOUGH_CASH, Intent, LimitChecks
+from polybus.trading.core.redemption import RedemptionPolicy
 from polybus.trading.core.retired_ids import digest
+from polybus.trading.core.reward_sampler import RewardSampler
 from polybus.trading.core.rules import MAX_QUANTITY, commitment, in_range, make_order
 from polybus.trading.core.sending import SEND_WITHIN_US, TIMED_OUT, Sender
 from polybus.trading.core.sessions import Sessions
 from polybus.trading.core.state import OrderRecord
 from polybus.trading.core.wallet import WalletCheck
 from polybus.trading.journal import Journal
-from polybus.wire.accounts import AccountUpdate, CancelOrders, OpenAccount, Order, OrderTerms, Payout, PlaceBatch
+from polybus.wire.accounts import (
+    MAX_OPEN_ORDERS,
+    AccountUpdate,
+    CancelOrders,
+    Conversion,
+    Convert,
+    OpenAccount,
+    Order,
+    OrderTerms,
+    Payout,
+    PlaceBatch,
+)
 from polybus.wire.catalogue import CLOSED, RESOLVED
 from polybus.wire.errors import BAD_REQUEST, RequestError
 from polybus.wire.market import Market
 
 DAY_US: Final = 86_400_000_000
-MAX_OPEN_ORDERS: Final = 500
 BOT_SILENT: Final = "bot_silent"
 
 
@@ -66,7 +80,7 @@ class Engine:
         self.on_payout: Callable[[Payout, Market], None] = lambda payout, record: None
         self.wallet_refused_us: int | None = None
         """When an order was last refused because the wallet lacked the cash."""
-        self._results: dict[str, Market] = {}  # of resolved markets in which fills are still pending
+        self._results: dict[str, Market] = {}  # of resolved markets in which fills or conversions are still pending
         self._to_cancel: dict[str, str] = {}  # accounts whose orders must all go, with the reason
         self._limit_may_be_passed = True
         self.executor = executor(self.report)
@@ -74,6 +88,11 @@ class Engine:
         self.sender = Sender(journal, context, self.checks, self.executor)
         self.wallet = WalletCheck(journal, context, self.executor, settings.balance_lag_secs)
         self.limits = LimitChecks(self.ledger, settings, self.wallet.free)
+        redemption = RedemptionPolicy(self.ledger, self.limits.available, settings.redeem_wait_secs)
+        self.converter = Converter(journal, context, self.checks, self.limits, self.executor.transactions, redemption)
+        self.converter.on_end = self._converted
+        self.wallet.recognition.on_transaction = self.converter.report
+        self._rewards = RewardSampler(journal, context, orders_show_in_book=self.executor.shows_in_book)
         self._sessions = Sessions(self.ledger, context.now_us())
         self._take_over()
 
@@ -86,7 +105,8 @@ class Engine:
     def due_us(self) -> int:
         if self._to_cancel:
             return 0
-        return min(self.sender.due_us, self._sessions.due_us, (self.ledger.state.day + 1) * DAY_US)
+        midnight_us = (self.ledger.state.day + 1) * DAY_US
+        return min(self.sender.due_us, self.converter.due_us, self._sessions.due_us, self._rewards.due_us, midnight_us)
 
     @exact
     def advance(self) -> None:
@@ -101,7 +121,9 @@ class Engine:
             self._limit_may_be_passed = False
             self.sender.cancel(self.limits.orders_past_the_loss_limit(), DAILY_LOSS)
         self.sender.advance()
+        self.converter.advance()
         self.wallet.advance()
+        self._rewards.advance()
 
     def begin_day(self) -> None:
         """If midnight has passed. A clock that is set back does not begin one."""
@@ -138,6 +160,8 @@ class Engine:
         exposure = self.ledger.exposures.of_account(name)
         if self.ledger.open_orders(name) or exposure.owed or exposure.unconfirmed_cash:
             raise RequestError("has_orders", f"{name} has open orders. `polybus halt --account {name}` cancels them")
+        if self.ledger.conversions.open(name):
+            raise RequestError("has_orders", f"{name} has a merge or a split under way")
         self._to_cancel.pop(name, None)
         self.journal.append(entries.AccountDeleted(name, self._context.now_us()))
 
@@ -214,14 +238,11 @@ class Engine:
     @exact
     def cancel(self, request: CancelOrders) -> list[Order]:
         """Returns the orders that were open. A `market` is given by its condition id."""
-        account, client_id = request.account, request.client_id
+        account = request.account
         self._sessions.heard(account, request.session, self._context.now_us())
         chosen: Iterable[OrderRecord] = self.ledger.open_orders(account).values()
-        if client_id:
-            kept = self.ledger.find(name := f"{account}/{client_id}")
-            if kept is None and not self.ledger.is_retired(name):
-                raise RequestError("no_such_order", f"{account} has no order {client_id}")
-            chosen = [kept] if kept else []
+        if client_ids := dict.fromkeys(filter(None, (request.client_id, *(request.client_ids or ())))):
+            chosen = [kept for client_id in client_ids if (kept := self._order_to_cancel(account, client_id))]
         if request.only_session:
             own = {kept.order.id for kept in self._sessions.orders_of(account, request.session)}
             chosen = (kept for kept in chosen if kept.order.id in own)
@@ -233,6 +254,13 @@ class Engine:
         latest = takewhile(lambda kept: kept.order.updated_us > since_us, reversed(self.ledger.state.watched.values()))
         return [kept for kept in latest if kept.is_reserved and kept.order.state != "rejected"]
 
+    # Merges and splits
+
+    @exact
+    def convert(self, kind: Literal["merge", "split"], request: Convert, record: Market) -> Conversion:
+        self.begin_day()
+        return self.converter.convert(kind, request, self._results.get(record.market, record))
+
     # Markets
 
     @exact
@@ -243,20 +271,21 @@ class Engine:
             in_market = (kept for kept in state.open.values() if kept.order.market == record.market)
             self.sender.cancel(in_market, "market_closed")
         if is_final:
+            self.converter.market_resolved(record.market)
             self._pay(record)
         lots = (lot for name in state.accounts for lot in self.ledger.lots_in(name, record.market).values())
         if any(lot.ended != ended for lot in lots):
             self.journal.append(entries.MarketEnded(record.market, ended))
 
     def awaits_confirmation(self, market: str) -> bool:
-        """Whether the market has resolved while a fill in it was pending."""
+        """Whether the market has resolved while a fill or a conversion in it was pending."""
         return market in self._results
 
     # The executor's reports
 
     @exact
     def report(self, report: ExecutionReport) -> None:
-        """It never calls the executor, which may therefore report in the middle of a call."""
+        """It never has the executor send anything, which may therefore report in the middle of a call."""
         watched = self.ledger.state.watched
         match report:
             case StateChanged() if kept := self.ledger.find(report.order):
@@ -269,8 +298,15 @@ class Engine:
                 self.journal.append(entries.OrdersReleased(names), urgent=False)
             case WatchEnded() if names := [name for name in report.orders if _is_final(watched.get(name))]:
                 self.journal.append(entries.OrdersClosed(names), urgent=False)
+            case TransactionChanged():
+                self.begin_day()
+                self.converter.report(report)
+            case SplitsRead():
+                self.wallet.note_splits(report.splits)
             case Balances():
+                self.begin_day()
                 self.wallet.compare(report)
+                self._limit_may_be_passed = True
                 self.cancel_if_halted()
             case OutsidePurchase():
                 self.wallet.note_outside_purchase(report.most_cost)
@@ -286,7 +322,23 @@ class Engine:
                 for kept in (*state.open.values(), *state.watched.values())
             ]
         )
+        self.converter.take_over()
         self.cancel_if_halted()
+
+    def _order_to_cancel(self, account: str, client_id: str) -> OrderRecord | None:
+        """None for one that ended long ago."""
+        kept = self.ledger.find(name := f"{account}/{client_id}")
+        if kept is None and not self.ledger.is_retired(name):
+            raise RequestError("no_such_order", f"{account} has no order {client_id}")
+        return kept
+
+    def _converted(self, conversion: Conversion) -> None:
+        """It has ended."""
+        self._limit_may_be_passed = True
+        if conversion.state == "confirmed":
+            self.wallet.expect(conversion.cash)
+        if record := self._results.get(conversion.market):
+            self._pay(record)
 
     def _set_budget(self, name: str, asked: Decimal | None, otherwise: Decimal) -> None:
         """The lower of the bot's figure and the configured one."""
@@ -307,6 +359,8 @@ class Engine:
         intents = [Intent(record, commitment(order, record.fee)) for order, record, _ in placements]
         refusal = self.limits.refusal(account, intents)
         is_short = refusal is not None and refusal.code == NOT_ENOUGH_CASH
+        if is_short:
+            self.converter.redemption.note_refusal()
         if is_short and self.limits.available(account) < self.ledger.exposures.available(account):
             self.wallet_refused_us = self._context.now_us()
             self.wallet.read_again()  # there may have been a deposit
@@ -324,17 +378,19 @@ class Engine:
     def _pay(self, record: Market) -> None:
         wallet = self.ledger.state.wallet
         lacks_shares = wallet is not None and not wallet.shortfalls.keys().isdisjoint(record.tokens)
-        if self._is_due(record) and not lacks_shares:
+        converting = (each for each in self.ledger.conversions.open() if each.kind != "redeem")
+        is_converting = any(each.market == record.market for each in converting)
+        if self._has_unpaid(record) and not lacks_shares and not is_converting:
             self.begin_day()
             for update in self.journal.append(entries.MarketPaid(record, self._context.now_us())):
                 if isinstance(update, AccountUpdate) and update.payout:
                     self.on_payout(update.payout, record)
             self._limit_may_be_passed = True
         self._results.pop(record.market, None)
-        if any(fill.market == record.market for fill in self.ledger.pending_fills()):
+        if is_converting or any(fill.market == record.market for fill in self.ledger.pending_fills()):
             self._results[record.market] = record
 
-    def _is_due(self, record: Market) -> bool:
+    def _has_unpaid(self, record: Market) -> bool:
         """Whether this final result would pay shares, or correct a payout."""
         payouts = record.final_payouts() or {}
         for name, account in self.ledger.state.accounts.items():

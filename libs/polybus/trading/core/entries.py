@@ -3,8 +3,9 @@
 from decimal import Decimal
 
 from polybus.exchange.executor import FillReport, Signed
+from polybus.exchange.transactions import ListedSplit, TransactionChanged
 from polybus.trading.journal import JournalEntry
-from polybus.wire.accounts import Order, OrderState, Session
+from polybus.wire.accounts import Conversion, Order, OrderState, Session
 from polybus.wire.history import AdjustmentKind
 from polybus.wire.market import Market
 
@@ -78,6 +79,48 @@ class OrdersClosed(JournalEntry, frozen=True):
     orders: list[str]
 
 
+class ConversionAsked(JournalEntry, frozen=True):
+    conversion: Conversion
+    record: Market
+    digest: str = ""
+
+
+class ConversionWithdrawn(JournalEntry, frozen=True):
+    """It has failed before it was part of a transaction."""
+
+    conversion: str
+    reason: str
+    detail: str
+    at_us: int
+
+
+class ConversionFound(JournalEntry, frozen=True):
+    """A merge or a redemption that was made outside polybus."""
+
+    conversion: Conversion
+
+
+class TransactionBegun(JournalEntry, frozen=True):
+    """Once this is stored, the transaction may have been sent."""
+
+    transaction: str
+    conversions: list[str]
+    expires_us: int
+
+
+class TransactionReported(JournalEntry, frozen=True):
+    change: TransactionChanged
+    at_us: int
+
+
+ConversionEntry = ConversionAsked | ConversionWithdrawn | ConversionFound | TransactionBegun | TransactionReported
+
+
+class RewardsEstimated(JournalEntry, frozen=True):
+    amounts: dict[str, Decimal]
+    """For one minute, by account."""
+
+
 class MarketPaid(JournalEntry, frozen=True):
     record: Market
     at_us: int
@@ -107,6 +150,13 @@ class WalletCashSet(JournalEntry, frozen=True):
     at_us: int
     kind: AdjustmentKind | None = None
     """None for the first read."""
+
+
+class OutsideSplitFound(JournalEntry, frozen=True):
+    """Its shares belong to no account."""
+
+    split: ListedSplit
+    at_us: int
 
 
 class ShortfallChanged(JournalEntry, frozen=True):
@@ -147,12 +197,15 @@ Entry = (
     | FillChanged
     | OrdersReleased
     | OrdersClosed
+    | ConversionEntry
+    | RewardsEstimated
     | MarketPaid
     | MarketEnded
     | HaltChanged
     | DayBegun
     | WalletChosen
     | WalletCashSet
+    | OutsideSplitFound
     | ShortfallChanged
     | SharesWrittenOff
     | OutsideSharesSet

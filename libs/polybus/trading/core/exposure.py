@@ -22,7 +22,7 @@ class Exposure(NamedTuple):
     payout: Decimal = ZERO
     """The least that they pay."""
     owed: Decimal = ZERO
-    """The most that reserved orders and unconfirmed purchases can cost."""
+    """The most that reserved orders, open splits and unconfirmed purchases can cost."""
     committed: Decimal = ZERO
     """`owed`, plus the cost of the confirmed shares. The limits on cost apply to this."""
     unconfirmed_cash: Decimal = ZERO
@@ -71,9 +71,9 @@ class Exposures:
         return self._state.unassigned_loss + total(map(self.loss, self._state.accounts))
 
     def available(self, account: str) -> Decimal:
-        """The cash that is left if every purchase is carried out, and no sale is."""
-        exposure = self.of_account(account)
-        return max(ZERO, self._state.accounts[account].cash - exposure.unconfirmed_cash - exposure.owed)
+        """The cash that is left if every purchase is carried out, and no sale, merge or redemption is."""
+        exposure, own = self.of_account(account), self._state.accounts[account]
+        return max(ZERO, own.cash - own.due - exposure.unconfirmed_cash - exposure.owed)
 
     def orders(self, account: str, event: str) -> list[Commitment]:
         """The reserved orders, added up by token and side."""
@@ -127,6 +127,7 @@ def _exposure(position: EventPosition, orders: list[Commitment]) -> Exposure:
     pending, event_loss = _pending_trades(position), EventLoss(position)
     commitments, cost, loss = [*pending, *orders], position.cost, event_loss.today(pending)
     owed = total(each.cost for each in commitments if each.is_purchase)
+    owed += total(each.size for each in position.converting.values() if each.kind == "split")
     matched = list(position.matched())
     return Exposure(
         cost=cost,

@@ -7,7 +7,9 @@ from typing import Any, Final
 from msgspec.structs import replace
 
 from polybus.book.money import ZERO, exact, plain, total
+from polybus.book.rewards import rebate
 from polybus.trading.core import entries, rows
+from polybus.trading.core.conversion_ledger import ConversionLedger
 from polybus.trading.core.daily_loss import EventLoss
 from polybus.trading.core.exposure import Exposures
 from polybus.trading.core.fill_states import BOOKED, PENDING
@@ -32,6 +34,7 @@ class Ledger:
     @exact
     def __init__(self, state: LedgerState) -> None:
         self.state, self.exposures = state, Exposures(state)
+        self.conversions = ConversionLedger(self)
         self.unknown: dict[str, OrderRecord] = {}
         """The orders whose fate is not known."""
         self._open: defaultdict[str, dict[str, OrderRecord]] = defaultdict(dict)
@@ -42,6 +45,7 @@ class Ledger:
         for name, account in state.accounts.items():
             for event, position in account.events.items():
                 self._events[name] |= {lot.market: event for lot in position.lots.values()}
+                self._events[name] |= {each.market: event for each in position.converting.values()}
 
     def find(self, order: str) -> OrderRecord | None:
         return self.state.open.get(order) or self.state.watched.get(order) or self.state.closed.get(order)
@@ -63,6 +67,17 @@ class Ledger:
         event = self.event_of(account, record)
         return self.state.accounts[account].events.get(event) or EventPosition(event != record.market)
 
+    def enter(self, account: str, record: Market) -> tuple[str, EventPosition]:
+        """The market's event and the account's position in it, which is made if it is new."""
+        event, position = self.event_of(account, record), self.position(account, record)
+        self._events[account][record.market], self.state.accounts[account].events[event] = event, position
+        return event, position
+
+    def held_in(self, account: str, market: str) -> tuple[str, EventPosition]:
+        """Like `enter`, for a market in which the account has shares."""
+        event = self._events[account][market]
+        return event, self.state.accounts[account].events[event]
+
     def pending_fills(self) -> list[FillRow]:
         positions = (position for account in self.state.accounts.values() for position in account.events.values())
         return [each.fill for position in positions for each in position.pending.values()]
@@ -72,7 +87,8 @@ class Ledger:
         """Those whose result is awaited."""
         held = {lot.market for account in self.state.accounts.values() for lot in account.lots.values()}
         pending = {fill.market for fill in self.pending_fills()}
-        return held | pending | {kept.order.market for kept in self.state.open.values()}
+        converting = {kept.conversion.market for kept in self.state.conversions.values()}
+        return held | pending | converting | {kept.order.market for kept in self.state.open.values()}
 
     def lots_in(self, account: str, market: str) -> dict[str, Lot]:
         position = self.state.accounts[account].events.get(self._events[account].get(market, ""))
@@ -91,7 +107,7 @@ class Ledger:
                 kept = state.open[entry.order]
                 kept.cancel_reason = entry.reason
                 kept.order = replace(kept.order, cancel_requested=True, updated_us=entry.at_us)
-                self._announce(kept.order.account, kept.order.source, order=kept.order)
+                self.announce(kept.order.account, kept.order.source, order=kept.order)
             case entries.OrderSigned(signed):
                 kept = state.open[signed.order]
                 kept.signed, kept.order = signed, replace(kept.order, venue_id=signed.venue_id)
@@ -104,6 +120,11 @@ class Ledger:
                 for name in entry.orders:
                     self._release(state.watched[name])
                     self._close(state.watched.pop(name))
+            case _ if isinstance(entry, entries.ConversionEntry):
+                self.conversions.apply(entry)
+            case entries.RewardsEstimated():
+                for name, amount in entry.amounts.items():
+                    state.accounts[name].rewards += amount
             case entries.MarketPaid():
                 for name in state.accounts:
                     self._pay(name, entry.record, entry.at_us)
@@ -144,6 +165,7 @@ class Ledger:
             event=event,
             exclusive=event != record.market,
             fee=record.fee,
+            rebate_rate=record.rebate_rate,
             record=record,
             session=entry.session,
             is_reserved=True,
@@ -153,7 +175,7 @@ class Ledger:
         if entry.contenders and kept.exclusive and (position := self._position(kept)).contenders is None:
             position.contenders = entry.contenders
         self._update(kept, order)
-        self._announce(order.account, order.source, order=order)
+        self.announce(order.account, order.source, order=order)
 
     def _change_order(self, entry: entries.OrderChanged) -> None:
         kept = self.find(entry.order)
@@ -162,8 +184,8 @@ class Ledger:
         order = replace(before, state=entry.state, reason=entry.reason, detail=entry.detail, updated_us=entry.at_us)
         kept.is_reserved = order.is_open or entry.may_fill
         self._update(kept, order if order.state != before.state else before)
-        if order.state != before.state:
-            self._announce(order.account, order.source, order=order)
+        changed = order if order.state != before.state else None
+        self.announce(order.account, order.source, order=changed, may_fill=_if_it_may_fill(kept))
 
     def _update(self, kept: OrderRecord, order: Order) -> None:
         state, kept.order = self.state, order
@@ -197,11 +219,12 @@ class Ledger:
         if kept.is_reserved:
             kept.is_reserved = False
             self._reserve(kept)
+            self.announce(kept.order.account, kept.order.source, released=kept.order.client_id)
 
     def _reserve(self, kept: OrderRecord) -> None:
         self._position(kept)
         self.exposures.reserve(kept)
-        self._reassess(kept.order.account, kept.event)
+        self.reassess(kept.order.account, kept.event)
 
     def _close(self, kept: OrderRecord) -> None:
         if forgotten := remember(self.state.closed, kept.order.id, kept, MAX_CLOSED):
@@ -229,24 +252,27 @@ class Ledger:
             account.realised += position.take_back(fill)
         if fill.status == "confirmed":
             account.realised += position.confirm(fill)
-            self._note_transfer(fill, entry.at_us)
+            trade = commitment_of(fill)
+            self.note_transfer(Transfer(entry.at_us, fill.token, -trade.cost, trade.shares))
         elif fill.status == "failed_for_good":
             del position.pending[fill.id]
 
         if sign:
             self._move_money(kept, fill, sign, entry.at_us)
         else:
-            self._reassess(fill.account, kept.event)
+            self.reassess(fill.account, kept.event)
         if known:
             news: dict[str, Any] = {"status": fill.status, "transaction": fill.transaction}
             account.fills = [replace(each, **news) if each.id == fill.id else each for each in account.fills]
-        self._note_loss(fill.account)
+        self.note_loss(fill.account)
 
     def _move_money(self, kept: OrderRecord, fill: FillRow, sign: int, at_us: int) -> None:
         """For a fill that is booked, or with a `sign` of -1 taken back."""
         account, order = self.state.accounts[fill.account], kept.order
         account.cash -= sign * commitment_of(fill).cost
         account.fees += sign * fill.fee
+        if fill.maker:
+            account.rebates += sign * rebate(kept.fee, kept.rebate_rate, fill.price, fill.size)
         message = rows.fill_message(fill, at_us)
         account.fills.append(message)
         del account.fills[:-MAX_FILLS]
@@ -262,17 +288,15 @@ class Ledger:
         kept.is_reserved &= order.state != "filled"
         lot = self._position(kept).lots.get(fill.token) or Lot(kept.group, fill.market, fill.slug, fill.outcome)
         self._update(kept, order)
-        self._announce(
-            fill.account, order.source, order=order, fill=message, position=rows.position_of(fill.token, lot)
-        )
+        position, may_fill = rows.position_of(fill.token, lot), _if_it_may_fill(kept)
+        self.announce(fill.account, order.source, order=order, fill=message, position=position, may_fill=may_fill)
 
-    def _note_transfer(self, fill: FillRow, at_us: int) -> None:
+    def note_transfer(self, transfer: Transfer) -> None:
         if wallet := self.state.wallet:
-            trade = commitment_of(fill)
             if wallet.cash is not None:
-                wallet.cash -= trade.cost
-            wallet.recent.append(Transfer(at_us, fill.token, -trade.cost, trade.shares))
-            while wallet.recent[0].at_us < at_us - RECENT_US:
+                wallet.cash += transfer.cash
+            wallet.recent.append(transfer)
+            while wallet.recent[0].at_us < transfer.at_us - RECENT_US:
                 del wallet.recent[0]
 
     # Payouts and adjustments
@@ -291,7 +315,7 @@ class Ledger:
             paid = position.pay(record, payouts)
             if correction:
                 position.contenders = None
-            self._reassess(name, event)
+            self.reassess(name, event)
         for token, (lot, shares) in paid.items():
             settlement = settlement or Settlement(event, lot.group, lot.slug, {})
             settlement.shares[token] = settlement.shares.get(token, ZERO) + shares.size
@@ -315,11 +339,14 @@ class Ledger:
         settlement.payouts += 1
         account.cash += payout.payout
         account.realised += payout.payout - payout.cost
-        self._note_loss(name)
+        if self.state.wallet:
+            sizes = {token: shares.size for token, (_, shares) in paid.items()}
+            self.conversions.add_winnings(record, payout, sizes)
+        self.note_loss(name)
         key = f"{account.opened_us}/{name}/{record.market}/{settlement.payouts}"
         self.state.unarchived.append(rows.payout_row(payout, key))
         unpaid = [rows.position_of(token, lot) for token, lot in self.lots_in(name, record.market).items() if lot.size]
-        self._announce(name, record.source, payout=payout, unpaid=unpaid)
+        self.announce(name, record.source, payout=payout, unpaid=unpaid)
 
     def _set_budget(self, entry: entries.BudgetSet) -> None:
         account = self.state.accounts[entry.account]
@@ -337,6 +364,7 @@ class Ledger:
         for name in [name for name, kept in self.state.closed.items() if kept.order.account == entry.account]:
             del self.state.closed[name]
             self.state.retired.add(digest(name.encode()))
+        self.conversions.retire(entry.account)
         self.exposures.reassess_all()
         cost = total(lot.cost for lot in account.lots.values())
         self._note_adjustment("deleted", entry.at_us, entry.account, "", cash=plain(-account.cash), cost=plain(-cost))
@@ -349,22 +377,31 @@ class Ledger:
         loss_before = account.closed_loss + self.exposures.of_account(entry.account).loss
         position.remove(token, Shares(entry.size, cost), proceeds=cost)
         account.realised -= cost
-        self._reassess(entry.account, event)
+        self.reassess(entry.account, event)
         account.closed_loss = loss_before - self.exposures.of_account(entry.account).loss
         about = {"market": lot.market, "slug": lot.slug, "token": token, "outcome": lot.outcome}
         amounts = {"size": plain(-entry.size), "cost": plain(-cost)}
         self._note_adjustment("shares", entry.at_us, entry.account, token, **about, **amounts)
-        self._announce(entry.account, self.state.sources[0], position=rows.position_of(token, lot))
+        self.announce(entry.account, self.state.sources[0], position=rows.position_of(token, lot))
 
     def _change_wallet(
-        self, entry: entries.WalletCashSet | entries.ShortfallChanged | entries.OutsideSharesSet
+        self,
+        entry: entries.WalletCashSet | entries.OutsideSplitFound | entries.ShortfallChanged | entries.OutsideSharesSet,
     ) -> None:
         wallet = self.state.wallet
         assert wallet
         if isinstance(entry, entries.WalletCashSet):
             if entry.kind and wallet.cash is not None:
                 self._note_adjustment(entry.kind, entry.at_us, None, "", cash=plain(entry.cash - wallet.cash))
+            if entry.kind in (None, "withdrawal"):
+                wallet.accepted_us = entry.at_us
             wallet.cash = entry.cash
+        elif isinstance(entry, entries.OutsideSplitFound):
+            split = entry.split
+            remember(wallet.outside_splits, split.id, split.at_us, MAX_SETTLEMENTS)
+            self.note_transfer(Transfer(entry.at_us, "", -split.size, ZERO))
+            amounts = {"cash": plain(-split.size), "size": plain(split.size)}
+            self._note_adjustment("outside_split", entry.at_us, None, split.id, market=split.market, **amounts)
         elif isinstance(entry, entries.OutsideSharesSet):
             change = entry.size - wallet.outside_shares.pop(entry.token, ZERO)
             self._note_adjustment("shares", entry.at_us, None, entry.token, token=entry.token, size=plain(change))
@@ -392,7 +429,7 @@ class Ledger:
                 position.begin_day()
         self.exposures.reassess_all()
 
-    def _note_loss(self, name: str) -> None:
+    def note_loss(self, name: str) -> None:
         account = self.state.accounts[name]
         account.deepest_loss = max(account.deepest_loss, self.exposures.loss(name))
         self.state.deepest_loss = max(self.state.deepest_loss, self.exposures.total_loss())
@@ -403,11 +440,11 @@ class Ledger:
             position = events[kept.event] = EventPosition(kept.exclusive)
         return position
 
-    def _reassess(self, name: str, event: str) -> None:
+    def reassess(self, name: str, event: str) -> None:
         """An event in which nothing is left is dropped, and only its part of today's loss is kept."""
         account = self.state.accounts[name]
         position = account.events[event]
-        if not (position.lots or position.pending or self.exposures.orders(name, event)):
+        if not (position.lots or position.pending or position.converting or self.exposures.orders(name, event)):
             account.closed_loss += EventLoss(position).today(())
             del account.events[event]
             self._forget_markets(name, event, position.exclusive)
@@ -418,11 +455,17 @@ class Ledger:
         for market in [market for market, each in events.items() if each == event] if exclusive else [event]:
             events.pop(market, None)
 
-    def _announce(self, name: str, source: str, **news: Any) -> None:
+    def announce(self, name: str, source: str, **news: Any) -> None:
         account = self.state.accounts[name]
         account.seq += 1
         money: dict[str, Any] = {"cash": shown_cash(account), "realised": plain(account.realised)}
+        money["due"] = plain(account.due)
         self._out.append(AccountUpdate(source=source, account=name, seq=account.seq, **money, **news))
+
+
+def _if_it_may_fill(kept: OrderRecord) -> Order | None:
+    """The order, if it has ended and is still reserved."""
+    return kept.order if kept.is_reserved and not kept.order.is_open else None
 
 
 def shown_cash(account: AccountState) -> Decimal:

@@ -74,6 +74,17 @@ class LimitChecks:
             self._cash_refusal(account, _cost(intents)) or past_limit or self._loss_refusal(scopes, account, by_event)
         )
 
+    def split_refusal(self, account: str, record: Market, amount: Decimal) -> Refusal | None:
+        """A split costs like a purchase. It cannot add to the day's loss, since its pairs pay what they cost."""
+        intent = Intent(record, Commitment(record.market, "", "", amount, amount))
+        scopes, by_event = (self._account(account), self._mode()), {self._ledger.event_of(account, record): [intent]}
+        return self._cash_refusal(account, amount) or self._cost_refusal(scopes, [intent], by_event)
+
+    def free_shares(self, account: str, record: Market, token: str) -> Decimal:
+        """The confirmed ones that no order is selling, and no merge is taking."""
+        orders = self._exposures.orders(account, self._ledger.event_of(account, record))
+        return max(ZERO, self._ledger.position(account, record).unmerged(token) - _selling(orders, token))
+
     def orders_past_the_loss_limit(self) -> list[OrderRecord]:
         """The open orders that must go, because a loss on earlier positions or a lower limit has taken their room."""
         mode = self._mode()
@@ -98,22 +109,23 @@ class LimitChecks:
         return Decimal("Infinity") if limit is None else limit - self._exposures.of_all().committed
 
     def _shares_refusal(self, account: str, by_event: dict[str, list[Intent]]) -> Refusal | None:
-        for event, intents in by_event.items():
+        for intents in by_event.values():
             sales = [intent.trade for intent in intents if not intent.trade.is_purchase]
             for token in dict.fromkeys(sale.token for sale in sales):
-                position = self._ledger.position(account, intents[0].record)
-                certain = position.certain(token).size
-                free = certain - _selling(self._exposures.orders(account, event), token)
-                if _selling(sales, token) > free:
-                    detail = f"the account has {spell(max(free, ZERO))} shares that no order is selling"
-                    if (lot := position.lots.get(token)) and lot.size > certain:
+                if _selling(sales, token) > (free := self.free_shares(account, intents[0].record, token)):
+                    detail = f"the account has {spell(free)} shares that no order is selling and no merge is taking"
+                    position = self._ledger.position(account, intents[0].record)
+                    if (lot := position.lots.get(token)) and lot.size > (certain := position.certain(token).size):
                         detail += f", and {spell(lot.size - certain)} whose purchase is not confirmed yet"
                     return Refusal("not_enough_shares", detail)
         return None
 
     def _cash_refusal(self, account: str, cost: Decimal) -> Refusal | None:
         if cost > (own := self._exposures.available(account)):
-            return Refusal(NOT_ENOUGH_CASH, f"it can cost {spell(cost)}, and {spell(own)} is available")
+            detail = f"it can cost {spell(cost)}, and {spell(own)} is available"
+            if due := self._ledger.state.accounts[account].due:
+                detail += f"; {spell(due)} more is due once winnings are redeemed"
+            return Refusal(NOT_ENOUGH_CASH, detail)
         if (in_wallet := self._wallet_free()) is not None and cost > in_wallet:
             return Refusal(NOT_ENOUGH_CASH, f"it can cost {spell(cost)}, and the wallet has {spell(in_wallet)} free")
         return None

@@ -1,6 +1,6 @@
 """An account's shares in one event: booking fills and payouts, and telling today's shares from earlier ones."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from polybus.book.money import MICRO, ZERO, round_down, total
 from polybus.trading.core.payoff import Commitment, Payoff, results_of
+from polybus.wire.accounts import Conversion
 from polybus.wire.history import FillRow
 from polybus.wire.market import Market
 
@@ -83,6 +84,8 @@ class EventPosition(Struct, omit_defaults=True):
     """The markets that can still resolve to Yes, if all are known. One will, unless the list is empty."""
     pending: dict[str, PendingFill] = {}
     """By the fill's id."""
+    converting: dict[str, Conversion] = {}
+    """The open merges and splits, by id."""
     cash_today: Decimal = ZERO
     """What the shares that were bought today have brought in, less what they cost. Only confirmed fills count."""
     carried_profit: Decimal = ZERO
@@ -107,6 +110,31 @@ class EventPosition(Struct, omit_defaults=True):
     def certain(self, token: str) -> Shares:
         """The shares if the matched purchases fail and the matched sales do not. Only these are sold or paid."""
         return self._without(token, ("BUY",))
+
+    def unmerged(self, token: str) -> Decimal:
+        """The certain shares that no open merge will take."""
+        if (lot := self.lots.get(token)) is None:
+            return ZERO
+        merges = (each for each in self.converting.values() if each.kind == "merge" and each.market == lot.market)
+        return self.certain(token).size - total(each.size for each in merges)
+
+    def merge(self, tokens: Sequence[str], size: Decimal, proceeds: Decimal) -> Decimal:
+        """Take out that many shares of each token, and return their cost. The proceeds are divided by cost."""
+        costs = {token: self.certain(token).cost_of(size) for token in tokens}
+        left = Shares(total(costs.values()), proceeds)
+        for token, cost in costs.items():
+            part = left.cost if token == tokens[-1] else left.cost_of(cost)
+            self.remove(token, Shares(size, cost), part)
+            left = Shares(left.size - cost, left.cost - part)
+        return total(costs.values())
+
+    def split(self, record: Market, size: Decimal) -> None:
+        """Each share costs half a dollar."""
+        for outcome in record.outcomes:
+            lot = self.lots.setdefault(outcome.token, Lot(record.group, record.market, record.slug, outcome.name))
+            lot.size += size
+            lot.cost += size / 2
+        self.cash_today -= size
 
     def book(self, fill: FillRow, group: str) -> Decimal:
         """Enter a fill as matched, and return the profit that this realises."""

@@ -6,8 +6,8 @@ from polybus.book.money import plain, to_millionths
 from polybus.exchange.executor import FillReport
 from polybus.trading.core.fill_states import BOOKED
 from polybus.trading.core.positions import Lot
-from polybus.wire.accounts import AccountPosition, Fill, Order, Payout
-from polybus.wire.history import FillRow, OrderRow, PayoutRow
+from polybus.wire.accounts import AccountPosition, Conversion, Fill, Order, Payout
+from polybus.wire.history import ConversionRow, FillRow, OrderRow, PayoutRow
 
 _OF_ORDER = ("account", "client_id", "mode", "market", "slug", "token", "outcome", "side")
 
@@ -38,6 +38,11 @@ def fill_message(row: FillRow, at_us: int) -> Fill:
 def order_row(order: Order) -> OrderRow:
     key = f"{order.created_us}/{order.id}"
     return OrderRow(key=key, at_us=order.created_us, mode=order.mode, account=order.account, order=order)
+
+
+def conversion_row(conversion: Conversion) -> ConversionRow:
+    key, at_us = f"{conversion.created_us}/{conversion.id}", conversion.updated_us
+    return ConversionRow(key=key, at_us=at_us, mode=conversion.mode, account=conversion.account, conversion=conversion)
 
 
 def payout_row(payout: Payout, key: str) -> PayoutRow:

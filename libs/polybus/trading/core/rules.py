@@ -38,7 +38,7 @@ def make_order(request: OrderTerms, record: Market, account: str, mode: Mode, so
     if record.fee is None and not request.post_only:
         raise RequestError("fee_unknown", f"the taker's fee in {record.slug} is not known; only post_only is taken")
     _check_time_in_force(request, now_us)
-    price, tick = _number("price", request.price), Decimal(record.tick_size)
+    price, tick = checked_number("price", request.price), Decimal(record.tick_size)
     if not tick <= price <= 1 - tick or price % tick:
         raise RequestError("bad_price", f"the price must be a multiple of {tick} from {tick} to {1 - tick}: {price}")
     size, amount = _quantity(request, price, tick)
@@ -91,7 +91,7 @@ def in_range(value: Decimal) -> bool:
     return value.is_finite() and MICRO <= value <= MAX_QUANTITY and len(value.as_tuple().digits) <= 60
 
 
-def _number(name: str, value: Decimal) -> Decimal:
+def checked_number(name: str, value: Decimal) -> Decimal:
     if not in_range(value):
         raise RequestError(BAD_REQUEST, f"{name} must be a number from {MICRO} to {MAX_QUANTITY}")
     return value
@@ -100,12 +100,12 @@ def _number(name: str, value: Decimal) -> Decimal:
 def _quantity(request: OrderTerms, price: Decimal, tick: Decimal) -> tuple[Decimal, Decimal | None]:
     spends = request.side == "BUY" and request.time_in_force in IMMEDIATE
     if request.size is not None and request.amount is None:
-        size = round_down(_number("size", request.size), LOT)
+        size = round_down(checked_number("size", request.size), LOT)
         if not spends:
             return size, None
         amount = round_down(size * price, LOT)
     elif request.amount is not None and request.size is None and spends:
-        amount = round_down(_number("amount", request.amount), LOT)
+        amount = round_down(checked_number("amount", request.amount), LOT)
     else:
         raise RequestError(BAD_REQUEST, "give a size; only a FOK or FAK purchase may give an amount instead")
     return shares_for(amount, price, tick), amount

@@ -9,7 +9,7 @@ from polybus.book.money import ZERO
 from polybus.exchange.executor import Signed
 from polybus.trading.core.positions import EventPosition, Lot, Settlement
 from polybus.trading.core.retired_ids import RetiredIds
-from polybus.wire.accounts import Fill, Mode, Order, Session
+from polybus.wire.accounts import Conversion, Fill, Mode, Order, Session
 from polybus.wire.history import FillRow, Row
 from polybus.wire.market import Fee, Market
 
@@ -22,6 +22,7 @@ class OrderRecord(Struct, kw_only=True, omit_defaults=True):
     event: str
     exclusive: bool
     fee: Fee | None = None
+    rebate_rate: str | None = None
     record: Market | None = None
     """Kept while the order is open, like `signed`."""
     signed: Signed | None = None
@@ -30,6 +31,37 @@ class OrderRecord(Struct, kw_only=True, omit_defaults=True):
     is_reserved: bool = False
     """What is left of it counts against the limits: while it is open, and while more fills could be reported."""
     fills: dict[str, FillRow] = {}
+
+
+class ConversionRecord(Struct, kw_only=True, omit_defaults=True):
+    conversion: Conversion
+    digest: str = ""
+    """Of the request, to tell a retry from another conversion with the same id."""
+    record: Market | None = None
+    """Kept while it is open."""
+    transaction: str | None = None
+    """None while it waits for its turn."""
+
+
+class TransactionRecord(Struct, kw_only=True, omit_defaults=True):
+    """One that may have been sent."""
+
+    conversions: list[str]
+    expires_us: int
+    """The venue cannot carry it out after this."""
+    venue_id: str | None = None
+
+
+class Winnings(Struct, kw_only=True, omit_defaults=True):
+    """What an account's shares in a resolved market were paid, until the wallet has redeemed them."""
+
+    record: Market
+    since_us: int
+    cash: Decimal = ZERO
+    shares: dict[str, Decimal] = {}
+    """Those that pay something, by token."""
+    failures: int = 0
+    failed_us: int = 0
 
 
 class AccountState(Struct, kw_only=True):
@@ -53,6 +85,13 @@ class AccountState(Struct, kw_only=True):
     """The latest, by market."""
     fills: list[Fill] = []
     """The latest, oldest first."""
+    winnings: dict[str, Winnings] = {}
+    """By market."""
+    due: Decimal = ZERO
+    """Their sum."""
+    rebates: Decimal = ZERO
+    rewards: Decimal = ZERO
+    """An estimate, like `rebates`."""
 
     @property
     def lots(self) -> dict[str, Lot]:
@@ -61,7 +100,7 @@ class AccountState(Struct, kw_only=True):
 
 
 class Transfer(Struct, array_like=True):
-    """What a confirmed fill has added to the wallet."""
+    """What a confirmed fill or conversion has added to the wallet."""
 
     at_us: int
     token: str
@@ -82,6 +121,10 @@ class WalletState(Struct):
     """Shares that belong to no account, by token, as an operator has accepted them."""
     shortfalls: dict[str, str] = {}
     """What is missing from it, in words, by token or `cash`. Any of them halts trading."""
+    accepted_us: int = 0
+    """When its cash was first read, or last accepted by an operator."""
+    outside_splits: dict[str, int] = {}
+    """The latest that were booked, by the venue's id, each with its time."""
 
 
 class LedgerState(Struct, kw_only=True):
@@ -97,6 +140,11 @@ class LedgerState(Struct, kw_only=True):
     closed: dict[str, OrderRecord] = {}
     """The latest orders after that."""
     retired: RetiredIds = field(default_factory=RetiredIds)
+    conversions: dict[str, ConversionRecord] = {}
+    """The open ones, oldest first."""
+    ended_conversions: dict[str, ConversionRecord] = {}
+    """The latest."""
+    transactions: dict[str, TransactionRecord] = {}
     day: int = 0
     """Days since 1970, in UTC."""
     unassigned_loss: Decimal = ZERO

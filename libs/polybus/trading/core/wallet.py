@@ -1,88 +1,40 @@
-"""Compares the wallet's cash and shares with what the ledger's fills should have left there.
-
-A read is never exact: a fill may be in it before it is confirmed, or not until some time after. So the ledger gives a
-range, and only a figure outside that range is a difference. That works however busy the accounts are.
-"""
+"""Compares the wallet's cash and shares with what the ledger should have left there."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
-from typing import Final, NamedTuple
+from typing import Final
 
 from polybus.book import spell
 from polybus.book.money import ZERO, exact, plain, total
 from polybus.exchange.executor import Balances, Executor
+from polybus.exchange.transactions import ListedSplit
+from polybus.runtime.pacing import NEVER
 from polybus.trading.core import entries
 from polybus.trading.core.context import TradingContext
 from polybus.trading.core.ledger import Ledger
-from polybus.trading.core.positions import Lot, commitment_of
-from polybus.trading.core.rules import commitment
-from polybus.trading.core.state import OrderRecord, Transfer, WalletState
+from polybus.trading.core.positions import Lot
+from polybus.trading.core.readings import CASH, TOLERANCE, Reading, WalletRead
+from polybus.trading.core.recognition import ConversionRecognition
+from polybus.trading.core.state import WalletState
 from polybus.trading.journal import Journal
-from polybus.wire.accounts import FillStatus
 from polybus.wire.books import LIVE
 from polybus.wire.history import AdjustmentKind
 from polybus.wire.live import Difference
 
-TOLERANCE: Final = Decimal("0.01")
-"""For the venue's rounding."""
 TOKENS_PER_READ: Final = 5
-CASH: Final = "cash"
+CANDIDATES_PER_READ: Final = 10
+"""Markets whose shares are read to explain more cash than was expected."""
+LISTING_US: Final = 5_000_000
+"""How long missing cash waits for the venue to list a split that explains it."""
 OUTSIDE_PURCHASE_US: Final = 120_000_000
 """How long someone else's purchase may take to settle, after which it explains nothing."""
 
 
-class _Reading(NamedTuple):
-    """One balance, with what the ledger expected of it."""
-
-    found: Decimal
-    expected: Decimal
-    least: Decimal
-    most: Decimal
-
-    @property
-    def missing(self) -> Decimal:
-        return self.least - self.found if self.least - self.found > TOLERANCE else ZERO
-
-    @property
-    def surplus(self) -> Decimal:
-        return self.found - self.most if self.found - self.most > TOLERANCE else ZERO
-
-    @property
-    def corrected(self) -> Decimal:
-        """The greatest expectation that is certain not to be too high."""
-        return plain(self.expected + self.found - self.most)
-
-
-class _Changes(NamedTuple):
-    """What fills add to one balance."""
-
-    recent: list[Decimal]
-    """Confirmed, and perhaps not in a read yet."""
-    matched: list[Decimal]
-    """Not confirmed, and perhaps in a read already."""
-    failed: list[Decimal]
-    unread: list[Decimal]
-    """The most that fills can add whose figures are not known."""
-
-    def reading(self, found: Decimal, expected: Decimal) -> _Reading:
-        doubts = [*(-change for change in self.recent), *self.matched, *self.unread]
-        least = expected + total(each for each in doubts if each < 0)
-        most = expected + total(each for each in doubts if each > 0)
-        # A fill that has failed seldom confirms after all, so it explains only a difference of its own amount.
-        shifts = ZERO, *self.failed, total(self.failed)
-        readings = [_Reading(found, expected, least + shift, most + shift) for shift in shifts]
-        return next((each for each in readings if not (each.missing or each.surplus)), readings[0])
-
-
-def _most_of(kept: OrderRecord) -> Transfer:
-    """What is left of an order. A sale can get a better price than it asked, though never above 1."""
-    left = commitment(kept.order, kept.fee, kept.fills.values())
-    return Transfer(0, left.token, -left.cost if left.is_purchase else -left.shares, left.shares)
-
-
 class WalletCheck:
     """More cash than expected is a deposit. Less of anything, on two reads in a row, is a shortfall, which halts.
+
+    Neither is believed while a merge, a split or a redemption could explain it.
 
     Without a wallet in the ledger, it does nothing.
     """
@@ -90,10 +42,14 @@ class WalletCheck:
     def __init__(self, journal: Journal[Ledger], context: TradingContext, executor: Executor, lag_secs: float) -> None:
         self._journal, self._ledger, self._context, self._executor = journal, journal.ledger, context, executor
         self._lag_us = int(lag_secs * 1e6)
-        self._readings: dict[str, _Reading] = {}  # the latest, by token or CASH
+        self._readings: dict[str, Reading] = {}  # the latest, by token or CASH
         self._read_us: dict[str, int] = {}
         self._cash_not_shown: Decimal | None = None
         self._outside_purchases: list[tuple[int, Decimal]] = []
+        self._cash_differs_us: int | None = None
+        self._splits: Sequence[ListedSplit] = ()
+        self._wants_splits = False
+        self.recognition = ConversionRecognition(journal, context, self._lag_us)
         self._next_read: tuple[list[str], bool] | None = None
         self.on_shortfall: Callable[[str], None] = lambda detail: None
         if self._ledger.state.wallet:
@@ -115,17 +71,32 @@ class WalletCheck:
         if self._next_read:
             (tokens, at_once), self._next_read = self._next_read, None
             self._executor.read_wallet(tokens, at_once=at_once)
+        if self._wants_splits:
+            self._wants_splits = False
+            self._executor.transactions.read_splits()
+
+    def expect(self, cash: Decimal) -> None:
+        """A conversion has moved it. Cash that has come in is free only once a read shows it."""
+        if self._cash_not_shown is not None:
+            self._cash_not_shown += max(ZERO, cash)
+            self.read_again()
+
+    def note_splits(self, splits: Sequence[ListedSplit]) -> None:
+        self._splits = splits
 
     def read_again(self) -> None:
         self._plan_read(at_once=True)
 
     def read_all(self, since_us: int) -> None:
         """Ask for every balance that has not been read since then."""
-        self._next_read = [token for token in self._held() if self._read_us.get(token, 0) < since_us], True
+        tokens = [*self._held(), *(token for each in self._candidates().values() for token in each)]
+        unread = [token for token in tokens if self._read_us.get(token, 0) < since_us]
+        self._next_read = list(dict.fromkeys([*unread, *self.recognition.urgent_tokens()])), True
 
     def is_read_since(self, since_us: int) -> bool:
         """Whether the cash and every token have been, by reads that began then or later."""
-        return all(self._read_us.get(asset, 0) >= since_us for asset in (CASH, *self._held()))
+        is_read = all(self._read_us.get(asset, 0) >= since_us for asset in (CASH, *self._held()))
+        return is_read and not self.recognition.awaits_second_read
 
     def note_outside_purchase(self, most_cost: Decimal) -> None:
         self._outside_purchases.append((self._context.now_us(), most_cost))
@@ -133,28 +104,36 @@ class WalletCheck:
     def compare(self, balances: Balances) -> None:
         if (wallet := self._ledger.state.wallet) is None:
             return
-        started_us, held = self._context.now_us() - balances.age_us, self._held()
-        since_us = started_us - self._lag_us
-        unread = [_most_of(kept) for kept in map(self._ledger.find, balances.in_doubt) if kept]
-        is_unsure = False
+        read = WalletRead(self._ledger, wallet, balances, self._context.now_us(), self._lag_us)
+        self._read_us |= dict.fromkeys(read.found, read.started_us)
+        # The venue may not answer for a market that has closed, and that must not hold up a deposit for ever.
+        self._read_us |= dict.fromkeys({*balances.unreadable} - self._held().keys(), read.started_us)
+        if wallet.cash is not None:
+            self.recognition.examine(read, self._trading())
         if balances.cash is None and wallet.cash is not None:  # the ledger's figure stands until it can be read
             self._cash_not_shown = self._cash_not_shown or ZERO
-        if balances.cash is not None:
-            is_unsure = self._compare_cash(wallet, balances.cash, self._changes(wallet, CASH, since_us, unread))
-            self._read_us[CASH] = started_us
-        for token in [token for token in balances.shares if token in held]:
-            (lot, size), found = held[token], balances.shares[token]
-            reading = self._changes(wallet, token, since_us, unread).reading(found, size)
-            what = f"{spell(found)} shares of token {token} ({lot.outcome} in {lot.slug})"
-            detail = f"the wallet has {what}, and the ledger {spell(size)}"
-            is_unsure |= self._judge(wallet, token, reading, detail)
-            self._read_us[token] = started_us
+        is_unsure, held = self._compare_cash(wallet, read), self._held()
+        for token, (lot, size) in held.items():
+            if reading := read.reading(token):
+                what = f"{spell(reading.found)} shares of token {token} ({lot.outcome} in {lot.slug})"
+                detail = f"the wallet has {what}, and the ledger {spell(size)}"
+                is_unsure |= self._judge(
+                    wallet, token, reading, detail, waits=self.recognition.has_just_gone(lot.market)
+                )
         self._forget_all_but(held)
-        self._plan_read(at_once=is_unsure)
+        self._plan_read(at_once=is_unsure or self.recognition.is_urgent)
 
     def differences(self) -> list[Difference]:
         """By the latest reads."""
-        return [difference for difference, _ in self._differences()]
+        gone = self.recognition.suspected_tokens()
+        winnings = (each for account in self._ledger.state.accounts.values() for each in account.winnings.values())
+        unredeemed = [
+            Difference(token=token, slug=each.record.slug, outcome=name, ledger=plain(each.shares[token]), wallet=ZERO)
+            for each in winnings
+            for name, token in ((outcome.name, outcome.token) for outcome in each.record.outcomes)
+            if token in gone and token in each.shares
+        ]
+        return [*(difference for difference, _ in self._differences()), *unredeemed]
 
     @exact
     def accept(self) -> None:
@@ -169,10 +148,12 @@ class WalletCheck:
             self._write_off(difference.token, reading.missing)
             if reading.surplus != wallet.outside_shares.get(difference.token, ZERO):
                 self._journal.append(entries.OutsideSharesSet(difference.token, plain(reading.surplus), now_us))
+        if (spent := self.recognition.accept()) and wallet.cash is not None:
+            self._journal.append(entries.WalletCashSet(plain(wallet.cash - spent), now_us + 1, "withdrawal"))
         for asset in list(wallet.shortfalls):
             self._journal.append(entries.ShortfallChanged(asset, None))
 
-    def _differences(self) -> Iterator[tuple[Difference, _Reading]]:
+    def _differences(self) -> Iterator[tuple[Difference, Reading]]:
         wallet, held = self._ledger.state.wallet, self._held()
         if (cash := self._readings.get(CASH)) and (cash.missing or cash.surplus):
             yield Difference(ledger=plain(cash.expected), wallet=plain(cash.found)), cash
@@ -185,43 +166,53 @@ class WalletCheck:
                 amounts = {"ledger": plain(reading.expected + outside), "wallet": plain(reading.found)}
                 yield Difference(token=token, slug=lot.slug, outcome=lot.outcome, **amounts), reading
 
-    def _changes(self, wallet: WalletState, asset: str, since_us: int, unread: list[Transfer]) -> _Changes:
-        def amounts(transfers: Iterable[Transfer]) -> list[Decimal]:
-            return [each.cash if asset == CASH else each.shares for each in transfers if asset in (CASH, each.token)]
-
-        def pending(status: FillStatus) -> Iterator[Transfer]:
-            for trade in (commitment_of(fill) for fill in self._ledger.pending_fills() if fill.status == status):
-                yield Transfer(0, trade.token, -trade.cost, trade.shares)
-
-        recent = (each for each in wallet.recent if each.at_us > since_us)
-        return _Changes(amounts(recent), amounts(pending("matched")), amounts(pending("failed")), amounts(unread))
-
-    def _compare_cash(self, wallet: WalletState, cash: Decimal, changes: _Changes) -> bool:
+    def _compare_cash(self, wallet: WalletState, read: WalletRead) -> bool:
         """Returns whether another read is needed soon."""
-        reading, before = changes.reading(cash, wallet.cash or ZERO), self._readings.get(CASH)
+        if (reading := read.reading(CASH)) is None:
+            return False
+        before, now_us = self._readings.get(CASH), self._context.now_us()
+        if not (before and ((reading.surplus and before.surplus) or (reading.missing and before.missing))):
+            self._cash_differs_us = None
         if wallet.cash is None:
-            self._journal.append(entries.WalletCashSet(reading.corrected, self._context.now_us()))
-        elif reading.surplus and before and before.surplus:
+            self._journal.append(entries.WalletCashSet(reading.corrected, now_us))
+        elif reading.missing:
+            self._explain_missing_cash(wallet, read)
+        elif reading.surplus and self._is_deposit():
             self._set_cash(wallet, reading, "deposit")
-        elif reading.missing and before and before.missing and self._explain(reading.missing):
-            self._set_cash(wallet, reading, "outside_trade")
-        reading = changes.reading(cash, wallet.cash or ZERO)
-        detail = f"the wallet has ${spell(cash)}, where our fills should have left ${spell(reading.expected)}"
-        is_suspect = self._judge(wallet, CASH, reading, detail)
-        unconfirmed_purchases = total(
-            change for change in (*changes.matched, *changes.unread) if change < 0
-        )  # they already count as owed
-        self._cash_not_shown = max(ZERO, reading.expected + unconfirmed_purchases - cash)
+        reading = read.reading(CASH) or reading
+        differs_us = self._cash_differs_us or read.started_us
+        self._cash_differs_us = differs_us if reading.missing or reading.surplus else None
+        detail = f"the wallet has ${spell(reading.found)}, where our fills should have left ${spell(reading.expected)}"
+        waits = now_us < differs_us + min(LISTING_US, self._lag_us)
+        is_suspect = self._judge(wallet, CASH, reading, detail, waits=waits)
+        # Unconfirmed costs already count as owed.
+        self._cash_not_shown = max(ZERO, reading.expected - read.unconfirmed_costs() - reading.found)
         awaits_proceeds = self._cash_not_shown > TOLERANCE and not reading.missing
-        return is_suspect or awaits_proceeds or bool(reading.surplus)
+        is_new_surplus = bool(reading.surplus) and (differs_us == read.started_us or bool(self._unread(differs_us)))
+        return is_suspect or awaits_proceeds or is_new_surplus
 
-    def _judge(self, wallet: WalletState, asset: str, reading: _Reading, detail: str) -> bool:
-        """Begin or end a shortfall. Returns whether something is missing for the first time."""
+    def _is_deposit(self) -> bool:
+        """Whether more cash has been there for two reads, and no shares have been turned into it."""
+        if self._cash_differs_us is None or self.recognition.may_explain_more_cash:
+            return False
+        return not self._unread(self._cash_differs_us + self._lag_us)
+
+    def _explain_missing_cash(self, wallet: WalletState, read: WalletRead) -> None:
+        self._wants_splits = True
+        for split in list(self.recognition.outside_splits(wallet, self._splits)):
+            if (reading := read.reading(CASH)) and reading.found <= reading.most - split.size + TOLERANCE:
+                self._journal.append(entries.OutsideSplitFound(split, self._context.now_us()))
+        reading = read.reading(CASH)
+        if reading and reading.missing and self._cash_differs_us is not None and self._explain(reading.missing):
+            self._set_cash(wallet, reading, "outside_trade")
+
+    def _judge(self, wallet: WalletState, asset: str, reading: Reading, detail: str, *, waits: bool) -> bool:
+        """Begin or end a shortfall. Returns whether something is missing that is no shortfall yet."""
         before, self._readings[asset] = self._readings.get(asset), reading
         if asset in wallet.shortfalls:
             if not reading.missing:
                 self._journal.append(entries.ShortfallChanged(asset, None))
-        elif reading.missing and before and before.missing:
+        elif reading.missing and before and before.missing and not waits:
             self.on_shortfall(detail)
             self._journal.append(entries.ShortfallChanged(asset, detail))
         return bool(reading.missing) and asset not in wallet.shortfalls
@@ -235,7 +226,7 @@ class WalletCheck:
         self._outside_purchases = [(self._outside_purchases[-1][0], left)]
         return True
 
-    def _set_cash(self, wallet: WalletState, reading: _Reading, kind: AdjustmentKind) -> None:
+    def _set_cash(self, wallet: WalletState, reading: Reading, kind: AdjustmentKind) -> None:
         assert wallet.cash is not None
         cash = plain(wallet.cash + reading.corrected - reading.expected)
         self._journal.append(entries.WalletCashSet(cash, self._context.now_us(), kind))
@@ -244,7 +235,7 @@ class WalletCheck:
     def _write_off(self, token: str, size: Decimal) -> None:
         """From the accounts that hold the most."""
         holders = [
-            (position.certain(token).size, name)
+            (position.unmerged(token), name)
             for name, account in self._ledger.state.accounts.items()
             for position in account.events.values()
         ]
@@ -270,16 +261,35 @@ class WalletCheck:
         book = self._context.book(lot.market)
         return not lot.ended and book is not None and book.status == LIVE
 
+    def _trading(self) -> set[str]:
+        lots = (lot for account in self._ledger.state.accounts.values() for lot in account.lots.values())
+        return {lot.market for lot in lots if self._trades(lot)}
+
+    def _candidates(self) -> dict[str, list[str]]:
+        return self.recognition.candidates(self._trading())
+
+    def _unread(self, since_us: int) -> list[list[str]]:
+        """The tokens of each market that could explain more cash, and that has not been asked for since then."""
+        return [tokens for tokens in self._candidates().values() if self._oldest_read_us(tokens) < since_us]
+
+    def _oldest_read_us(self, tokens: list[str]) -> int:
+        return min((self._read_us.get(token, 0) for token in tokens), default=NEVER)
+
     def _forget_all_but(self, held: dict[str, tuple[Lot, Decimal]]) -> None:
         self._readings = {asset: each for asset, each in self._readings.items() if asset in held or asset == CASH}
-        self._read_us = {asset: each for asset, each in self._read_us.items() if asset in held or asset == CASH}
+        kept = {CASH, *held, *(token for tokens in self._candidates().values() for token in tokens)}
+        self._read_us = {asset: each for asset, each in self._read_us.items() if asset in kept}
 
     def _plan_read(self, *, at_once: bool) -> None:
         self._next_read = self._next_tokens(), at_once
 
     def _next_tokens(self) -> list[str]:
-        """Those that were short, and a few of the others: whichever have waited longest."""
-        held = self._held()
+        """Those that need attention, and a few others: whichever have waited longest. Pairs are read together."""
+        held, candidates = self._held(), self._candidates()
         short = [token for token in held if (reading := self._readings.get(token)) and reading.missing]
         in_turn = sorted(held, key=lambda token: self._read_us.get(token, 0))[:TOKENS_PER_READ]
-        return list(dict.fromkeys([*short, *in_turn]))
+        tokens = [each for token in (*short, *in_turn) for each in candidates.get(held[token][0].market, [])]
+        if (cash := self._readings.get(CASH)) and cash.surplus:
+            longest_unread = sorted(candidates.values(), key=self._oldest_read_us)[:CANDIDATES_PER_READ]
+            tokens += [token for each in longest_unread for token in each]
+        return list(dict.fromkeys([*short, *in_turn, *tokens, *self.recognition.urgent_tokens()]))

@@ -18,6 +18,7 @@ from polybus.exchange.executor import (
     Reporter,
     StateChanged,
 )
+from polybus.runtime.config.trading import TraderSettings
 from polybus.runtime.pacing import NEVER
 from polybus.trading.core.blocks import NOT_LIVE
 from polybus.trading.core.context import TradedBook, TradingContext
@@ -26,6 +27,7 @@ from polybus.trading.core.sending import TIMED_OUT
 from polybus.trading.paper.liquidity import Liquidity
 from polybus.trading.paper.orders import MarketOrders, PaperOrder
 from polybus.trading.paper.queue_position import QueuePosition
+from polybus.trading.paper.transactions import PaperTransactions
 from polybus.wire.accounts import Block, Order, OrderState
 from polybus.wire.books import LIVE, Trade
 from polybus.wire.market import Market
@@ -39,12 +41,17 @@ _Step = Literal["arrive", "cancel", "expire", "clear"]
 
 
 class PaperExecutor:
-    """Orders and cancels reach the book after `latency_ms`. Give it each change and trade of its `markets`."""
+    """Orders and cancels reach the book after `fill_delay_ms`. Give it each change and trade of its `markets`."""
 
     max_batch: int | None = None
+    shows_in_book = False
 
-    def __init__(self, latency_ms: int, context: TradingContext, liquidity: Liquidity, report: Reporter) -> None:
-        self._latency_us, self._context, self._liquidity, self._report = latency_ms * 1000, context, liquidity, report
+    def __init__(
+        self, settings: TraderSettings, context: TradingContext, liquidity: Liquidity, report: Reporter
+    ) -> None:
+        self._latency_us = settings.fill_delay_ms * 1000
+        self._context, self._liquidity, self._report = context, liquidity, report
+        self.transactions = PaperTransactions(settings.conversion_delay_ms, context, report)
         self.markets: dict[str, MarketOrders] = {}
         self._steps: SortedDict[tuple[int, int], tuple[_Step, PaperOrder]] = SortedDict()  # by time, then by number
         self._numbers = count()

@@ -21,6 +21,7 @@ _TRADERS_REQUESTS = [
     "pm.v1.ctl.resume",
     "pm.v1.ctl.settle",
     "pm.v1.ctl.reconcile",
+    "pm.v1.ctl.redeem",
     "pm.v1.ctl.delete",
 ]
 _TRADERS_NEWS = ["pm.v1.account.>", "pm.v1.order.>", "polybus.report.discovery", "polybus.report.ingestor"]
