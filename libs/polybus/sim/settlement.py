@@ -111,6 +111,9 @@ class Settlement:
             self._timeline.after(fault.ms, lambda: self._confirm(trade))
 
     def _confirm(self, trade: WalletTrade) -> None:
+        if trade.order.wallet.held(trade.order.token) + trade.shares < 0:  # they have left since the match
+            self._end(trade, status="FAILED")
+            return
         self._balances.trade(trade.order.wallet, trade.order.token, trade.cash, trade.shares)
         self._end(trade, status="CONFIRMED", transaction_hash=f"0x{self._new_id()}")
 
