@@ -1,58 +1,93 @@
 """Bids for both outcomes of a series' open window, never above their value by the underlying price.
 
-polybus run examples/market_maker.py
-polybus backtest examples/market_maker.py --param size=20
+    polybus run examples/market_maker.py
+    polybus backtest examples/market_maker.py --param size=20
+
+One share of Up and one of Down pay $1 together, so the bot earns the spread whenever both of its bids fill. It merges
+those pairs back into cash. Its risk is the shares of one outcome that have no opposite, which `max_inventory` caps.
 """
 
 from decimal import Decimal
 from statistics import NormalDist
 
-from polybus.client import Fill, Payout, RequestError, Timer
+from polybus.client import Bid, Conversion, Fill, Payout, RequestError, Timer, Unavailable
 
-VOLATILITY = 0.00008  # of the underlying in one second: about 45% a year
+VOLATILITY = 0.00008
+"""Of the underlying in one second: about 45% a year."""
 
 
-async def main(client, series="btc-updown-5m", size=Decimal(10), max_inventory=Decimal(30), stop_secs=15):
+async def main(
+    client,
+    series="btc-updown-5m",
+    size=Decimal(10),
+    max_inventory=Decimal(30),
+    merge_pairs=Decimal(50),
+    stop_secs=15,
+):
     feed = await client.follow(series)
     account = await client.account("maker")
+    quoted = None
+
     async for event in feed.events(account, timer_secs=1):
         match event:
             case Timer():
                 book = feed.current
-                if book and book.live and book.seconds_left > stop_secs and (most := values(feed, book)):
-                    await quote(account, book, most, size, max_inventory)
-                elif account.open_orders():
-                    await account.cancel_all()
+                if quoted and quoted is not book:  # the next window has opened
+                    await account.quote(quoted, [])
+                quoted = book
+                if book is None:
+                    continue
+                is_safe = book.live and book.seconds_left > stop_secs
+                await account.quote(book, bids(feed, account, book, size, max_inventory) if is_safe else [])
+                if account.pairs(book) >= merge_pairs:
+                    await merge(account, book)
             case Fill():
                 print(f"{event.slug}: bought {event.size} {event.outcome} at {event.price}")
+            case Conversion(state="confirmed"):
+                print(f"{event.slug}: {event.kind} brought {event.cash}")
             case Payout():
                 print(f"{event.slug}: paid {event.payout} for {event.cost}; profit so far {account.realised}")
 
 
-def values(feed, book):
-    """The chance of each outcome. Without prices it sets no limit, and with stale ones it is None."""
+def bids(feed, account, book, size, max_inventory):
+    """Join the best bid of each outcome, unless that is above its value or would pass the inventory."""
+    values = chances(feed, book)
+    if values is None:
+        return []
+
+    orders = []
+    for outcome, other in (book.outcomes, reversed(book.outcomes)):
+        unpaired = account.position(outcome) - account.position(other)
+        if outcome.best_bid is None or unpaired + size > max_inventory:
+            continue
+        value_on_tick = values[outcome.name] // book.tick_size * book.tick_size
+        price = min(outcome.best_bid.price, value_on_tick)
+        if price > 0:
+            orders.append(Bid(outcome, price, size, post_only=True))
+    return orders
+
+
+def chances(feed, book):
+    """The chance of each outcome. Without prices both are 1, which limits no bid. With stale prices there is none."""
     spot, twap = feed.price(book, "spot"), feed.price(book, "twap")
     if not (book.price_to_beat and spot and twap and spot.provider == twap.provider == "chainlink"):
         return {outcome.name: 1 for outcome in book.outcomes}
     if not (spot.live and twap.live):
         return None
-    left, coming = book.seconds_left, min(book.seconds_left / twap.window_secs, 1)  # its share of the final average
+
+    # The window resolves by an average over its last seconds. This share of that average is still to come.
+    coming = min(book.seconds_left / twap.window_secs, 1)
     mean = coming * float(spot.value) + (1 - coming) * float(twap.value)
-    deviation = mean * VOLATILITY * (left - twap.window_secs * (coming - coming**3 / 3) + 1e-9) ** 0.5
+    # An average moves less than the price itself, as if there were less time left.
+    effective_secs = book.seconds_left - twap.window_secs * (coming - coming**3 / 3)
+    deviation = mean * VOLATILITY * (effective_secs + 1e-9) ** 0.5
     down = NormalDist(mean, deviation).cdf(float(book.price_to_beat))
     return {"Up": Decimal(1 - down), "Down": Decimal(down)}
 
 
-async def quote(account, book, most, size, max_inventory):
-    for outcome, other in (book.outcomes, reversed(book.outcomes)):
-        price = None
-        if outcome.best_bid and account.position(outcome) - account.position(other) + size <= max_inventory:
-            price = min(outcome.best_bid.price, most[outcome.name] // book.tick_size * book.tick_size)
-        for order in (orders := account.open_orders(outcome)):
-            if order.price != price:
-                await account.cancel(order)
-        if price and not orders:
-            try:
-                await account.buy(outcome, size=size, price=price, post_only=True)
-            except RequestError as refusal:
-                print(f"{book.slug}: {refusal.code}: {refusal}")
+async def merge(account, book):
+    """Pairs that cannot be merged now lose nothing: they are paid when the window resolves."""
+    try:
+        await account.merge(book)
+    except (RequestError, Unavailable) as refusal:
+        print(f"{book.slug}: not merged: {refusal}")

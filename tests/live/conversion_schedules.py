@@ -107,7 +107,7 @@ class ConversionWorld(World):
         market = self._with_most_pairs(BOTS[0])
         if not (self.merges_by_hand and self.trader.alive and market.winner is None):
             return
-        if (size := self._free_pairs(BOTS[0], market)) > 1 and self._by_hand(
+        if (size := round(self._free_pairs(BOTS[0], market) * Decimal("0.9"), 2)) > 1 and self._by_hand(
             self.venue.merge_by_hand, market.id, str(size)
         ):
             self.judge.convert(BOTS[0], "", judged_token(market, 0), -size, self.network.now / 1000)
@@ -147,9 +147,10 @@ class ConversionWorld(World):
         assert not any(account.due for account in state.accounts.values()), "winnings are still due"
         assert state.wallet.cash == self.wallet.cash or self.outside_cash
         ended = [row.conversion for row in state.unarchived if isinstance(row, ConversionRow)]
-        for kind in ("merge", "redeem"):
-            booked = sum(each.cash for each in ended if (each.kind, each.state) == (kind, "confirmed"))
-            assert booked == self.venue.chain.totals(self.wallet)[kind], f"the history lacks a {kind}, or has one twice"
+        # Pairs that were merged by hand just before the result are booked as redeemed.
+        booked = sum(each.cash for each in ended if each.kind != "split" and each.state == "confirmed")
+        moved = self.venue.chain.totals(self.wallet)
+        assert booked == moved["merge"] + moved["redeem"], "the history lacks a conversion, or has one twice"
         self.seen.update(f"{'outside ' * each.outside}{each.kind} {each.reason or each.state}" for each in ended)
         unknown = (each.conversion for each in self.announced if getattr(each, "conversion", None))
         self.seen["unknown conversions"] += sum(each.state == "unknown" for each in unknown)

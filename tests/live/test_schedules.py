@@ -3,7 +3,7 @@ import pytest
 from polybus.polymarket.trading.lifecycle import OrderLifecycles
 from polybus.trading.core.sending import Sender
 from polybus.trading.core.wallet import WalletCheck
-from tests.live import schedules
+from tests.live import conversion_schedules, schedules
 from tests.support.broken_limits import BROKEN_LIMITS
 
 
@@ -12,6 +12,13 @@ def test_the_journal_equals_the_venues_account_and_no_limit_is_passed():
     hard = ["lost request", "lost reply", "lost late", "crashes", "unknown", "withheld", "partial fills", "FAILED"]
     hard += ["basket legs", "sales of earlier shares", "near the loss limit", "resolved", "by hand", "true halts"]
     assert [name for name in hard if seen[name] < 5] == []
+
+
+def test_it_stays_so_with_transactions_that_are_lost_late_failed_or_made_by_hand():
+    seen = conversion_schedules.run(range(50))
+    hard = ["merge confirmed", "split confirmed", "redeem confirmed", "unknown conversions", "split not_executed"]
+    hard += ["merge reverted", "outside merge confirmed", "outside redeem confirmed", "split_by_hand"]
+    assert [name for name in hard if not seen[name]] == []
 
 
 def forget_late_orders(patch):

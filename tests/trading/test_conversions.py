@@ -306,8 +306,8 @@ def test_a_merge_of_two_accounts_shares_is_divided_at_the_midpoint(live, view):
 
 def test_pairs_that_leave_without_their_cash_halt(live, view):
     hold_pairs(live, view)
-    read(live, 336, 40, 0, every_ms=LAG_MS)
-    assert live.switch().halted and history(live) == []
+    read(live, 336, 40, 0, times=6, every_ms=LAG_MS)
+    assert "should have left $396" in live.switch().reason
 
 
 def test_a_deposit_is_still_booked_while_pairs_are_held(live, view):

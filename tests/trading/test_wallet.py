@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from polybus.exchange.executor import Balances, OutsidePurchase
+from polybus.exchange.transactions import TransactionChanged
 from tests.support.arbitrage import View
 from tests.support.trading import FakeExecutor, Harness, fill_report, live_settings, refusal
 
@@ -61,7 +62,9 @@ def test_winnings_are_not_available_until_they_are_in_the_wallet(live, view):
     live.resolve(view, "Yes")
     live.wait(60_000)
     assert (live.account().cash, live.account().available) == (800, 200)
-    read_twice(live, 700, "0")
+    live.venue.report(TransactionChanged(live.venue.transactions.sent[0].id, "confirmed"))
+    assert live.account().available == 200
+    read_twice(live, 700)
     assert (live.account().available, live.switch().halted) == (700, False)
 
 

@@ -26,6 +26,8 @@ from polybus.wire.errors import RequestError
 from polybus.wire.replay import ReplayEnd
 
 ENDED = "the recording has ended"
+COUNTED = (accounts.PLACE, accounts.PLACE_BATCH, accounts.SPLIT)
+"""The requests whose refusals the result counts."""
 
 _encode = msgspec.json.Encoder().encode
 
@@ -91,7 +93,7 @@ class RecordedCluster(ClientTimeline):
                 return _encode(await answer(self._backtest.system, payload))
             return _encode(await self._answers.answer(subject, payload))
         except RequestError as error:
-            self.refusals.update([error.code] if subject in (accounts.PLACE, accounts.PLACE_BATCH) else [])
+            self.refusals.update([error.code] if subject in COUNTED else [])
             return _encode(error.failure)
         finally:
             self._backtest.commit()

@@ -12,7 +12,7 @@ from polybus.trading import Backtest
 from polybus.trading.baskets.ledger import STRATEGY_ACCOUNTS
 from polybus.trading.core.context import midpoint
 from polybus.trading.report import account_report
-from polybus.wire.accounts import AccountReport, AccountUpdate, Fill, Payout
+from polybus.wire.accounts import AccountReport, AccountUpdate, Conversion, Estimates, Fill, Payout
 from polybus.wire.books import CLOSED, LIVE
 
 MAX_SAMPLES: Final = 2000
@@ -40,6 +40,8 @@ class BacktestResult(Struct, kw_only=True):
     realised: Decimal
     worst_case: Decimal
     fees: Decimal
+    estimates: Estimates
+    """Maker rebates and liquidity rewards, which are not in `profit`."""
     volume: Decimal
     max_drawdown: Decimal
     """The greatest fall of `profit` from one sample to a later one."""
@@ -54,6 +56,8 @@ class BacktestResult(Struct, kw_only=True):
     accounts: list[AccountReport]
     fills: list[Fill]
     payouts: list[Payout]
+    conversions: list[Conversion]
+    """The merges and splits that have ended."""
     first_outcomes: dict[str, str]
     """The name of each traded market's first outcome, by slug."""
     samples: list[Sample]
@@ -69,6 +73,8 @@ class BacktestResult(Struct, kw_only=True):
             "If open positions lose, $": f"{self.worst_case:,.2f}",
             "Largest drawdown, $": f"{self.max_drawdown:,.2f}",
             "Fees, $": f"{self.fees:,.2f}",
+            "Estimated rebates, $": f"{self.estimates.rebates:,.2f}",
+            "Estimated rewards, $": f"{self.estimates.rewards:,.2f}",
             "Volume, $": f"{self.volume:,.2f}",
             "Fills": f"{makers} as maker, {len(self.fills) - makers} as taker",
             "Orders": counts(self.orders),
@@ -92,6 +98,7 @@ class Tally:
         self._samples: list[Sample] = []
         self._fills: list[Fill] = []
         self._payouts: list[Payout] = []
+        self._conversions: list[Conversion] = []
         self._orders: Counter[str] = Counter()
         self._first_outcomes: dict[str, tuple[str, str]] = {}  # name and token, by slug
         self._marks: dict[str, Decimal] = {}
@@ -105,11 +112,13 @@ class Tally:
     def note(self, update: AccountUpdate) -> None:
         if update.account in STRATEGY_ACCOUNTS.values() or self._accounts is not None:
             return
-        if order := update.order:
-            self._orders.update([] if order.is_open else [order.state])
-            if order.slug not in self._first_outcomes:
-                first = self._playback.markets[order.market].record.outcomes[0]
-                self._first_outcomes[order.slug] = first.name, first.token
+        if update.order and not update.order.is_open:
+            self._orders[update.order.state] += 1
+        if update.conversion and not update.conversion.is_open:
+            self._conversions.append(update.conversion)
+        if (about := update.order or update.conversion) and about.slug not in self._first_outcomes:
+            first = self._playback.markets[about.market].record.outcomes[0]
+            self._first_outcomes[about.slug] = first.name, first.token
         self._fills += [update.fill] if update.fill else []
         self._payouts += [update.payout] if update.payout else []
 
@@ -156,6 +165,10 @@ class Tally:
             realised=plain(total(account.realised for account in accounts)),
             worst_case=plain(total(account.worst_case for account in accounts)),
             fees=plain(total(account.fees for account in accounts)),
+            estimates=Estimates(
+                rebates=plain(total(account.estimates.rebates for account in accounts)),
+                rewards=plain(total(account.estimates.rewards for account in accounts)),
+            ),
             volume=plain(total(fill.price * fill.size for fill in self._fills)),
             max_drawdown=plain(self._drawdown),
             orders=dict(sorted(orders.items())),
@@ -165,6 +178,7 @@ class Tally:
             accounts=accounts,
             fills=self._fills,
             payouts=self._payouts,
+            conversions=self._conversions,
             first_outcomes={slug: name for slug, (name, _) in self._first_outcomes.items()},
             samples=self._samples,
         )

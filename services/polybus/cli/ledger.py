@@ -110,6 +110,10 @@ def _show_ledger(found: LedgerReport) -> None:
     title += f" on {' and '.join(found.sources)} prices" if found.sources else ""
     amounts = [(label, getattr(found, name)) for name, label in TOTALS.items()]
     amounts += [(label, f"{limit:f}") for name, label in LIMITS.items() if (limit := getattr(found.limits, name))]
+    if found.due != "0":
+        amounts.append(("Winnings not redeemed yet", found.due))
+    earned = {"maker rebates": found.estimates.rebates, "liquidity rewards": found.estimates.rewards}
+    amounts += [(f"Estimated {name}, not in the profit", f"{amount:f}") for name, amount in earned.items() if amount]
     tables = [table([title, ">$"], amounts)]
     if found.positions:
         rows = [

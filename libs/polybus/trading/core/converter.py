@@ -27,6 +27,8 @@ from polybus.wire.errors import BAD_REQUEST, RequestError
 from polybus.wire.market import Market
 
 RELAYER_UNAVAILABLE: Final = "relayer_unavailable"
+MIN_SIZE: Final = Decimal("0.05")
+"""The balances could not show a smaller merge or split apart from the venue's rounding."""
 MAX_OPEN: Final = 50
 """For one account."""
 MAX_STEPS: Final = 20
@@ -138,14 +140,16 @@ class Converter:
     def _size_of_merge(self, request: Convert, record: Market) -> Decimal:
         free = min(self._limits.free_shares(request.account, record, token) for token in record.tokens)
         size = free if request.size is None else round_down(checked_number("size", request.size), MICRO)
-        if not 0 < size <= free:
+        if request.size is not None and size < MIN_SIZE:
+            raise RequestError(BAD_REQUEST, f"a merge needs a size of at least {MIN_SIZE}")
+        if not MIN_SIZE <= size <= free:
             detail = f"the account has {spell(free)} confirmed pairs that no order is selling and no merge is taking"
             raise RequestError("not_enough_shares", detail)
         return size
 
     def _size_of_split(self, request: Convert, record: Market) -> Decimal:
-        if request.size is None or not (size := round_down(checked_number("size", request.size), LOT)):
-            raise RequestError(BAD_REQUEST, f"a split needs a size of at least {LOT}")
+        if request.size is None or (size := round_down(checked_number("size", request.size), LOT)) < MIN_SIZE:
+            raise RequestError(BAD_REQUEST, f"a split needs a size of at least {MIN_SIZE}")
         if refusal := self._limits.split_refusal(request.account, record, size):
             raise refusal.error()
         return size

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from polybus.book import spell
-from polybus.book.money import MICRO, exact, plain, round_down
+from polybus.book.money import MICRO, ZERO, exact, plain, round_down
 from polybus.exchange.executor import (
     Balances,
     ExecutionReport,
@@ -302,7 +302,7 @@ class Engine:
                 self.begin_day()
                 self.converter.report(report)
             case SplitsRead():
-                self.wallet.note_splits(report.splits)
+                self.wallet.recognition.listed_splits = report.splits
             case Balances():
                 self.begin_day()
                 self.wallet.compare(report)
@@ -335,8 +335,7 @@ class Engine:
     def _converted(self, conversion: Conversion) -> None:
         """It has ended."""
         self._limit_may_be_passed = True
-        if conversion.state == "confirmed":
-            self.wallet.expect(conversion.cash)
+        self.wallet.expect(conversion.cash if conversion.state == "confirmed" else ZERO)
         if record := self._results.get(conversion.market):
             self._pay(record)
 

@@ -29,6 +29,8 @@ class Reading(NamedTuple):
     expected: Decimal
     least: Decimal
     most: Decimal
+    shift: Decimal = ZERO
+    """What failed fills add to `least` and `most`, because they seem to have been confirmed after all."""
 
     @property
     def missing(self) -> Decimal:
@@ -37,6 +39,18 @@ class Reading(NamedTuple):
     @property
     def surplus(self) -> Decimal:
         return self.found - self.most if self.found - self.most > TOLERANCE else ZERO
+
+    @property
+    def may_lack(self) -> Decimal:
+        """The most that can have been taken from it, if every doubt went the other way."""
+        lack = self.most - min(self.shift, ZERO) - self.found
+        return lack if lack > TOLERANCE else ZERO
+
+    @property
+    def may_exceed(self) -> Decimal:
+        """The most that can have been added to it."""
+        excess = self.found - self.least + max(self.shift, ZERO)
+        return excess if excess > TOLERANCE else ZERO
 
     @property
     def corrected(self) -> Decimal:
@@ -61,7 +75,7 @@ class _Changes(NamedTuple):
         most = expected + total(each for each in doubts if each > 0)
         # A fill that has failed seldom confirms after all, so it explains only a difference of its own amount.
         shifts = ZERO, *self.failed, total(self.failed)
-        readings = [Reading(found, expected, least + shift, most + shift) for shift in shifts]
+        readings = [Reading(found, expected, least + shift, most + shift, shift) for shift in shifts]
         return next((each for each in readings if not (each.missing or each.surplus)), readings[0])
 
 

@@ -34,7 +34,9 @@ class ConversionRecognition:
         self._journal, self._ledger, self._state = journal, journal.ledger, journal.ledger.state
         self._context, self._lag_us = context, lag_us
         self._suspected_us: dict[str, int] = {}  # markets whose pairs or winning shares have gone, and since when
-        self._left_early: set[str] = set()  # markets whose shares have gone before we know their result
+        self._undecided: set[str] = set()  # markets whose shares may have been turned into cash
+        self._spent_outside = ZERO
+        self.listed_splits: Sequence[ListedSplit] = ()
         self.awaits_second_read = False
         self.on_transaction: Callable[[TransactionChanged], None] = lambda change: None
 
@@ -63,7 +65,7 @@ class ConversionRecognition:
 
     @property
     def may_explain_more_cash(self) -> bool:
-        return self.awaits_second_read or bool(self._left_early)
+        return self.awaits_second_read or bool(self._undecided)
 
     def has_just_gone(self, market: str) -> bool:
         """Whether its pairs or winning shares have gone so recently that their cash may not show yet."""
@@ -74,23 +76,26 @@ class ConversionRecognition:
         winning = self._winning_tokens()
         return [token for market in self._suspected_us for token in winning.get(market, ())]
 
-    def examine(self, read: WalletRead, trading: set[str]) -> None:
+    def examine(self, read: WalletRead, trading: set[str], spent_outside: Decimal) -> None:
+        """`spent_outside` is the most that other people's purchases can have taken from the cash."""
+        self._spent_outside, self.awaits_second_read = spent_outside, False
         for name, transaction in list(self._state.transactions.items()):
             self._settle(name, transaction, read)
-        self.awaits_second_read = False
         for market, tokens in self._winning_tokens().items():
             self._examine_winnings(market, tokens, read)
         lots, winning = self._lots(), self._winning_tokens()
         for market, tokens in lots.items():
-            if readings := _readings(read, tokens):
-                may_be_redeemed = market in winning or (market not in trading and _are_gone(read, tokens))
-                if len(tokens) == 2 and not may_be_redeemed:
-                    self._examine_pairs(market, tokens, min(each.missing for each in readings), read)
-                self._left_early.discard(market)
-                if market not in trading and any(each.missing for each in _readings(read, tokens)):
-                    self._left_early.add(market)
-        self._left_early &= lots.keys()
+            if market in winning or not _readings(read, tokens):
+                continue
+            may_be_redeemed = market not in trading and _are_gone(read, tokens)
+            if len(tokens) == 2 and not may_be_redeemed:
+                self._examine_pairs(market, tokens, read)
+            lacking = [bool(each.may_lack) for each in _readings(read, tokens)]
+            self._undecided.discard(market)
+            if lacking == [True, True] or (market not in trading and any(lacking)):
+                self._undecided.add(market)
         known = lots.keys() | winning.keys()
+        self._undecided &= known
         self._suspected_us = {market: at_us for market, at_us in self._suspected_us.items() if market in known}
 
     def accept(self) -> Decimal:
@@ -98,17 +103,28 @@ class ConversionRecognition:
         gone = [market for market in self._winning_tokens() if market in self._suspected_us]
         return total(map(self._book_redemption, gone))
 
-    def outside_splits(self, wallet: WalletState, listed: Sequence[ListedSplit]) -> Iterator[ListedSplit]:
-        """Those that are neither ours nor booked."""
-        known = (*self._state.conversions.values(), *self._state.ended_conversions.values())
-        ours = [
-            kept.conversion for kept in known if kept.conversion.kind == "split" and kept.conversion.state != "failed"
+    def outside_splits(self, wallet: WalletState) -> list[ListedSplit]:
+        """The listed ones that are neither ours nor booked."""
+        others = (split for split, own in self._listed_with_own() if own is None)
+        return [
+            each
+            for each in others
+            if each.id not in wallet.outside_splits and each.at_us + CLOCK_US > wallet.accepted_us
         ]
-        for split in sorted(listed, key=lambda each: each.at_us):
+
+    @property
+    def has_unknown_split(self) -> bool:
+        return any((each.kind, each.state) == ("split", "unknown") for each in self._ledger.conversions.open())
+
+    def _listed_with_own(self) -> Iterator[tuple[ListedSplit, Conversion | None]]:
+        known = (
+            kept.conversion for kept in (*self._state.ended_conversions.values(), *self._state.conversions.values())
+        )
+        ours = [each for each in known if each.kind == "split" and each.state != "failed"]
+        for split in sorted(self.listed_splits, key=lambda each: each.at_us):
             if own := next((each for each in ours if _could_be(each, split)), None):
                 ours.remove(own)
-            elif split.id not in wallet.outside_splits and split.at_us + CLOCK_US > wallet.accepted_us:
-                yield split
+            yield split, own
 
     # Our own transactions
 
@@ -125,35 +141,54 @@ class ConversionRecognition:
 
     def _is_shown(self, kept: ConversionRecord, read: WalletRead) -> bool:
         conversion, cash = kept.conversion, read.reading(CASH, with_conversions=False)
+        if any(own is conversion for _, own in self._listed_with_own()):
+            return True
         if kept.record is None or cash is None:
             return False
         if conversion.kind == "redeem":
             tokens = self._winning_tokens().get(conversion.market, [])
-            return _are_gone(read, tokens) and _includes(cash, conversion.cash)
+            return _are_gone(read, tokens) and self._includes(cash, conversion.cash)
         shares = _readings(read, kept.record.tokens, with_conversions=False)
+        if not shares or _is_ruled_out(kept, read):
+            return False
         if conversion.kind == "merge":
-            return bool(shares) and all(each.missing for each in shares)
-        return bool(shares) and all(each.surplus for each in shares) and bool(cash.missing)
+            return any(each.missing for each in shares)
+        return any(each.surplus for each in shares)
 
     # Other people's
 
     def _examine_winnings(self, market: str, tokens: list[str], read: WalletRead) -> None:
         if not _readings(read, tokens) or any(each.market == market for each in self._ledger.conversions.open()):
             return
-        due = total(each.winnings[market].cash for each in self._state.accounts.values() if market in each.winnings)
+        winnings = [each.winnings[market] for each in self._state.accounts.values() if market in each.winnings]
+        # Some may have been merged just before the result. Their cash is booked when the rest are redeemed.
+        paid = total(size for each in winnings for size in each.shares.values())
+        self._undecided.discard(market)
+        if total(read.found[token] for token in tokens) < paid - TOLERANCE:
+            self._undecided.add(market)
+        due = total(each.cash for each in winnings)
         if self._is_certain(market, due if _are_gone(read, tokens) else ZERO, read):
             self._book_redemption(market)
+            self._undecided.discard(market)
 
-    def _examine_pairs(self, market: str, tokens: list[str], missing: Decimal, read: WalletRead) -> None:
-        if self._is_certain(market, missing, read):
-            self._book_merge(market, tokens, missing)
+    def _examine_pairs(self, market: str, tokens: list[str], read: WalletRead) -> None:
+        """Recent fills can hide a merge in one outcome's balance, so it is enough that the other shows it."""
+        readings = _readings(read, tokens)
+        size = min(max(each.missing for each in readings), *(each.may_lack for each in readings))
+        # If the cash never shows, it is what is missing.
+        is_overdue = size and market in self._suspected_us and not self.has_just_gone(market)
+        if is_overdue or self._is_certain(market, size, read):
+            self._book_merge(market, tokens, size)
+
+    def _includes(self, cash: Reading, amount: Decimal) -> bool:
+        return cash.found + self._spent_outside >= cash.least - max(cash.shift, ZERO) + amount - TOLERANCE
 
     def _is_certain(self, market: str, worth: Decimal, read: WalletRead) -> bool:
         """Whether shares of that worth have been gone for two reads, and the cash has them."""
         if not worth:
             self._suspected_us.pop(market, None)
             return False
-        has_cash = (cash := read.reading(CASH)) is not None and _includes(cash, worth)
+        has_cash = (cash := read.reading(CASH)) is not None and self._includes(cash, worth)
         if market not in self._suspected_us:
             self._suspected_us[market] = self._context.now_us()
             self.awaits_second_read |= has_cash
@@ -219,16 +254,19 @@ class ConversionRecognition:
         self._journal.append(entries.ConversionFound(conversion))
 
     def _unmerged(self, name: str, market: str, token: str) -> Decimal:
+        """The certain shares, less those of merges that may have been sent. One that still waits will be withdrawn."""
         if token not in self._ledger.lots_in(name, market):
             return ZERO
         _, position = self._ledger.held_in(name, market)
-        return max(ZERO, position.unmerged(token))
+        merges = (each for each in position.converting.values() if (each.kind, each.market) == ("merge", market))
+        sent = total(each.size for each in merges if self._state.conversions[each.id].transaction)
+        return max(ZERO, position.certain(token).size - sent)
 
     def _lots(self) -> dict[str, list[str]]:
-        """The tokens that any account holds, by market."""
+        """The tokens that any account holds or has just sold, by market."""
         tokens = defaultdict[str, dict[str, None]](dict)
         for account in self._state.accounts.values():
-            for token, lot in account.lots.items():
+            for token, lot in (item for position in account.events.values() for item in position.lots.items()):
                 tokens[lot.market][token] = None
         return {market: list(each) for market, each in tokens.items()}
 
@@ -249,17 +287,17 @@ def _are_gone(read: WalletRead, tokens: Sequence[str]) -> bool:
     return all(token in read.found and not read.found[token] for token in tokens)
 
 
-def _includes(cash: Reading, amount: Decimal) -> bool:
-    return cash.found >= cash.least + amount - TOLERANCE
-
-
 def _is_ruled_out(kept: ConversionRecord, read: WalletRead) -> bool:
     """A redemption always is: it takes only what is there, so another attempt does no harm."""
     conversion, cash = kept.conversion, read.reading(CASH, with_conversions=False)
-    if conversion.kind == "redeem" or conversion.size <= 2 * TOLERANCE or kept.record is None:
+    if conversion.kind == "redeem" or kept.record is None:
         return True
-    taken = [cash] if conversion.kind == "split" else _readings(read, kept.record.tokens, with_conversions=False)
-    return any(each and each.found > each.most - conversion.size + TOLERANCE for each in taken)
+    shares = _readings(read, kept.record.tokens, with_conversions=False)
+    if conversion.kind == "merge":
+        changes = [each.may_lack for each in shares]
+    else:
+        changes = [*(each.may_exceed for each in shares), *([cash.may_lack] if cash else [])]
+    return any(change < conversion.size - TOLERANCE for change in changes)
 
 
 def _could_be(own: Conversion, split: ListedSplit) -> bool:

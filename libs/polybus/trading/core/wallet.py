@@ -1,14 +1,13 @@
 """Compares the wallet's cash and shares with what the ledger should have left there."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Final
 
 from polybus.book import spell
 from polybus.book.money import ZERO, exact, plain, total
 from polybus.exchange.executor import Balances, Executor
-from polybus.exchange.transactions import ListedSplit
 from polybus.runtime.pacing import NEVER
 from polybus.trading.core import entries
 from polybus.trading.core.context import TradingContext
@@ -47,7 +46,6 @@ class WalletCheck:
         self._cash_not_shown: Decimal | None = None
         self._outside_purchases: list[tuple[int, Decimal]] = []
         self._cash_differs_us: int | None = None
-        self._splits: Sequence[ListedSplit] = ()
         self._wants_splits = False
         self.recognition = ConversionRecognition(journal, context, self._lag_us)
         self._next_read: tuple[list[str], bool] | None = None
@@ -76,13 +74,11 @@ class WalletCheck:
             self._executor.transactions.read_splits()
 
     def expect(self, cash: Decimal) -> None:
-        """A conversion has moved it. Cash that has come in is free only once a read shows it."""
+        """A conversion has ended, and moved that much. Cash that has come in is free only once a read shows it."""
+        self._outside_purchases = [(self._context.now_us(), cost) for _, cost in self._outside_purchases]
         if self._cash_not_shown is not None:
             self._cash_not_shown += max(ZERO, cash)
             self.read_again()
-
-    def note_splits(self, splits: Sequence[ListedSplit]) -> None:
-        self._splits = splits
 
     def read_again(self) -> None:
         self._plan_read(at_once=True)
@@ -109,7 +105,7 @@ class WalletCheck:
         # The venue may not answer for a market that has closed, and that must not hold up a deposit for ever.
         self._read_us |= dict.fromkeys({*balances.unreadable} - self._held().keys(), read.started_us)
         if wallet.cash is not None:
-            self.recognition.examine(read, self._trading())
+            self.recognition.examine(read, self._trading(), self._spent_outside())
         if balances.cash is None and wallet.cash is not None:  # the ledger's figure stands until it can be read
             self._cash_not_shown = self._cash_not_shown or ZERO
         is_unsure, held = self._compare_cash(wallet, read), self._held()
@@ -121,6 +117,7 @@ class WalletCheck:
                     wallet, token, reading, detail, waits=self.recognition.has_just_gone(lot.market)
                 )
         self._forget_all_but(held)
+        self._wants_splits |= self.recognition.has_unknown_split
         self._plan_read(at_once=is_unsure or self.recognition.is_urgent)
 
     def differences(self) -> list[Difference]:
@@ -199,7 +196,7 @@ class WalletCheck:
 
     def _explain_missing_cash(self, wallet: WalletState, read: WalletRead) -> None:
         self._wants_splits = True
-        for split in list(self.recognition.outside_splits(wallet, self._splits)):
+        for split in self.recognition.outside_splits(wallet):
             if (reading := read.reading(CASH)) and reading.found <= reading.most - split.size + TOLERANCE:
                 self._journal.append(entries.OutsideSplitFound(split, self._context.now_us()))
         reading = read.reading(CASH)
@@ -219,12 +216,17 @@ class WalletCheck:
 
     def _explain(self, missing: Decimal) -> bool:
         """Whether purchases that someone else made account for it. If so, that much of them is used up."""
-        since_us = self._context.now_us() - OUTSIDE_PURCHASE_US - self._lag_us
-        self._outside_purchases = [each for each in self._outside_purchases if each[0] > since_us]
-        if (left := total(cost for _, cost in self._outside_purchases) - missing) < 0:
+        if (left := self._spent_outside() - missing) < 0:
             return False
         self._outside_purchases = [(self._outside_purchases[-1][0], left)]
         return True
+
+    def _spent_outside(self) -> Decimal:
+        """The most that other people's recent purchases can cost. An open transaction can hide that, so it keeps them."""
+        if not self._ledger.state.transactions:
+            since_us = self._context.now_us() - OUTSIDE_PURCHASE_US - self._lag_us
+            self._outside_purchases = [each for each in self._outside_purchases if each[0] > since_us]
+        return total(cost for _, cost in self._outside_purchases)
 
     def _set_cash(self, wallet: WalletState, reading: Reading, kind: AdjustmentKind) -> None:
         assert wallet.cash is not None
