@@ -222,7 +222,7 @@ class WalletCheck:
         return True
 
     def _spent_outside(self) -> Decimal:
-        """The most that other people's recent purchases can cost. An open transaction can hide that, so it keeps them."""
+        """The most that others' recent purchases can cost. None expires while an open transaction can hide it."""
         if not self._ledger.state.transactions:
             since_us = self._context.now_us() - OUTSIDE_PURCHASE_US - self._lag_us
             self._outside_purchases = [each for each in self._outside_purchases if each[0] > since_us]
