@@ -13,6 +13,7 @@ from polybus.wire.live import GET_WALLET, Wallet
 from polybus.wire.orders import GET_LEDGER, LedgerReport, LedgerRequest
 from tests.live.cluster import LiveCluster
 from tests.live.rig import key_file
+from tests.live.trading_rig import Rig, holds, refusal, sell_once_confirmed
 from tests.support.cluster import FEED
 from tests.support.waiting import until
 
@@ -33,40 +34,6 @@ VALUES = {
 }
 
 _databases = count(1)
-_used_markets = set()
-
-
-class Rig:
-    """A client of one test's trader, and that trader's wallet as the simulator has it."""
-
-    def __init__(self, cluster, client, address):
-        self.cluster, self.client, self._address = cluster, client, address
-
-    async def outcome(self, bid="0.49", ask="0.5"):
-        """Of a market that no other test uses, without a taker delay, whose book stands still at these prices."""
-        for market in await self.cluster.sim("markets"):
-            if market["slug"] not in _used_markets and not (await self.client.find(market["slug"])).taker_delay_ms:
-                break
-        _used_markets.add(market["slug"])
-        await self.cluster.sim("set_rate", rate=0, market=market["market"])
-        levels = {"bids": {bid: "5000"}, "asks": {ask: "5000"}}
-        await self.cluster.sim("set_levels", market=market["market"], replace=True, **levels)
-        book = await (await self.client.follow(market["slug"])).book(market["slug"], timeout=60)
-        return book[market["tokens"][0]]
-
-    async def wallet(self):
-        wallets = await self.cluster.sim("wallets")
-        return next(wallet for address, wallet in wallets.items() if address.lower() == self._address.lower())
-
-    async def settled_wallet(self, trades):
-        """Once it has had this many trades, and each is confirmed or has failed."""
-
-        async def settled():
-            wallet = await self.wallet()
-            statuses = [trade["status"] for trade in wallet["trades"]]
-            return len(statuses) == trades and "MATCHED" not in statuses and wallet
-
-        return await until(settled, 30, f"{trades} settled trades")
 
 
 @pytest.fixture(scope="module")
@@ -93,30 +60,6 @@ async def rig(cluster, tmp_path, request):
         trader.terminate()
         await asyncio.to_thread(trader.wait, 60)
         await cluster.sim("heal")
-
-
-async def refusal(placing):
-    """The code with which an order is refused, or None if it is taken."""
-    try:
-        await placing
-    except RequestError as error:
-        return error.code
-    return None
-
-
-async def holds(account, outcome, shares):
-    await until(lambda: account.position(outcome) == Decimal(shares), 30, f"a position of {shares}")
-
-
-async def sell_once_confirmed(account, outcome, **order):
-    """Shares may not be for sale until their purchase is confirmed."""
-
-    async def taken():
-        code = await refusal(account.sell(outcome, **order))
-        assert code in (None, "not_enough_shares")
-        return code is None
-
-    await until(taken, 30)
 
 
 def spent(wallet):
