@@ -64,12 +64,12 @@ class Cluster:
         outside.pop("PYTHONDONTWRITEBYTECODE", None)  # or every one of our many processes compiles its imports anew
         return outside | {"PYTHONPATH": str(ROOT)} | environment(self.values | (values or {}))
 
-    def start(self, *names, values=None):
+    def start(self, *names, values=None, module="polybus.cli"):
         """Start one process for each name, and return the last."""
         for name in names:
             path = self.folder / f"{name}-{len(self._logs)}.log"
             with path.open("wb") as log:
-                argv = [sys.executable, "-m", "polybus.cli", name]
+                argv = [sys.executable, "-m", module, name]
                 process = subprocess.Popen(argv, env=self.environ(values), stdout=log, stderr=log, cwd=self.folder)
             self._logs[process] = path
             self.running.setdefault(name, []).append(process)
