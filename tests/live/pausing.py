@@ -1,4 +1,4 @@
-"""`python -m tests.live.pausing trader`: a trader that sends itself SIGSTOP at one step of an order's life.
+"""`python -m tests.live.pausing trader`: a trader that sends itself SIGSTOP at one step of an order or a transaction.
 
 A test chooses the step by making a file of that name in the trader's folder. The trader deletes it as it stops.
 """
@@ -10,9 +10,13 @@ import signal
 from pathlib import Path
 
 from polybus.cli.main import main
+from polybus.polymarket.trading import transaction_tracker
 from polybus.polymarket.trading.clob import Clob
+from polybus.polymarket.trading.relayer import Relayer
 from polybus.polymarket.trading.sdk import Sdk
+from polybus.polymarket.trading.transaction_tracker import TransactionTracker
 from polybus.trader.store import Store
+from polybus.trading.core import converter
 from polybus.trading.core.engine import Engine
 from polybus.trading.core.entries import OrderPlaced
 from polybus.trading.core.sending import Sender
@@ -53,4 +57,9 @@ if __name__ == "__main__":
     wrap(Store, "write", after="stored", only_if=stores_a_new_order)
     wrap(Clob, "post", before="posting", after="posted")
     wrap(Sender, "_last_check", after="checked")
+    wrap(Relayer, "submit", before="transaction-stored", after="transaction-posted")
+    wrap(Relayer, "status", before="transaction-id-stored")
+    wrap(TransactionTracker, "forget", before="transaction-mined")
+    # A transaction that was never posted is given up when its signature expires, which would take ten minutes.
+    transaction_tracker.VALID_SECS, transaction_tracker.CLOCK_SECS, converter.SEND_WITHIN_US = 3, 0, 3_000_000
     main()

@@ -59,6 +59,7 @@ async def halt(rig):
     done = await rig.cluster.command("halt")
     assert "Trading is halted" in done.stdout, done.stderr
     assert done.returncode == ("NOT confirmed" in done.stdout)
+    return done.stdout
 
 
 @pytest.mark.parametrize("step", ["received", "signed", "stored", "posting"])
@@ -97,7 +98,7 @@ async def test_an_order_that_leaves_late_after_its_last_check_is_covered_by_its_
         await rig.cluster.ready(rig.client)
         assert await rig.venue_statuses(outcome) == []
         assert await refusal(account.buy(other, size=120, price="0.5")) == "daily_loss"
-        await halt(rig)
+        assert "could still get it" in await halt(rig)
 
     await until(lambda: rig.shares(outcome), 30)
     await holds(account, outcome, await rig.shares(outcome))

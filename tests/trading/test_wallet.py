@@ -157,3 +157,17 @@ def test_shares_that_were_bought_by_hand_are_a_difference_but_no_halt(live, view
         [],
         100,
     )
+
+
+def test_a_withdrawal_just_after_a_purchase_is_accepted_at_its_own_amount(live, view):
+    buy(live, view, 100)
+    read_twice(live, 260)
+    live.system.engines["live"].wallet.accept()
+    assert adjustments(live) == [("withdrawal", None, -100)]
+
+
+def test_a_heartbeat_changes_no_budget_and_gives_a_deleted_account_its_own_again(live):
+    live.open("trial", cash=D(50)).open("trial", cash=D(70), heartbeat=True)
+    assert live.account("trial").budget == 50
+    live.system.delete_account("trial")
+    assert live.open("trial", cash=D(70), heartbeat=True).account("trial").budget == 70

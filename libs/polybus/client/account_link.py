@@ -130,8 +130,7 @@ class AccountLink:
             was_stalled, before = is_stalled, self.state.seq
             try:
                 if self.session:
-                    # The budget is given once, or two programs would change it back and forth.
-                    heartbeat = replace(opening, cash=None, stalled=is_stalled)
+                    heartbeat = replace(opening, heartbeat=True, stalled=is_stalled)
                     report = await ask_once(self._timeline, accounts.OPEN_ACCOUNT, heartbeat, AccountReport, secs)
                 else:
                     report = await self._report(0)

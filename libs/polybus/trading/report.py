@@ -20,9 +20,9 @@ from polybus.trading.core.rows import position_of
 from polybus.trading.ledgers import MODES, Ledgers
 from polybus.trading.no_venue import LIVE_DISABLED
 from polybus.trading.settings import TradingSettings
-from polybus.wire.accounts import UNKNOWN_ACCOUNT, AccountReport, Block, Estimates, Mode
+from polybus.wire.accounts import UNKNOWN_ACCOUNT, AccountReport, Block, Estimates, Mode, Order
 from polybus.wire.errors import RequestError
-from polybus.wire.orders import LedgerReport, LedgerRequest, Position, Switch
+from polybus.wire.orders import MAX_PAGE, LedgerReport, LedgerRequest, Position, Switch
 
 T = TypeVar("T")
 Marks = Callable[[str, str], Decimal | None]
@@ -110,9 +110,14 @@ def switch(
         reason=reason,
         breaker_tripped=any(each.code == DAILY_LOSS for each in blocks),
         cancelling=sum(order.cancel_requested for order in orders if account in (None, order.account)),
+        may_arrive=[order for order in _may_arrive(ledgers.of["live"]) if account in (None, order.account)][:MAX_PAGE],
         account=account,
         blocks=blocks,
     )
+
+
+def _may_arrive(ledger: Ledger) -> Iterator[Order]:
+    return (kept.order for kept in ledger.state.watched.values() if kept.is_reserved and kept.order.state == "rejected")
 
 
 @exact

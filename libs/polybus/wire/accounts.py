@@ -61,6 +61,8 @@ class OpenAccount(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_onl
     cancel_after_secs: SilenceSecs | None = 5.0
     """Orders without a session are cancelled once no request without one has come for this long. Null keeps them."""
     session: Session | None = None
+    heartbeat: bool = False
+    """`cash` counts only if the account has to be made again, or two programs would change it back and forth."""
     stalled: bool = False
     """The program has stopped reading its events, so its session's orders are cancelled as if it were silent."""
 

@@ -133,6 +133,8 @@ class Switch(Struct, tag="switch"):
     """Open orders whose cancellation has been sent, and is not confirmed yet."""
     live_orders: list[Order] = []
     """After `halt`, the live ones that were open, as they now stand. The venue has confirmed any that has ended."""
+    may_arrive: list[Order] = []
+    """Live orders that the venue has never shown, and that could still reach it and fill."""
     account: str | None = None
     """That of the request. The other fields then concern it alone."""
     blocks: list[Block] = []

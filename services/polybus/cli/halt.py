@@ -55,7 +55,9 @@ def halt(
     except StoreUnreachable as error:
         raise CommandError(asyncio.run(_not_halted(load_running(config), str(error)))) from None
     show_switch(found, as_json)
-    if any(order.is_open for order in found.live_orders):
+    for order in () if as_json else found.may_arrive:
+        typer.echo(f"  {_describe(order, 'NOT confirmed by the venue, which has not seen it and could still get it')}")
+    if found.may_arrive or any(order.is_open for order in found.live_orders):
         typer.echo(f"Live orders may still rest at the venue, and can fill. {HOW_TO_CANCEL}", err=as_json)
         raise typer.Exit(1)
 
@@ -88,8 +90,9 @@ def show_blocks(blocks: Sequence[Block]) -> None:
         typer.echo(plain(f"{block.mode.capitalize()} orders {where} are refused: {block}"))
 
 
-def _describe(order: Order) -> str:
-    fate = f"NOT confirmed by the venue, and still {order.state}" if order.is_open else order.state
+def _describe(order: Order, fate: str | None = None) -> str:
+    if fate is None:
+        fate = f"NOT confirmed by the venue, and still {order.state}" if order.is_open else order.state
     terms = f"{order.side} {order.outcome} at {order.price:f} in {order.slug}, hash {order.venue_id or 'none yet'}"
     return plain(f"LIVE {order.id}: {fate}, {order.filled:f} of {order.size:f} shares filled ({terms})")
 

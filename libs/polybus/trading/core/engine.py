@@ -144,6 +144,8 @@ class Engine:
             self.journal.append(entries.AccountOpened(name, now_us))
         account = self.ledger.state.accounts[name]
         before = self.settings.default_budget if is_new else account.budget
+        if request.heartbeat and not is_new:
+            asked = None
         self._set_budget(name, account.asked_budget if asked is None else asked, before)
         if request.session is None and account.cancel_after_secs != request.cancel_after_secs:
             self.journal.append(entries.SilenceSet(name, request.cancel_after_secs))

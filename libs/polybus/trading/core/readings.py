@@ -31,6 +31,8 @@ class Reading(NamedTuple):
     most: Decimal
     shift: Decimal = ZERO
     """What failed fills add to `least` and `most`, because they seem to have been confirmed after all."""
+    recent_costs: Decimal = ZERO
+    """The part of `most` that allows for confirmed costs which a read may not show yet."""
 
     @property
     def missing(self) -> Decimal:
@@ -74,8 +76,9 @@ class _Changes(NamedTuple):
         least = expected + total(each for each in doubts if each < 0)
         most = expected + total(each for each in doubts if each > 0)
         # A fill that has failed seldom confirms after all, so it explains only a difference of its own amount.
+        recent_costs = -total(change for change in self.recent if change < 0)
         shifts = ZERO, *self.failed, total(self.failed)
-        readings = [Reading(found, expected, least + shift, most + shift, shift) for shift in shifts]
+        readings = [Reading(found, expected, least + shift, most + shift, shift, recent_costs) for shift in shifts]
         return next((each for each in readings if not (each.missing or each.surplus)), readings[0])
 
 

@@ -140,7 +140,9 @@ class WalletCheck:
         for difference, reading in list(self._differences()):
             del self._readings[difference.token or CASH]
             if difference.token is None:
-                self._set_cash(wallet, reading, "deposit" if reading.surplus else "withdrawal")
+                # The operator vouches for this read, so it is taken to show every confirmed cost.
+                current = reading._replace(most=reading.most - reading.recent_costs)
+                self._set_cash(wallet, current, "deposit" if reading.surplus else "withdrawal")
                 continue
             self._write_off(difference.token, reading.missing)
             if reading.surplus != wallet.outside_shares.get(difference.token, ZERO):
