@@ -6,12 +6,12 @@ from decimal import Decimal
 
 import psutil
 import pytest
-from tests.live.trading_rig import STILL_VENUE, holds, once_taken, open_rig
 
-from polybus.client import RequestError, Unavailable
+from polybus.client import RequestError, Unavailable, connect
 from polybus.wire.history import GET_HISTORY, HistoryPage, HistoryRequest
 from polybus.wire.live import GET_WALLET, REDEEM, Redemptions, Wallet
 from tests.live.cluster import LiveCluster
+from tests.live.trading_rig import STILL_VENUE, holds, once_taken, open_rig
 from tests.support.cluster import FEED
 from tests.support.waiting import until
 
@@ -145,8 +145,9 @@ async def test_a_trader_that_is_killed_in_a_merge_and_in_a_redemption_sends_neit
 
 async def ask_to_redeem(rig):
     await until(lambda: can_convert(rig), 30)
-    with contextlib.suppress(Unavailable):  # the trader does not live to answer
-        await rig.client.request(REDEEM, None, Redemptions, timeout=0.5, once=True)
+    async with connect(rig.cluster.nats.url, user="polybus", password=rig.cluster.passwords["polybus"]) as operator:
+        with contextlib.suppress(Unavailable):  # the trader does not live to answer
+            await operator.request(REDEEM, None, Redemptions, timeout=0.5, once=True)
 
 
 async def can_convert(rig):

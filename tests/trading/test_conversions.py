@@ -359,3 +359,14 @@ def test_a_split_on_the_website_explains_its_cost_once_and_our_own_explains_noth
     live.venue.report(SplitsRead(listed))
     read(live, 325, 50, 50)
     assert live.switch().halted
+
+
+def test_winnings_wait_for_an_order_that_may_have_sold_some_of_them(live, view):
+    buy(live, view, 500)
+    ask = live.place(view, "SELL", "100", "0.9")
+    live.resolve(view, "Yes")
+    live.wait(1000)
+    assert live.venue.transactions.sent == []
+    live.venue.report(fill_report(ask, 100, price="0.9", status="confirmed"))
+    live.wait(1000)
+    assert [each.cash for each in live.account().conversions] == [400]

@@ -31,7 +31,7 @@ from polybus.trading.core.blocks import HALTED, SendingChecks, halts
 from polybus.trading.core.context import EngineSettings, TradingContext
 from polybus.trading.core.converter import Converter
 from polybus.trading.core.fill_states import PENDING, steps_to
-from polybus.trading.core.ledger import Ledger
+from polybus.trading.core.ledger import MAX_SETTLEMENTS, Ledger
 from polybus.trading.core.limits import DAILY_LOSS, NOT_ENOUGH_CASH, Intent, LimitChecks
 from polybus.trading.core.redemption import RedemptionPolicy
 from polybus.trading.core.retired_ids import digest
@@ -39,7 +39,7 @@ from polybus.trading.core.reward_sampler import RewardSampler
 from polybus.trading.core.rules import MAX_QUANTITY, commitment, in_range, make_order
 from polybus.trading.core.sending import SEND_WITHIN_US, TIMED_OUT, Sender
 from polybus.trading.core.sessions import Sessions
-from polybus.trading.core.state import OrderRecord
+from polybus.trading.core.state import OrderRecord, remember
 from polybus.trading.core.wallet import WalletCheck
 from polybus.trading.journal import Journal
 from polybus.wire.accounts import (
@@ -80,7 +80,7 @@ class Engine:
         self.on_payout: Callable[[Payout, Market], None] = lambda payout, record: None
         self.wallet_refused_us: int | None = None
         """When an order was last refused because the wallet lacked the cash."""
-        self._results: dict[str, Market] = {}  # of resolved markets in which fills or conversions are still pending
+        self._results: dict[str, Market] = {}  # of resolved markets in which the shares can still change
         self._to_cancel: dict[str, str] = {}  # accounts whose orders must all go, with the reason
         self._limit_may_be_passed = True
         self.executor = executor(self.report)
@@ -388,8 +388,9 @@ class Engine:
                     self.on_payout(update.payout, record)
             self._limit_may_be_passed = True
         self._results.pop(record.market, None)
-        if is_converting or any(fill.market == record.market for fill in self.ledger.pending_fills()):
-            self._results[record.market] = record
+        has_pending = any(fill.market == record.market for fill in self.ledger.pending_fills())
+        if is_converting or has_pending or record.market in self.ledger.markets_that_may_fill():
+            remember(self._results, record.market, record, MAX_SETTLEMENTS)
 
     def _has_unpaid(self, record: Market) -> bool:
         """Whether this final result would pay shares, or correct a payout."""

@@ -82,6 +82,11 @@ class Ledger:
         positions = (position for account in self.state.accounts.values() for position in account.events.values())
         return [each.fill for position in positions for each in position.pending.values()]
 
+    def markets_that_may_fill(self) -> set[str]:
+        """Those in which an order is still reserved."""
+        orders = (*self.state.open.values(), *self.state.watched.values())
+        return {kept.order.market for kept in orders if kept.is_reserved}
+
     @property
     def markets(self) -> set[str]:
         """Those whose result is awaited."""

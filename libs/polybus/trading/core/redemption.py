@@ -58,11 +58,12 @@ class RedemptionPolicy:
         return winnings.since_us <= self._asked_us and winnings.failed_us < self._asked_us
 
     def _redeemable(self) -> list[Winnings]:
-        """A redemption takes the wallet's whole balance, so it waits for fills that may add to that."""
+        """A redemption takes the wallet's whole balance, so it waits for fills that may change that."""
         winnings = [each for account in self._ledger.state.accounts.values() for each in account.winnings.values()]
         if not winnings:
             return []
         busy = {fill.market for fill in self._ledger.pending_fills() if fill.status == "matched"}
+        busy |= self._ledger.markets_that_may_fill()
         busy |= {conversion.market for conversion in self._ledger.conversions.open()}
         return [each for each in winnings if each.record.market not in busy]
 

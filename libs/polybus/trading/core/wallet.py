@@ -169,13 +169,16 @@ class WalletCheck:
         """Returns whether another read is needed soon."""
         if (reading := read.reading(CASH)) is None:
             return False
+        if wallet.cash is not None and (reading.missing or reading.surplus):
+            self._book_outside_splits(wallet, reading)
+            reading = read.reading(CASH) or reading
         before, now_us = self._readings.get(CASH), self._context.now_us()
         if not (before and ((reading.surplus and before.surplus) or (reading.missing and before.missing))):
             self._cash_differs_us = None
         if wallet.cash is None:
             self._journal.append(entries.WalletCashSet(reading.corrected, now_us))
-        elif reading.missing:
-            self._explain_missing_cash(wallet, read)
+        elif reading.missing and self._cash_differs_us is not None and self._explain(reading.missing):
+            self._set_cash(wallet, reading, "outside_trade")
         elif reading.surplus and self._is_deposit():
             self._set_cash(wallet, reading, "deposit")
         reading = read.reading(CASH) or reading
@@ -196,14 +199,12 @@ class WalletCheck:
             return False
         return not self._unread(self._cash_differs_us + self._lag_us)
 
-    def _explain_missing_cash(self, wallet: WalletState, read: WalletRead) -> None:
+    def _book_outside_splits(self, wallet: WalletState, reading: Reading) -> None:
+        """A deposit can hide a split's cost, so the venue's list is asked for after any difference."""
         self._wants_splits = True
         for split in self.recognition.outside_splits(wallet):
-            if (reading := read.reading(CASH)) and reading.found <= reading.most - split.size + TOLERANCE:
+            if reading.missing or split.at_us > wallet.accepted_us:
                 self._journal.append(entries.OutsideSplitFound(split, self._context.now_us()))
-        reading = read.reading(CASH)
-        if reading and reading.missing and self._cash_differs_us is not None and self._explain(reading.missing):
-            self._set_cash(wallet, reading, "outside_trade")
 
     def _judge(self, wallet: WalletState, asset: str, reading: Reading, detail: str, *, waits: bool) -> bool:
         """Begin or end a shortfall. Returns whether something is missing that is no shortfall yet."""
