@@ -70,6 +70,14 @@ class TradingSystem:
             self.paper_executor.transactions.advance()
         self._repair.advance()
 
+    def apply_settings(self, settings: TradingSettings) -> None:
+        """New limits and budgets. Which accounts are live, and the delays, stay as they were at the start."""
+        self.settings = settings
+        self.baskets.settings = self._repair.settings = settings.trader
+        for mode, engine in self.engines.items():
+            engine.apply_settings(settings.of[mode])
+        self.advance()
+
     def venue_blocks(self) -> list[Block]:
         return self.engines["live"].executor.blocks()
 

@@ -94,7 +94,7 @@ class BasketRepair:
         engines: Mapping[Mode, Engine],
         liquidity: Liquidity,
     ) -> None:
-        self._journal, self._settings, self._context = journal, settings, context
+        self._journal, self.settings, self._context = journal, settings, context
         self._engines, self._liquidity = engines, liquidity
         self._progress: dict[str, _Progress] = {}
 
@@ -149,7 +149,7 @@ class BasketRepair:
         plans = [[step for step in plan if step] for plan in (completing, unwinding)]
         for plan in sorted(plans, key=progress.worst_profit, reverse=True):
             profit = progress.worst_profit(plan)
-            if profit > progress.worst_profit() and profit >= -self._settings.max_repair_loss:
+            if profit > progress.worst_profit() and profit >= -self.settings.max_repair_loss:
                 terms = [_terms(basket, step, number) for number, step in enumerate(plan, len(basket.orders))]
                 batch = PlaceBatch(account=STRATEGY_ACCOUNTS[decision.mode], orders=terms)
                 records = [record_of(step.leg, decision) for step in plan]

@@ -112,7 +112,7 @@ class BasketTrader:
         liquidity: Liquidity,
         live_strategies: Set[str],
     ) -> None:
-        self._journal, self._ledger, self._settings, self._context = journal, journal.ledger, settings, context
+        self._journal, self._ledger, self.settings, self._context = journal, journal.ledger, settings, context
         self._engines, self._liquidity, self._live_strategies = engines, liquidity, live_strategies
 
     @exact
@@ -210,7 +210,7 @@ class BasketTrader:
         legs = sizing.legs(size)
         cost, fees = total(leg.cost for leg in legs), total(leg.fee for leg in legs)
         payout = Decimal(opportunity.payout) * size / Decimal(opportunity.size)
-        profit, least = payout - cost - fees, self._settings.min_profit
+        profit, least = payout - cost - fees, self.settings.min_profit
         if profit < least:
             return Refusal("min_profit", f"{spell(size)} shares make {spell(profit)}, less than {spell(least)}")
         max_cost = total(_commitment(leg).cost for leg in legs)

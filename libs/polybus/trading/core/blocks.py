@@ -54,7 +54,7 @@ class SendingChecks:
     """They are made when an order is placed, and again when it is sent."""
 
     def __init__(self, ledger: Ledger, settings: EngineSettings, context: TradingContext, executor: Executor) -> None:
-        self._ledger, self._settings, self._context, self._executor = ledger, settings, context, executor
+        self._ledger, self.settings, self._context, self._executor = ledger, settings, context, executor
 
     def halt_refusal(self, account: str) -> Refusal | None:
         block = next(halts(self._ledger.state, account), None)
@@ -94,7 +94,7 @@ class SendingChecks:
 
     def _feed_refusal(self, age_ms: int) -> Refusal | None:
         """`age_ms` is the time since the venue stamped the book's last change. A recent one is current on any shard."""
-        conditions, settings = self._context.conditions(), self._settings
+        conditions, settings = self._context.conditions(), self.settings
         if not conditions.can_store:
             return Refusal("ledger_unavailable", "the journal cannot be stored")
         if conditions.level is None:

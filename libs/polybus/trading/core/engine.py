@@ -131,6 +131,14 @@ class Engine:
             self.journal.append(entries.DayBegun(day))
             self._limit_may_be_passed = True
 
+    @exact
+    def apply_settings(self, settings: EngineSettings) -> None:
+        """New limits and budgets. Orders past a lowered loss limit are cancelled at the next `advance`."""
+        self.settings = self.checks.settings = self.limits.settings = settings
+        for name, account in self.ledger.state.accounts.items():
+            self._set_budget(name, account.asked_budget, account.budget)
+        self._limit_may_be_passed = True
+
     # Accounts
 
     @exact

@@ -47,7 +47,7 @@ class _Scope(NamedTuple):
 class LimitChecks:
     def __init__(self, ledger: Ledger, settings: EngineSettings, wallet_free: Callable[[], Decimal | None]) -> None:
         """`wallet_free` gives None where there is no wallet."""
-        self._ledger, self._exposures, self._settings = ledger, ledger.exposures, settings
+        self._ledger, self._exposures, self.settings = ledger, ledger.exposures, settings
         self._wallet_free = wallet_free
 
     def available(self, account: str) -> Decimal:
@@ -88,24 +88,22 @@ class LimitChecks:
     def orders_past_the_loss_limit(self) -> list[OrderRecord]:
         """The open orders that must go, because a loss on earlier positions or a lower limit has taken their room."""
         mode = self._mode()
-        scopes = [self._account(name) for name in self._settings.account_limits if name in mode.accounts]
+        scopes = [self._account(name) for name in self.settings.account_limits if name in mode.accounts]
         over = {name: None for scope in (mode, *scopes) if self._is_over(scope) for name in scope.accounts}
         return [kept for name in over for kept in self._orders_that_add_risk(name)]
 
     def _account(self, name: str) -> _Scope:
         deepest_loss = self._ledger.state.accounts[name].deepest_loss
-        limits = self._settings.limits_of(name)
+        limits = self.settings.limits_of(name)
         return _Scope([name], limits, "the account's limit", lambda: self._exposures.loss(name), deepest_loss)
 
     def _mode(self) -> _Scope:
         state = self._ledger.state
         owner = f"the limit of all {state.mode} accounts"
-        return _Scope(
-            list(state.accounts), self._settings.limits, owner, self._exposures.total_loss, state.deepest_loss
-        )
+        return _Scope(list(state.accounts), self.settings.limits, owner, self._exposures.total_loss, state.deepest_loss)
 
     def _total_room(self) -> Decimal:
-        limit = self._settings.limits.max_total_cost
+        limit = self.settings.limits.max_total_cost
         return Decimal("Infinity") if limit is None else limit - self._exposures.of_all().committed
 
     def _shares_refusal(self, account: str, by_event: dict[str, list[Intent]]) -> Refusal | None:
