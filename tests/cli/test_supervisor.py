@@ -8,8 +8,8 @@ import pytest
 
 from polybus.cli.terminal import CommandError
 from polybus.cli.up import supervisor as supervising
-from polybus.cli.up.layout import Program
 from polybus.cli.up.supervisor import STABLE_SECS, Restarts, Supervisor
+from polybus.runtime.processes.children import Program
 from tests.support.waiting import until
 
 
@@ -80,7 +80,7 @@ async def test_logs_are_bounded(supervisor, tmp_path, monkeypatch):
 def test_children_do_not_outlive_a_killed_supervisor(tmp_path):
     script = """if True:
         import asyncio, os, pathlib
-        from polybus.cli.up.layout import Program
+        from polybus.runtime.processes.children import Program
         from polybus.cli.up.supervisor import Supervisor
         supervisor = Supervisor(os.environ, pathlib.Path(), print)
         asyncio.run(supervisor.start([Program("child", ["/bin/sh", "-c", "echo $$ up; exec sleep 100"], {}, "up")]))

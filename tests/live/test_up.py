@@ -10,10 +10,10 @@ import pytest
 
 from polybus.cli import halt
 from polybus.cli.terminal import CommandError
-from polybus.cli.up import landlock
 from polybus.cli.up.layout import lay_out
 from polybus.registry import connect_redis
 from polybus.runtime.config import load
+from polybus.runtime.processes import landlock
 from polybus.trader.store import Store
 from tests.cli.test_up import POLYBUS, Up
 from tests.live.rig import GUARD, live_values

@@ -8,6 +8,8 @@ from typing import Annotated
 import msgspec
 import typer
 
+from polybus.runtime.text import plain as plain
+
 ConfigFile = Annotated[
     Path | None,
     typer.Option("--config", metavar="FILE", help="TOML settings. Default: $POLYBUS_CONFIG, else ./polybus.toml."),
@@ -18,14 +20,6 @@ OneAccount = Annotated[str | None, typer.Option("--account", metavar="NAME", hel
 
 class CommandError(Exception):
     """A failure that the user can correct. It is printed without a traceback, and the exit code is 1."""
-
-
-def plain(text: object) -> str:
-    """Escape whatever could drive a terminal or reorder a line: escapes, line breaks, direction marks."""
-    whole = str(text)
-    if whole.isprintable():
-        return whole
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in whole)
 
 
 def print_json(value: object) -> None:

@@ -1,18 +1,13 @@
 """Starts programs, restarts those that die, and leaves none behind."""
 
 import asyncio
-import contextlib
-import os
-import shutil
-import signal
-import subprocess
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from polybus.cli.terminal import CommandError, plain
-from polybus.cli.up.layout import Program
 from polybus.runtime.pacing import Backoff
+from polybus.runtime.processes.children import Child, ProcessGroup, Program, describe_exit
 
 POLL_SECS = 0.02
 READY_SECS = 120.0  # Redis may have a large file to load
@@ -21,9 +16,6 @@ STABLE_SECS = 20.0
 MAX_FAILED_STARTS = 3
 RESTART = Backoff(0.2, 10)
 MAX_LOG_BYTES = 20 * 2**20
-
-# Leads the children's process group, so that Ctrl-C reaches only us. Its input ends when we do, even by SIGKILL.
-_WATCHDOG = "trap '' TERM HUP; read _; kill -TERM 0; sleep 5; kill -KILL 0"
 
 
 class Restarts:
@@ -45,63 +37,28 @@ class Restarts:
         return RESTART.wait(self._quick_exits)
 
 
-class Child:
-    def __init__(self, program: Program, environment: Mapping[str, str], logs: Path, group: int) -> None:
-        self.program, self.log = program, logs / f"{program.name}.log"
+class _Supervised(Child):
+    def __init__(self, program: Program, environment: Mapping[str, str], logs: Path, group: ProcessGroup) -> None:
+        super().__init__(program, environment, logs, group)
         self.restarts = Restarts()
         self.restart_at: float | None = None
-        self._environment, self._group = {**environment, **program.environment}, group
-        self.start()
-
-    def start(self) -> None:
-        self.started, self.restart_at = time.monotonic(), None
-        with self.log.open("ab") as log:
-            self._log_start = log.tell()
-            self.process = subprocess.Popen(
-                self.program.argv,
-                env=self._environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                process_group=self._group,
-            )
-
-    def output(self) -> str:
-        """What it has logged since its latest start."""
-        with contextlib.suppress(OSError), self.log.open("rb") as log:
-            log.seek(self._log_start)
-            return log.read().decode(errors="replace")
-        return ""
 
     def failure(self) -> CommandError:
         last = "\n".join(f"  {plain(line[-400:])}" for line in self.output().splitlines()[-4:])
         return CommandError(f"{self.program.name} cannot start. The end of {self.log}:\n{last}")
 
-    def rotate_log(self) -> None:
-        with contextlib.suppress(OSError):
-            if self.log.stat().st_size > MAX_LOG_BYTES:
-                shutil.copyfile(self.log, self.log.with_suffix(".log.1"))
-                os.truncate(self.log, 0)
-                self._log_start = 0
-
 
 class Supervisor:
     def __init__(self, environment: Mapping[str, str], logs: Path, notify: Callable[[str], None]) -> None:
         self._environment, self._logs, self._notify = environment, logs, notify
-        self._tiers: list[list[Child]] = []
-        self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHDOG],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            process_group=0,
-        )
+        self._tiers: list[list[_Supervised]] = []
+        self._group = ProcessGroup(grace_secs=5)
 
     async def start(self, programs: list[Program]) -> None:
         """Start one tier."""
-        tier: list[Child] = []
+        tier: list[_Supervised] = []
         self._tiers.append(tier)
-        tier.extend(Child(program, self._environment, self._logs, self._watchdog.pid) for program in programs)
+        tier.extend(_Supervised(program, self._environment, self._logs, self._group) for program in programs)
         for child in tier:
             while child.program.ready_line not in child.output():
                 if child.process.poll() is not None or time.monotonic() - child.started > READY_SECS:
@@ -130,22 +87,18 @@ class Supervisor:
 
     def kill(self) -> None:
         """End whatever is left, with any processes that the programs started themselves."""
-        if self._watchdog.returncode is not None:  # once it is reaped, its number may be another's
-            return
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._watchdog.pid, signal.SIGKILL)
-        self._watchdog.communicate()
+        self._group.kill()
         for tier in self._tiers:
             for child in tier:
                 child.process.wait()
 
-    def _restart_if_dead(self, child: Child, now: float) -> None:
-        child.rotate_log()
+    def _restart_if_dead(self, child: _Supervised, now: float) -> None:
+        child.rotate_log(MAX_LOG_BYTES)
         if child.restart_at is None and (code := child.process.poll()) is not None:
             if (delay := child.restarts.delay(now - child.started, code)) is None:
                 raise child.failure()
-            how = f"exited with {code}" if code >= 0 else f"was ended by signal {-code}"
-            self._notify(f"{child.program.name} {how}; restarting it. Its log is {child.log}")
+            self._notify(f"{child.program.name} {describe_exit(code)}; restarting it. Its log is {child.log}")
             child.restart_at = now + delay
         if child.restart_at is not None and now >= child.restart_at:
+            child.restart_at = None
             child.start()

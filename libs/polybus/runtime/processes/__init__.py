@@ -1,0 +1,1 @@
+"""Child processes: starting them, ending them for certain, and keeping secrets from them."""
