@@ -6,9 +6,9 @@ from decimal import Decimal
 import pytest
 
 from polybus.backtest import backtest
-from polybus.backtest.bot import load_bot
 from polybus.client import MarketChange, Order, Price, PriceGap, connect
 from polybus.client import prices as client_prices
+from polybus.client.bot import load_bot
 from polybus.recording import Recording
 from polybus.replay.player import Player, ReplayPace
 from polybus.wire import prices as wire

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
 from typing import Any
 
-from polybus.backtest.bot import Bot, load_bot
 from polybus.backtest.cluster import RecordedCluster
 from polybus.backtest.result import BacktestResult
 from polybus.client import Client
+from polybus.client.bot import Bot, load_bot
 from polybus.recording import Recording
 from polybus.recording.format import Instant
 from polybus.runtime.config import Settings, load_settings

@@ -5,6 +5,7 @@ import contextlib
 import random
 import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -12,14 +13,18 @@ import typer
 from rich.console import Console
 
 from polybus.backtest import BacktestResult, BotError, backtest
-from polybus.backtest.bot import load_bot
 from polybus.backtest.report import render
-from polybus.cli.connection import load_running, with_client
+from polybus.cli.connection import load_running, open_client, with_client
 from polybus.cli.recordings import End, Only, Paths, SkipDamaged, Start, progress, reading
 from polybus.cli.tables import table
 from polybus.cli.terminal import AsJson, CommandError, ConfigFile, plain, print_json
 from polybus.client import Client
+from polybus.client.bot import load_bot
+from polybus.client.bot_errors import format_traceback, is_cluster_away, is_from_file, summarise
 from polybus.recording.format import format_time
+
+REQUEST_SECS = 10.0
+RETRY_SECS = 1.0
 
 BotFile = Annotated[Path, typer.Argument(metavar="BOT.py", help="A file with `async def main(client, ...)`.")]
 Params = Annotated[
@@ -28,22 +33,54 @@ Params = Annotated[
 
 
 def run(bot: BotFile, params: Params = None, config: ConfigFile = None) -> None:
-    try:
+    with _errors_of(bot):
         main = load_bot(bot, _parse(params))
-    except BotError as error:
-        raise CommandError(str(error)) from None
 
-    async def until_stopped(client: Client) -> None:
+    async def run_main(client: Client) -> None:
         client.on_account = lambda account: typer.echo(
             f"The account {account.name} trades {_WHERE[account.mode]}.", err=True
         )
-        task = asyncio.create_task(main(client))
+        await main(client)
+
+    async def keep_running(first: Client) -> None:
+        """An outage that the bot does not catch ends its `main`, which is then called again with a new client."""
+        client, was_away = first, False
+        while True:
+            try:
+                with _errors_of(bot, raise_outages=True):
+                    async with client:
+                        was_away = False
+                        return await run_main(client)
+            except Exception as error:
+                if not is_cluster_away(error):
+                    raise
+                if not was_away:
+                    typer.echo(plain(f"{summarise(error, bot)}. Starting again once the cluster answers."), err=True)
+                was_away = True
+            await asyncio.sleep(RETRY_SECS)
+            client = open_client(load_running(config).settings, REQUEST_SECS)  # a new `up` may have another port
+
+    async def until_stopped(client: Client) -> None:
+        task = asyncio.create_task(keep_running(client))
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         with contextlib.suppress(asyncio.CancelledError):
             await task
 
-    with_client(config, until_stopped, timeout=10)
+    with_client(config, until_stopped, timeout=REQUEST_SECS)
+
+
+@contextlib.contextmanager
+def _errors_of(bot: Path, *, raise_outages: bool = False) -> Iterator[None]:
+    """Turns the bot's exception into a message with its own frames. One of ours keeps its whole traceback."""
+    try:
+        yield
+    except BotError as error:
+        raise CommandError(str(error)) from None
+    except Exception as error:
+        if not is_from_file(error, bot) or (raise_outages and is_cluster_away(error)):
+            raise
+        raise CommandError(f"{bot} has failed.\n{format_traceback(error)}") from None
 
 
 _WHERE = {"paper": "on paper", "live": "LIVE, with real orders"}
@@ -73,21 +110,19 @@ def run_backtest(
         reading(settings, paths, only, skip_damaged) as recording,
         progress(recording, lambda: "Backtesting"),
         contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout),
+        _errors_of(bot),
     ):
-        try:
-            result = backtest(
-                bot,
-                recording,
-                params=_parse(params),
-                start=start,
-                end=end,
-                only=only or (),
-                latency_ms=latency_ms,
-                strategies=strategies,
-                settings=settings,
-            )
-        except BotError as error:
-            raise CommandError(str(error)) from None
+        result = backtest(
+            bot,
+            recording,
+            params=_parse(params),
+            start=start,
+            end=end,
+            only=only or (),
+            latency_ms=latency_ms,
+            strategies=strategies,
+            settings=settings,
+        )
     if as_json:
         print_json(result)
     else:

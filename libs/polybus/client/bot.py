@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from polybus.client import Client
+from polybus.client.client import Client
 
 Bot = Callable[..., Coroutine[Any, Any, object]]
 MODULE = "polybus_bot"
@@ -23,9 +23,12 @@ class BotError(Exception):
 
 
 def load_bot(
-    bot: Bot | str | PathLike[str], params: Mapping[str, object]
+    bot: Bot | str | PathLike[str], params: Mapping[str, object], *, convert_all: bool = False
 ) -> Callable[[Client], Coroutine[Any, Any, object]]:
-    """A parameter given as text takes the type of its annotation or, without one, of its default."""
+    """A parameter given as text takes the type of its annotation or, without one, of its default.
+
+    With `convert_all` every parameter does, since a configuration file cannot say that a number is a `Decimal`.
+    """
     main = bot if callable(bot) else _main_of(Path(bot))
     if not inspect.iscoroutinefunction(main) or not (taken := inspect.signature(main, eval_str=True).parameters):
         raise BotError(f"{bot} must define `async def main(client)`")
@@ -34,7 +37,11 @@ def load_bot(
         raise BotError(f"the bot has no parameter {min(unknown)!a}; it has {', '.join(named) or 'none'}")
     if missing := [name for name, each in named.items() if each.default is each.empty and name not in params]:
         raise BotError(f"the bot needs a value for {missing[0]}")
-    return partial(main, **{name: _convert(named[name], v) if name in named else v for name, v in params.items()})
+    arguments = dict(params)
+    for name, value in params.items():
+        if name in named and (convert_all or isinstance(value, str)):
+            arguments[name] = _convert(named[name], value)
+    return partial(main, **arguments)
 
 
 def _main_of(path: Path) -> Any:
@@ -52,8 +59,8 @@ def _main_of(path: Path) -> Any:
 def _convert(parameter: inspect.Parameter, value: object) -> object:
     kind = parameter.annotation
     if kind is parameter.empty:
-        kind = str if parameter.default in (parameter.empty, None) else type(parameter.default)
+        kind = Any if parameter.default in (parameter.empty, None) else type(parameter.default)
     try:
-        return msgspec.convert(value, kind, strict=False) if isinstance(value, str) else value
+        return msgspec.convert(value, kind, strict=False)
     except (msgspec.ValidationError, TypeError) as error:
         raise BotError(f"{parameter.name}={value!a}: {error}") from None
