@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from polybus.runtime.config import Settings, load_settings
+from polybus.runtime.config.layers import NAMED_TABLES
 from polybus.runtime.config.section import Section
 
 TARGET = Path(__file__).parents[1] / "docs/reference/configuration.md"
@@ -28,7 +29,8 @@ def _is_table(field: FieldInfo) -> bool:
 
 def _named_tables(field: FieldInfo) -> type[Section] | None:
     """The type of tables whose names the user chooses, as in `[accounts.maker]`."""
-    return get_args(field.annotation)[1] if get_origin(field.annotation) is dict else None
+    tables = get_args(field.annotation)[1] if get_origin(field.annotation) is dict else None
+    return tables if tables in NAMED_TABLES.values() else None
 
 
 def _shown(value: object) -> str:
@@ -63,7 +65,7 @@ def _tables(section: type[Section], path: str, production: dict[str, Any], local
         if _is_table(field):
             yield from _tables(field.annotation, f"{path}.{name}".lstrip("."), production[name], local[name])
         elif named := _named_tables(field):
-            defaults = named.model_construct().model_dump(mode="json")
+            defaults = dict.fromkeys(named.model_fields) | named.model_construct().model_dump(mode="json")
             yield from _tables(named, f"{name}.NAME", defaults, defaults)
 
 

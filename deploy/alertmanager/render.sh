@@ -3,7 +3,7 @@
 # Without ALERT_WEBHOOK_URL, alerts are shown on Alertmanager's page and sent nowhere.
 set -eu
 url=${ALERT_WEBHOOK_URL:-}
-format=${ALERT_WEBHOOK_FORMAT:-}
+format=$(printf %s "${ALERT_WEBHOOK_FORMAT:-}" | tr '[:upper:]' '[:lower:]')
 
 fail() {
     echo "$1" >&2

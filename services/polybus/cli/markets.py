@@ -54,7 +54,8 @@ Owner = Annotated[str, typer.Option(help="Each owner's follow is kept apart from
 def markets(
     query: Annotated[list[str] | None, typer.Argument(help="Words to look for, or an id or URL.")] = None,
     state: Annotated[
-        StateFilter | None, typer.Option(help="Only listed, pending, subscribed, closed or resolved ones.")
+        StateFilter | None,
+        typer.Option(case_sensitive=False, help="Only listed, pending, subscribed, closed or resolved ones."),
     ] = None,
     followed: Annotated[bool, typer.Option("--followed", help="Only followed markets.")] = False,
     limit: Annotated[int, typer.Option(min=1, help="The most to show.")] = 30,

@@ -83,7 +83,9 @@ def replay(
 def export(
     paths: Paths = None,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="Where the tables go.")] = Path("export"),
-    kind: Annotated[Literal["parquet", "csv"], typer.Option("--format", help="parquet or csv.")] = "parquet",
+    kind: Annotated[
+        Literal["parquet", "csv"], typer.Option("--format", case_sensitive=False, help="parquet or csv.")
+    ] = "parquet",
     tables: Annotated[
         list[str] | None,
         typer.Option(

@@ -5,7 +5,7 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import Any, Protocol
 
-_BUILT_IN = {"polymarket": "polybus.polymarket.exchange:Polymarket"}
+BUILT_IN_EXCHANGES = {"polymarket": "polybus.polymarket.exchange:Polymarket"}
 
 
 class _Limits(Protocol):
@@ -25,10 +25,10 @@ class Adapter(Protocol):
 @cache
 def load_adapter(name: str) -> Adapter:
     """`name` is a built-in exchange, or `module:Class` for one of your own."""
-    if name not in _BUILT_IN and ":" not in name:
-        raise ValueError(f"unknown exchange {name!r}: use {', '.join(_BUILT_IN)} or module:Class")
+    if name not in BUILT_IN_EXCHANGES and ":" not in name:
+        raise ValueError(f"unknown exchange {name!r}: use {', '.join(BUILT_IN_EXCHANGES)} or module:Class")
     try:
-        adapter: Adapter = resolve_name(_BUILT_IN.get(name, name))()
+        adapter: Adapter = resolve_name(BUILT_IN_EXCHANGES.get(name, name))()
     except (ImportError, AttributeError) as error:
         raise ValueError(f"cannot load {name!r}: {error}") from error
     return adapter

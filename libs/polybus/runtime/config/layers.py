@@ -1,5 +1,6 @@
 """Reads settings from the profile, then the exchange's defaults, then the file, then the environment."""
 
+import json
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -12,15 +13,20 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from polybus.runtime.config.adapters import load_adapter
-from polybus.runtime.config.section import Section
+from polybus.runtime.config.adapters import BUILT_IN_EXCHANGES, load_adapter
+from polybus.runtime.config.bots import BotSettings
+from polybus.runtime.config.section import Section, as_choice
 from polybus.runtime.config.settings import PROFILES, Settings
 from polybus.runtime.config.trading import AccountSettings
 
 PREFIX = "POLYBUS_"
 FILE_VARIABLE = "POLYBUS_CONFIG"
+DEMO_VARIABLE = "POLYBUS_DEMO_DEFAULTS"
+"""Set by `polybus up --demo`: dotted keys and their values, as JSON. The file overrides them, also after an edit."""
 DEFAULT_FILE = Path("polybus.toml")
 MAX_FILE_BYTES = 2**20
+NAMED_TABLES: dict[str, type[Section]] = {"accounts": AccountSettings, "bots": BotSettings}
+"""Those whose names the user chooses, as in `[accounts.maker]`."""
 
 Key = tuple[str, ...]
 Entry = tuple[Key, object, str]  # a key, its value, and where that came from
@@ -36,6 +42,8 @@ class Loaded:
     origins: dict[str, str]
     """Where each dotted key was set; one left at its default is absent."""
     file: Path | None
+    overridden: tuple[str, ...] = ()
+    """The keys in the file that a variable overrides."""
 
     def is_set(self, key: str) -> bool:
         """Whether the user's file or environment gives this key."""
@@ -58,9 +66,11 @@ def load(path: Path | None = None, environ: Mapping[str, str] | None = None) -> 
         path = Path(environ[FILE_VARIABLE])
     elif path is None and DEFAULT_FILE.is_file():
         path = DEFAULT_FILE
-    given = [*(_from_file(path) if path else ()), *_from_environment(environ)]
+    in_file = _from_file(path) if path else []
+    given = [*in_file, *_from_environment(environ)]
     chosen = {key: str(value).strip() for key, value, _ in given}
-    profile, exchange = chosen.get(("profile",), "local"), chosen.get(("exchange",), "polymarket")
+    profile = as_choice(chosen.get(("profile",), "local"), PROFILES)
+    exchange = as_choice(chosen.get(("exchange",), "polymarket"), BUILT_IN_EXCHANGES)
     try:
         defaults = load_adapter(exchange).defaults
     except ValueError as error:
@@ -68,6 +78,7 @@ def load(path: Path | None = None, environ: Mapping[str, str] | None = None) -> 
     entries = [
         *flatten(PROFILES.get(profile, {}), f"profile {profile}"),
         *flatten(defaults, f"exchange {exchange}"),
+        *_demo_defaults(environ),
         *given,
     ]
     origins = {".".join(key): origin for key, _, origin in entries}
@@ -76,13 +87,34 @@ def load(path: Path | None = None, environ: Mapping[str, str] | None = None) -> 
     except ValidationError as error:
         raise ConfigError("\n".join(_describe(problem, origins) for problem in error.errors())) from None
     _refuse_booleans_as_numbers(settings, given, origins)
-    return Loaded(settings, origins, path)
+    file_keys = (".".join(key) for key, _, _ in in_file)
+    overridden = tuple(key for key in file_keys if origins[key] != str(path))
+    return Loaded(_with_bots_in(path.parent if path else Path(), settings), origins, path, overridden)
+
+
+def _with_bots_in(folder: Path, settings: Settings) -> Settings:
+    """Makes the bots' files absolute."""
+    bots = {
+        name: bot.model_copy(update={"file": folder.absolute() / os.path.expanduser(str(bot.file).strip())})
+        for name, bot in settings.bots.items()
+    }
+    return settings.model_copy(update={"bots": bots})
+
+
+def _demo_defaults(environ: Mapping[str, str]) -> list[Entry]:
+    try:
+        defaults = dict(json.loads(environ.get(DEMO_VARIABLE) or "{}"))
+    except (ValueError, TypeError):
+        raise ConfigError(f"{DEMO_VARIABLE} is for `polybus up --demo` to set") from None
+    return [(tuple(key.split(".")), value, "the demo") for key, value in defaults.items()]
 
 
 def _refuse_booleans_as_numbers(settings: Settings, given: list[Entry], origins: dict[str, str]) -> None:
     """Validation is lax, because the environment has only strings, and would read `max_age_days = true` as 1."""
     for key, value, origin in given:
         dotted = ".".join(key)
+        if key[0] == "bots":  # a parameter may have any type
+            continue
         if isinstance(value, bool) and origins[dotted] == origin and not isinstance(reduce(_part, key, settings), bool):
             raise ConfigError(f"{dotted} (in {origin}): must be a number")
 
@@ -117,7 +149,7 @@ def _from_file(path: Path) -> list[Entry]:
 def _from_environment(environ: Mapping[str, str]) -> Iterator[Entry]:
     """An empty variable counts as unset, which is how compose passes on one that the user did not set."""
     for name, value in environ.items():
-        if name.startswith(PREFIX) and name != FILE_VARIABLE and value:
+        if name.startswith(PREFIX) and name not in (FILE_VARIABLE, DEMO_VARIABLE) and value:
             yield tuple(name.removeprefix(PREFIX).lower().split("__")), value, name
 
 
@@ -153,11 +185,13 @@ def _describe(problem: ErrorDetails, origins: dict[str, str]) -> str:
     origin = origins.get(key)
     if problem["type"] == "extra_forbidden":
         known = list(known_keys())
-        if problem["loc"][0] == "accounts" and len(problem["loc"]) > 2:
-            known = list(known_keys(AccountSettings, f"accounts.{problem['loc'][1]}."))
+        if (table := str(problem["loc"][0])) in NAMED_TABLES and len(problem["loc"]) > 2:
+            known = list(known_keys(NAMED_TABLES[table], f"{table}.{problem['loc'][1]}."))
         misplaced = [each for each in known if each.rpartition(".")[2] == key.rpartition(".")[2].lower()]
         near = misplaced or get_close_matches(key.lower(), known, 1)
         message = "unknown key" + (f"; did you mean {' or '.join(near)}?" if near else "")
         origin = next((place for each, place in origins.items() if f"{each}.".startswith(f"{key}.")), None)
+    elif problem["type"] == "model_type" and problem["loc"][0] in NAMED_TABLES:
+        message = f"must be in a table with a name, as in [{problem['loc'][0]}.maker]"
     where = f" (in {origin})" if origin else ""
     return f"{key if key.isprintable() else ascii(key)}{where}: {message}" if key else message

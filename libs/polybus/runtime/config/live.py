@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from polybus.runtime.config.section import Names, Section
-from polybus.runtime.config.trading import Amount, check_account_names
+from polybus.runtime.config.trading import Amount, StrategyNames, check_account_names
 from polybus.wire.accounts import Limits
 
 
@@ -16,7 +16,7 @@ class LiveSettings(Section):
     accounts: Annotated[Names, AfterValidator(check_account_names)] = Field(
         (), description="Bots' accounts that trade live; all others stay on paper"
     )
-    strategies: Names = Field((), description="Strategies that trade live, by name; all others stay on paper")
+    strategies: StrategyNames = Field((), description="Strategies that trade live, by name; all others stay on paper")
     key_file: Path | None = Field(None, description="A file with the signing key in hex, which only its owner can read")
     relayer_key_file: Path | None = Field(
         None,

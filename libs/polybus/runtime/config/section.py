@@ -1,12 +1,14 @@
 """The base of every table in the configuration, and the value types that they share."""
 
 import re
-from collections.abc import Callable
-from typing import Annotated
+from collections.abc import Callable, Collection
+from typing import Annotated, Literal, TypeVar, get_args, get_origin
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 from pydantic_core import from_json
+
+T = TypeVar("T")
 
 
 class Section(BaseModel):
@@ -17,6 +19,28 @@ class Section(BaseModel):
         str_strip_whitespace=True,
         defer_build=True,
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _choices_in_any_case(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        choices = {name: _choices(field.annotation) for name, field in cls.model_fields.items()}
+        return {name: as_choice(value, choices.get(name, ())) for name, value in given.items()}
+
+
+def _choices(annotation: object) -> tuple[object, ...]:
+    """The values of a `Literal`, also within a union."""
+    if get_origin(annotation) is Literal:
+        return get_args(annotation)
+    return tuple(choice for part in get_args(annotation) for choice in _choices(part))
+
+
+def as_choice(value: T, choices: Collection[object]) -> T | str:
+    """The choice that `value` names in any letter case, or else `value`."""
+    if isinstance(value, str) and (name := value.strip().lower()) in choices:
+        return name
+    return value
 
 
 def _as_list(value: object) -> object:

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, FilePath, SecretStr, model_validator
 
-from polybus.runtime.config.adapters import load_adapter
+from polybus.runtime.config.adapters import BUILT_IN_EXCHANGES, load_adapter
+from polybus.runtime.config.bots import BotSettings, check_bots
 from polybus.runtime.config.feed import ConnectionSettings, DedupSettings, PoolSettings, WorkerSettings
 from polybus.runtime.config.gateway import GatewaySettings
 from polybus.runtime.config.live import LiveSettings
 from polybus.runtime.config.prices import PriceSettings
 from polybus.runtime.config.recorder import RecorderSettings
-from polybus.runtime.config.section import Hosts, Names, Section, check_url
+from polybus.runtime.config.section import Hosts, Names, Section, as_choice, check_url
 from polybus.runtime.config.selection import (
     DiscoverySettings,
     FollowSettings,
@@ -48,6 +49,9 @@ def _check_servers(urls: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(map(check_url("nats", "tls"), urls))
 
 
+ExchangeName = Annotated[str, AfterValidator(lambda name: as_choice(name, BUILT_IN_EXCHANGES))]
+
+
 class NatsSettings(Section):
     user: str | None = Field(None, description="User name; `nats://user:password@host` works too")
     password: SecretStr | None = Field(None, description="That user's password")
@@ -56,6 +60,7 @@ class NatsSettings(Section):
     tls_ca_file: FilePath | None = Field(None, description="The authority that signed the server's certificate")
     tls_cert_file: FilePath | None = Field(None, description="Our certificate, if the server asks for one")
     tls_key_file: FilePath | None = Field(None, description="Its key")
+    bot_password: SecretStr | None = Field(None, description="The password of the user `trader`, as which bots log in")
 
 
 class HttpSettings(Section):
@@ -70,7 +75,7 @@ class LogSettings(Section):
 
 
 class ExchangeSettings(Section):
-    type: str | None = Field(None, description="If set, it must equal `exchange`")
+    type: ExchangeName | None = Field(None, description="If set, it must equal `exchange`")
     environment: Literal["mainnet"] = Field("mainnet", description="Polymarket has no usable testnet")
     connections: ConnectionSettings
     dedup: DedupSettings = DedupSettings()
@@ -80,7 +85,9 @@ class ExchangeSettings(Section):
 
 class Settings(Section):
     profile: Literal["local", "production", "custom"] = Field("local", description="The defaults to start from")
-    exchange: str = Field("polymarket", description="`polymarket`, or `module:Class` for an adapter of your own")
+    exchange: ExchangeName = Field(
+        "polymarket", description="`polymarket`, or `module:Class` for an adapter of your own"
+    )
     nats_url: Annotated[Names, AfterValidator(_check_servers)] = Field(
         ("nats://127.0.0.1:4222",), description="One server, or several as a list or separated by commas"
     )
@@ -89,7 +96,11 @@ class Settings(Section):
     )
     heartbeat_secs: float = Field(5, ge=0.5, description="A quiet market repeats its status after half of this")
     data_dir: Path = Field(
-        Path("polybus-data"), description="Holds the history of fills, and the Redis data and logs of `polybus up`"
+        Path("polybus-data"),
+        description="Holds the history of fills, bots' files, and the Redis data and logs of `polybus up`",
+    )
+    hidden_from_bots: Names = Field(
+        (), description="Files and folders that bots cannot read, besides polybus's secrets"
     )
 
     nats: NatsSettings = NatsSettings()
@@ -108,6 +119,7 @@ class Settings(Section):
     trader: TraderSettings = TraderSettings()
     live: LiveSettings = LiveSettings()
     accounts: Annotated[dict[str, AccountSettings], AfterValidator(check_account_names)] = Field(default_factory=dict)
+    bots: Annotated[dict[str, BotSettings], AfterValidator(check_bots)] = Field(default_factory=dict)
     recorder: RecorderSettings = RecorderSettings()
     gateway: GatewaySettings = GatewaySettings()
     sim: SimSettings = SimSettings()
@@ -142,7 +154,9 @@ class Settings(Section):
         """The arguments of `nats.connect` that say where to connect, and as whom."""
         auth = self.nats
         options: dict[str, Any] = {"servers": list(self.nats_url), "name": name, "user": auth.user}
-        options["password"] = auth.password and auth.password.get_secret_value()
+        # The library sends no user without a password, and a server without passwords still gives rights by user.
+        no_password = "" if auth.user else None
+        options["password"] = auth.password.get_secret_value() if auth.password else no_password
         options["token"] = auth.token and auth.token.get_secret_value()
         options["user_credentials"] = auth.credentials_file and str(auth.credentials_file)
         if auth.tls_ca_file or auth.tls_cert_file or any(url.startswith("tls:") for url in self.nats_url):

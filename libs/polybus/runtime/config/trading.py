@@ -5,18 +5,22 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Annotated, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from polybus.runtime.config.section import Names, Section
+from polybus.runtime.config.section import Names, Section, as_choice
 from polybus.wire.accounts import ACCOUNT_NAME, Limits
 
 T = TypeVar("T", bound=Iterable[str])
 Amount = Annotated[Decimal, Field(max_digits=18, decimal_places=6)]
+BUILT_IN_STRATEGIES = ("no_basket", "yes_basket", "pair")
+StrategyNames = Annotated[
+    Names, AfterValidator(lambda names: tuple(as_choice(name, BUILT_IN_STRATEGIES) for name in names))
+]
 
 
 class StrategySettings(Section):
-    enabled: Names = Field(
-        ("no_basket", "yes_basket", "pair"), description="Built-in strategies by name, and your own as `module:Class`"
+    enabled: StrategyNames = Field(
+        BUILT_IN_STRATEGIES, description="Built-in strategies by name, and your own as `module:Class`"
     )
     min_profit: Amount = Field(Decimal("0.1"), gt=0, description="The least profit after fees that is announced, in $")
     min_edge: Amount = Field(Decimal(0), ge=0, description="The least profit as a share of cost and fees")
