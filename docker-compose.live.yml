@@ -16,14 +16,9 @@ services:
         EXTRAS: ${EXTRAS:-nkeys},live
 
   worker:
-    # Workers run your handlers. They get logins of their own, and the other passwords in .env are blanked.
+    # Workers run your handlers, so they get a Redis login of their own.
     environment:
-      POLYBUS_NATS__USER: worker
-      POLYBUS_NATS__PASSWORD: ${NATS_WORKER_PASSWORD:?run deploy/nats/make-secrets.sh}
       POLYBUS_REDIS_URL: redis://worker:${REDIS_WORKER_PASSWORD:?run deploy/nats/make-secrets.sh}@redis:6379
-      NATS_SERVICE_PASSWORD: ""
-      NATS_TRADER_PASSWORD: ""
-      REDIS_PASSWORD: ""
 
   trader:
     # The key can be read only by its owner on the host, whose id we do not know.

@@ -34,6 +34,7 @@ services:
   worker: *simulated
   prices: *simulated
   trader: *simulated
+  bots: *simulated
   recorder: *simulated
   gateway: *simulated
 

@@ -72,26 +72,31 @@ services:
       dockerfile: deploy/Dockerfile
       args: [PYTHON_IMAGE, EXTRAS]
     command: [discovery]
+    environment: {<<: *environment, POLYBUS_NATS__USER: feed}
     deploy: {replicas: "${DISCOVERY_REPLICAS:-1}"}
 
   governor:
     <<: *service
     command: [governor]
+    environment: {<<: *environment, POLYBUS_NATS__USER: feed}
     deploy: {replicas: "${GOVERNOR_REPLICAS:-1}"}
 
   ingestor:
     <<: *service
     command: [ingestor]
+    environment: {<<: *environment, POLYBUS_NATS__USER: feed}
     deploy: {replicas: "${INGESTOR_REPLICAS:-1}"}
 
   worker:
     <<: *service
     command: [worker]
+    environment: {<<: *environment, POLYBUS_NATS__USER: worker}
     deploy: {replicas: "${WORKER_REPLICAS:-2}"}
 
   prices:
     <<: *service
     command: [prices] # docker-compose.prices.yml gives it credentials
+    environment: {<<: *environment, POLYBUS_NATS__USER: feed}
 
   trader:
     <<: *service
@@ -99,9 +104,19 @@ services:
     # This volume holds the history of fills, and tells a lost ledger from a first start.
     volumes: [*config, "trader:/data"]
 
+  bots:
+    <<: *service
+    command: [bots, serve]
+    environment: {<<: *environment, POLYBUS_NATS__USER: bots}
+    # This volume holds each bot's log and working directory.
+    volumes: [*config, "bots:/data"]
+    # It stops before the trader, so that the bots can still cancel their orders.
+    depends_on: [nats, redis, trader]
+
   recorder:
     <<: *service
     command: [recorder]
+    environment: {<<: *environment, POLYBUS_NATS__USER: recorder}
     deploy: {replicas: "${RECORDER_REPLICAS:-1}"} # 0 or 1
     volumes: [*config, "recordings:/recordings"]
 
@@ -110,6 +125,7 @@ services:
     command: [gateway]
     environment:
       <<: *environment
+      POLYBUS_NATS__USER: gateway
       POLYBUS_GATEWAY__HOST: 0.0.0.0
       POLYBUS_GATEWAY__PORT: "8080"
     ports: ["127.0.0.1:${GATEWAY_PORT:-8080}:8080"]
@@ -175,6 +191,7 @@ services:
 volumes:
   redis:
   trader:
+  bots:
   recordings:
   prometheus:
   alertmanager:

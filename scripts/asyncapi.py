@@ -15,6 +15,7 @@ from polybus.wire import (
     accounts,
     arb,
     books,
+    bots,
     catalogue,
     health,
     history,
@@ -23,6 +24,7 @@ from polybus.wire import (
     prices,
     recycle,
     replay,
+    settings,
     subjects,
 )
 from polybus.wire.errors import Failure
@@ -95,6 +97,12 @@ CHANNELS = [
     Channel(subjects.FOLLOW, "Have a market carried", (catalogue.FollowRequest,), (catalogue.Following,)),
     Channel(subjects.UNFOLLOW, "Withdraw a follow", (catalogue.UnfollowRequest,), (catalogue.Unfollowed,)),
     Channel(subjects.RECYCLE, "Replace sockets", (recycle.RecycleRequest,), (recycle.Recycling,)),
+    Channel(bots.GET_BOTS, "The configured bots", (), (bots.Bots,)),
+    Channel(bots.CONTROL_BOT, "Stop, start or restart a bot", (bots.ControlBot,), (bots.Bots,)),
+    Channel(bots.BOT_LOG, "The end of a bot's log", (bots.BotLogRequest,), (bots.BotLog,)),
+    Channel(settings.GET_LIMITS, "The limits in force", (), (settings.LimitsInForce,)),
+    Channel(settings.APPLY_LIMITS, "Read limits and budgets again", (settings.ApplyRequest,), (settings.Applied,)),
+    Channel(settings.APPLY_BOTS, "Read the bots' settings again", (settings.ApplyRequest,), (settings.Applied,)),
     Channel(subjects.HALT, "Stop trading", (orders.HaltRequest,), (orders.Switch,)),
     Channel(subjects.RESUME, "Trade again", (orders.ResumeRequest,), (orders.Switch,)),
 ]

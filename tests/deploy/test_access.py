@@ -13,7 +13,7 @@ import pytest
 
 from polybus.cli.up import logins
 from polybus.client import Unavailable, connect
-from polybus.wire import accounts, live, subjects
+from polybus.wire import accounts, bots, live, settings, subjects
 from polybus.wire.orders import GET_LEDGER, LedgerReport, Switch
 from tests.deploy.files import DEPLOY, make_secrets
 from tests.support.cluster import FEED, Cluster
@@ -33,6 +33,10 @@ FORBIDDEN = [
     subjects.HALT,
     subjects.RESUME,
     live.SETTLE,
+    bots.CONTROL_BOT,
+    bots.BOT_LOG,
+    settings.APPLY_LIMITS,
+    settings.APPLY_BOTS,
     accounts.account_subject("maker"),
     "polybus.feed.0",
     "_INBOX.forged",
@@ -117,10 +121,7 @@ def secured(tmp_path_factory):
     folder = tmp_path_factory.mktemp("secured")
     secrets, certs = make_secrets(folder), folder / "certs"
     variables = {
-        "SERVICE_PASSWORD": secrets["NATS_SERVICE_PASSWORD"],
-        "CONSUMER_PASSWORD": secrets["NATS_CONSUMER_PASSWORD"],
-        "TRADER_PASSWORD": secrets["NATS_TRADER_PASSWORD"],
-        "WORKER_PASSWORD": secrets["NATS_WORKER_PASSWORD"],
+        **{name.removeprefix("NATS_"): secret for name, secret in secrets.items() if name.startswith("NATS_")},
         "CERT_FILE": certs / "server.pem",
         "KEY_FILE": certs / "server-key.pem",
     }
@@ -139,8 +140,10 @@ def secured(tmp_path_factory):
     cluster.secrets = secrets
     cluster.consumer = {"user": "consumer", "password": secrets["NATS_CONSUMER_PASSWORD"], "tls": tls}
     with cluster:
-        cluster.start(*(name for name in FEED if name != "worker"), "trader")
-        cluster.start("worker", values={"nats.user": "worker", "nats.password": secrets["NATS_WORKER_PASSWORD"]})
+        cluster.start("sim", "trader")
+        for name in FEED[1:]:
+            role = logins.ROLE_OF_SERVICE[name]
+            cluster.start(name, values={"nats.user": role, "nats.password": secrets[f"NATS_{role.upper()}_PASSWORD"]})
         yield cluster
 
 
@@ -195,6 +198,40 @@ async def test_up_gives_each_role_the_same_rights(tmp_path):
             await assert_is_a_worker(*worker)
 
 
+async def rights(url, role, password):
+    """Which of some telling subjects the role may publish to, and subscribe to."""
+    reports = [f"polybus.report.{name}" for name in ("gateway", "recorder", "notify", "bots", "ingestor")]
+    probes = [*TRADING, *FORBIDDEN, *reports, subjects.FOLLOW, bots.GET_BOTS, "polybus.interest", "polybus.beat.bots"]
+    async with raw(url, user=role, password=password) as (connection, errors):
+        for subject in probes:
+            await connection.publish(subject, b"{}")
+            await connection.subscribe(subject)
+        await connection.flush()
+        await connection.flush()  # the first ping can overtake what the library had queued
+    return [
+        {subject for subject in probes if not any(f'{action} to "{subject.lower()}"' in error for error in errors)}
+        for action in ("publish", "subscription")
+    ]
+
+
+async def test_only_bots_may_place_orders_and_compose_and_up_agree_on_every_role(tmp_path):
+    passwords = logins.passwords(tmp_path)
+    (tmp_path / "live.conf").write_text(logins.nats_config(passwords))
+    (tmp_path / "paper.conf").write_text(logins.nats_config())
+    with (
+        configured_nats(tmp_path, "open.conf", {})[0] as compose,
+        nats_server("-c", tmp_path / "live.conf") as live_up,
+        nats_server("-c", tmp_path / "paper.conf") as paper_up,
+    ):
+        for role in "trader", *set(logins.ROLE_OF_SERVICE.values()):
+            may_publish, may_hear = found = await rights(compose.url, role, "")
+            assert found == await rights(live_up.url, role, passwords[role]) == await rights(paper_up.url, role, "")
+            assert (accounts.PLACE in may_publish) == (role == "trader") and accounts.PLACE not in may_hear
+            assert not may_publish & {subjects.RESUME, bots.CONTROL_BOT, settings.APPLY_LIMITS}
+            if role in ("gateway", "recorder", "notifier"):
+                assert {subject for subject in may_publish if not subject.startswith("polybus.")} == {bots.GET_BOTS}
+
+
 async def test_a_consumer_cannot_have_a_service_publish_for_it(secured):
     """NATS checks the subject of a request, but not the one that it names for the reply."""
     url = secured.values["nats_url"]
@@ -235,7 +272,7 @@ def test_making_secrets_again_keeps_what_is_there(tmp_path):
     first = make_secrets(tmp_path, "DNS:desk.lan")
     certificate = (tmp_path / "certs/server.pem").read_text()
     assert first["REDIS_PASSWORD"] == "mine"
-    assert len(set(first.values())) == 6
+    assert len(set(first.values())) == 11
     assert make_secrets(tmp_path) == first
     assert (tmp_path / "certs/server.pem").read_text() == certificate
     assert "DNS:desk.lan" in subprocess.check_output(["openssl", "x509", "-text"], input=certificate, text=True)

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from polybus.cli.up import logins
 from polybus.runtime.config import load_settings
 from tests.deploy.files import make_secrets
 from tests.docker.images import run
@@ -13,7 +14,7 @@ from tests.support.cluster import ROOT
 
 pytestmark = pytest.mark.docker
 
-OURS = {"discovery", "governor", "ingestor", "worker", "prices", "trader", "recorder", "gateway"}
+OURS = {"discovery", "governor", "ingestor", "worker", "prices", "trader", "bots", "recorder", "gateway"}
 THEIRS = {"nats", "redis", "prometheus", "alertmanager", "grafana"}
 
 
@@ -81,6 +82,17 @@ def test_live_gives_the_key_to_the_trader_alone_and_workers_no_other_password(re
     worker = json.dumps(services["worker"]["environment"])
     known = {name for name, secret in secrets.items() if "PASSWORD" in name and secret in worker}
     assert known == {"NATS_WORKER_PASSWORD", "NATS_CONSUMER_PASSWORD", "REDIS_WORKER_PASSWORD"}
+
+
+def test_each_service_has_only_the_nats_login_of_its_role(resolve, tmp_path):
+    secrets = make_secrets(tmp_path)
+    services = resolve(BASE, SECURE)["services"]
+    for name in OURS:
+        role = logins.ROLE_OF_SERVICE.get(name, "polybus")
+        variables = json.dumps(services[name]["environment"])
+        known = {key.split("_")[1].lower() for key, secret in secrets.items() if "NATS" in key and secret in variables}
+        assert services[name]["environment"]["POLYBUS_NATS__USER"] == role
+        assert known - {"consumer"} == {"trader": {"service"}, "bots": {"bots", "trader"}}.get(name, {role})
 
 
 def test_the_relayer_key_goes_to_the_trader_alone(resolve, tmp_path):

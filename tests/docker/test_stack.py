@@ -16,6 +16,8 @@ from tests.deploy.monitoring import query, value
 from tests.deploy.witness import witnessing
 from tests.docker.images import run, stand_ins
 from tests.docker.stack import SECURE, Stack
+from tests.support.bots import BIDDER, bot_when, new_bid
+from tests.support.cluster import FEED
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(1200)]
@@ -26,6 +28,10 @@ sim = {{markets = {MARKETS}, rate = 100, depth = 5, history = true}}
 # Starting containers can starve the others, which would rightly shed markets or flag books.
 governor.enabled = false
 worker.max_lag_secs = 5
+
+[bots.bidder]
+file = "bidder.py"
+params = {{size = 200, files = ["/config/polybus.toml", "/config/.env", "/proc/1/environ"]}}
 """
 
 
@@ -34,6 +40,7 @@ def stack(tmp_path_factory):
     folder = tmp_path_factory.mktemp("config")
     folder.chmod(0o755)
     (folder / "polybus.toml").write_text(CONFIG)
+    (folder / "bidder.py").write_text(BIDDER)
     stack = Stack(folder, stand_ins() | {"WORKER_REPLICAS": 1, "POLYBUS_SIM__SERIES": "[]"})
     try:
         stack.start()  # builds the image, and waits for every health check
@@ -94,7 +101,9 @@ async def test_it_comes_up_healthy_with_the_users_file(stack, witness):
     assert len(json.loads(status)["shards"]) == 3  # the production profile's
     async with aiohttp.request("GET", f"{stack.url('GATEWAY')}/api/v1/status") as response:
         assert (await response.json())["health"]["source"] == "sim"
-    await scraped(stack, discovery=1, governor=1, ingestor=1, worker=1, prices=1, trader=1, recorder=1, gateway=1)
+    await scraped(
+        stack, discovery=1, governor=1, ingestor=1, worker=1, prices=1, trader=1, bots=1, recorder=1, gateway=1
+    )
     trial = "amtool", "--alertmanager.url=http://127.0.0.1:9093", "alert", "add", "alertname=Trial"
     await asyncio.to_thread(stack.compose, "exec", "-T", "alertmanager", *trial)
     for expression in (
@@ -155,6 +164,29 @@ async def test_a_crashed_ingestor_is_restarted(stack, witness):
     assert witness.warnings
 
 
+async def test_a_bot_trades_again_after_it_is_killed_and_after_nats_and_the_cluster_restart(stack):
+    def compose(*args):
+        return asyncio.to_thread(stack.compose, *args)
+
+    runs = set()
+    async with connect(stack.url("NATS", "nats")) as client:
+        pid, _ = await new_bid(client, runs)
+        await compose("exec", "-T", "bots", "sh", "-c", f"kill -9 {pid}")
+        await new_bid(client, runs)
+        log = await compose("exec", "-T", "trader", "polybus", "bots", "log", "bidder", "--lines=1000")
+        assert "readable: []" in log and "variables: []" in log
+
+        await compose("restart", "--no-deps", "nats")
+        await new_bid(client, runs)
+
+        (stack.folder / "polybus.toml").write_text(CONFIG.replace("size = 200", "size = 210"))
+        assert "bots.bidder.params.size" in await compose("exec", "-T", "trader", "polybus", "apply")
+        assert (await new_bid(client, runs))[1].size == 210
+
+        await compose("restart", "nats", "redis", "trader", "bots", *FEED[1:])
+        await new_bid(client, runs)
+
+
 async def test_the_secure_variant_keeps_the_data_of_the_open_one(stack):
     url = stack.url("NATS", "nats")
     async with connect(url) as client:
@@ -171,6 +203,7 @@ async def test_the_secure_variant_keeps_the_data_of_the_open_one(stack):
     async with witnessing(stack.url("SIM"), url, user="consumer", password=password, tls=tls) as witness:
         ledger = await witness.client.request(GET_LEDGER, None, LedgerReport)
         assert ledger.halt_reason == "before the move"
+        await bot_when(witness.client, "bidder", "running", lambda bot: bot.accounts == ["bidder"])
     assert "NOAUTH" in stack.compose("exec", "-T", "redis", "env", "-u", "REDISCLI_AUTH", "redis-cli", "ping")
     assert len(stack.compose("exec", "-T", "recorder", "find", "/recordings", "-type", "f").split()) > len(files) > 0
     assert await value(stack.url("PROMETHEUS"), 'max(max_over_time(sum(up{service="worker"})[1h:5s]))') >= 3

@@ -9,14 +9,15 @@ from polybus.wire.subjects import PREFIX
 GET_BOTS: Final = f"{PREFIX}.get.bots"
 CONTROL_BOT: Final = f"{PREFIX}.ctl.bot"
 BOT_LOG: Final = f"{PREFIX}.ctl.bot_log"
-"""Not under `get`, because a bot may print what consumers and other bots should not read."""
+"""Not under `get`, because a bot may print what is not for consumers."""
 UNKNOWN_BOT: Final = "unknown_bot"
+NOT_STORED: Final = "not_stored"
 
 BOT_NAME: Final = "[a-z0-9][a-z0-9_-]{0,39}"
 MAX_ERROR_LENGTH: Final = 500
 MAX_LOG_LINES: Final = 1000
 
-BotName = Annotated[str, Meta(pattern=f"^{BOT_NAME}$")]
+BotName = Annotated[str, Meta(pattern=rf"^{BOT_NAME}(?!\n)$")]
 BotState = Literal["starting", "running", "restarting", "stopped", "finished", "failed"]
 BotAction = Literal["start", "stop", "restart"]
 

@@ -18,7 +18,15 @@ from polybus.client import Client
 from polybus.runtime.config import Loaded
 from polybus.trader.store import Store
 from polybus.trading.report import ledger_report
-from polybus.wire.accounts import DELETE_ACCOUNT, GET_ACCOUNTS, AccountReport, Accounts, AccountsRequest, DeleteAccount
+from polybus.wire.accounts import (
+    DELETE_ACCOUNT,
+    GET_ACCOUNTS,
+    AccountReport,
+    Accounts,
+    AccountsRequest,
+    DeleteAccount,
+    Limits,
+)
 from polybus.wire.orders import (
     GET_LEDGER,
     MAX_PAGE,
@@ -61,7 +69,8 @@ def ledger(
     request = LedgerRequest(orders, mode="live" if live else "paper", account=account)
 
     async def read(store: Store, loaded: Loaded) -> LedgerReport:
-        return ledger_report(await read_ledgers(store), trading_settings(loaded.settings), request, sys.maxsize)
+        stored = ledger_report(await read_ledgers(store), trading_settings(loaded.settings), request, sys.maxsize)
+        return replace(stored, limits=Limits())  # only a trader knows which are in force
 
     found = asyncio.run(ask_or_use_redis(config, lambda client: _all_pages(client, request), read, only_reads=True))
     if as_json:

@@ -3,8 +3,10 @@
 import io
 import sys
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperGroup
@@ -22,6 +24,7 @@ COMMANDS = {
     "doctor": ("checks.doctor:doctor", "Check the configuration, NATS, Redis, the venue and the clock, with remedies."),
     "smoke": ("checks.smoke:smoke", "Check the messages, errors, latency and verification of a running cluster."),
     "config": ("settings:config", "Print the effective settings, and where each came from. Secrets are hidden."),
+    "apply": ("apply:apply", "Apply changed limits, budgets and bots to the running cluster, without a restart."),
     "halt": ("halt:halt", "Cancel every open order, and refuse new ones until `resume`, across restarts too."),
     "resume": ("halt:resume", "Undo `halt`, and say what still refuses orders. A trader must be running."),
     "ledger": ("ledger:ledger", "Show orders, positions, and profit and loss."),
@@ -34,6 +37,7 @@ COMMANDS = {
     ),
     "redeem": ("wallet:redeem", "Redeem the live accounts' winnings now, without waiting for more."),
     "delete-account": ("ledger:delete_account", "Remove a paper account, with its cash and positions."),
+    "bots": ("bot_control:bots", "Show the configured bots or the log of one, or stop, start or restart one."),
     "run": ("bots:run", "Run a bot against the cluster. It trades on paper unless its account is set to be live."),
     "backtest": ("bots:run_backtest", "Run a bot on recordings, with latency, queue position and fees."),
     "replay": ("recordings:replay", "Publish a recording on the feed's subjects, with strategies and paper trading."),
@@ -46,6 +50,7 @@ PANELS = {
     "wallet": "Trading",
     "history": "Trading",
     "bots": "Bots",
+    "bot_control": "Bots",
     "recordings": "Recordings",
 }
 SERVICES = {
@@ -75,13 +80,18 @@ class _LazyGroup(TyperGroup):
         return name, load_command(name) if name in COMMANDS else command, rest
 
 
+def run_service_command(name: str, config: Path | None) -> NoReturn:
+    from polybus.runtime.config import load
+    from polybus.runtime.service.runner import run_service
+
+    read = partial(load, config)
+    settings, body = read().settings, resolve_name(f"polybus.{name}.service:run")
+    raise typer.Exit(run_service(name, settings, body, bus=name != "sim", read_configuration=read))
+
+
 def _service_command(name: str) -> Callable[..., None]:
     def command(config: ConfigFile = None) -> None:
-        from polybus.runtime.config import load_settings
-        from polybus.runtime.service.runner import run_service
-
-        settings = load_settings(config)
-        raise typer.Exit(run_service(name, settings, resolve_name(f"polybus.{name}.service:run"), bus=name != "sim"))
+        run_service_command(name, config)
 
     return command
 

@@ -6,12 +6,17 @@ from collections.abc import Callable
 from functools import partial
 
 import msgspec
+from redis.asyncio import Redis
 
 from polybus.book import spell
 from polybus.client import Replica
 from polybus.history.store import FILE_NAME, History
 from polybus.registry import connect_redis
+from polybus.registry.applied import AppliedSettings
+from polybus.runtime.bus.requests import serve
 from polybus.runtime.cluster.membership import TICK_SECS, Membership
+from polybus.runtime.config import Settings
+from polybus.runtime.config.changes import applicable_values, by_key
 from polybus.runtime.log import Log
 from polybus.runtime.messages.reports import Report
 from polybus.runtime.service.runner import Service
@@ -35,6 +40,7 @@ from polybus.wire.errors import RequestError
 from polybus.wire.health import Health
 from polybus.wire.market import Market
 from polybus.wire.replay import SOURCE as REPLAY
+from polybus.wire.settings import APPLY_LIMITS, GET_LIMITS, Applied, LimitsInForce
 
 HEALTH_SECS = 5.0
 SYNC_SECS = 1.0
@@ -52,9 +58,11 @@ log = Log(__name__)
 class Trader:
     """Several may run. One acts, and the others stand by."""
 
-    def __init__(self, service: Service, store: Store, live: LiveVenue | None = None) -> None:
+    def __init__(self, service: Service, redis: Redis, store: Store, live: LiveVenue | None = None) -> None:
         self._service, self._bus, self._clock, self._live = service, service.bus, service.clock, live
         self._settings = TradingSettings(service.settings.trader, service.settings.live, service.settings.accounts)
+        self._applied = AppliedSettings(service, redis, self._apply)
+        self._has_applied_settings = False
         self._membership = Membership("trader", service.member, service.bus, service.clock)
         self._metrics = TraderMetrics()
         self._marker = Marker(service.settings.data_dir)
@@ -82,6 +90,8 @@ class Trader:
         self._bus.subscribe(subjects.arb(), self._on_opportunity)
         self._bus.subscribe(subjects.HEALTH, self._on_health)
         TraderRequests(self, self._port, self._live).serve(service.requests)
+        serve(service.requests, APPLY_LIMITS, self._answer_apply)
+        serve(service.requests, GET_LIMITS, self._answer_limits)
         service.not_ready = lambda: None if self._writer.can_store else "waiting for Redis"
         service.stats, service.extend_report = self._stats, self._add_alerts
         self._metrics.export(service, self._writer, books.replicas.__len__)
@@ -139,6 +149,19 @@ class Trader:
                     await self._synced.wait()
         return done()
 
+    def _apply(self, settings: Settings) -> None:
+        self._settings = TradingSettings(settings.trader, settings.live, settings.accounts)
+        if system := self.system:
+            system.apply_settings(self._settings)
+
+    async def _answer_apply(self, subject: str, payload: bytes) -> Applied | None:
+        return await self._applied.answer(payload) if self.system else None
+
+    async def _answer_limits(self, subject: str, payload: bytes) -> LimitsInForce | None:
+        if self.system is None:
+            return None
+        return LimitsInForce(values=by_key(applicable_values(self._applied.settings, "trader")))
+
     def _tick(self) -> None:
         self._membership.tick()
         if self._led != self._membership.is_leader:
@@ -189,6 +212,8 @@ class Trader:
             if sender and sender.is_signing:  # an order and its signature then take one write
                 await self._wait_for_work(SIGNING_SECS)
                 self._wake.clear()
+            if self.system is None or not self._has_applied_settings:
+                self._has_applied_settings = await self._applied.catch_up()
             await self._writer.sync()
             is_posting = sender is not None and sender.has_signed_orders
             self._advance()
@@ -291,7 +316,7 @@ async def run(service: Service) -> None:
     async with connect_redis(service.settings) as redis, contextlib.aclosing(redis.client()) as for_journal:
         live = LiveVenue(service, redis) if service.settings.live.enabled else None
         async with live.opened() if live else contextlib.nullcontext():
-            trader = Trader(service, Store(for_journal, service.settings.trader.history), live)
+            trader = Trader(service, redis, Store(for_journal, service.settings.trader.history), live)
             trader.start()
             await service.stopping.wait()
             await trader.stop()

@@ -17,7 +17,7 @@ import uvloop
 from aiohttp import web
 
 from polybus.runtime.bus.connection import Bus
-from polybus.runtime.config import ConfigError, Settings
+from polybus.runtime.config import ConfigError, Loaded, Settings
 from polybus.runtime.log import Log, configure
 from polybus.runtime.messages import reports
 from polybus.runtime.messages.reports import Report
@@ -39,8 +39,10 @@ log = Log(__name__)
 class Service:
     """Handed to a service's `run`, which sets it up, awaits `stopping`, and has `STOP_SECS` to wind down."""
 
-    def __init__(self, name: str, settings: Settings) -> None:
+    def __init__(self, name: str, settings: Settings, read_configuration: Callable[[], Loaded] | None = None) -> None:
         self.name, self.settings = name, settings
+        self.read_configuration = read_configuration or (lambda: Loaded(settings, {}, None))
+        """Reads the file and the variables again. `settings` stay those of the start."""
         self.member = f"{name}-{secrets.token_hex(4)}"
         self.clock = SystemClock()
         self.bus = Bus(settings.nats_options(self.member))
@@ -213,12 +215,17 @@ class Service:
 
 
 def run_service(
-    name: str, settings: Settings, body: Callable[[Service], Coroutine[Any, Any, None]], *, bus: bool = True
+    name: str,
+    settings: Settings,
+    body: Callable[[Service], Coroutine[Any, Any, None]],
+    *,
+    bus: bool = True,
+    read_configuration: Callable[[], Loaded] | None = None,
 ) -> int:
     """Run a service in the foreground until SIGINT or SIGTERM, and return the exit code."""
 
     async def main() -> int:
-        service, loop = Service(name, settings), asyncio.get_running_loop()
+        service, loop = Service(name, settings, read_configuration), asyncio.get_running_loop()
 
         def stop(*_: object) -> None:
             service.signalled = True

@@ -11,10 +11,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from polybus.cli.terminal import CommandError
-from polybus.cli.up import landlock, logins
+from polybus.cli.up import logins
 from polybus.runtime.config import Loaded, Settings
-from polybus.runtime.config.layers import FILE_VARIABLE, variable
+from polybus.runtime.config.layers import DEMO_VARIABLE, FILE_VARIABLE, variable
 from polybus.runtime.config.running import DEMO_FOLDER, DEMO_STATE_FOLDER, RUNNING_FILE
+from polybus.runtime.processes import landlock
+from polybus.runtime.processes.children import Program
 from polybus.runtime.service.cgroup import usable_cores
 
 LOOPBACK = "127.0.0.1"
@@ -27,15 +29,6 @@ DEMO_DEFAULTS: Mapping[str, object] = {
     "trader.max_event_cost": 10_000_000,
     "trader.max_total_cost": 10_000_000,
 }
-
-
-@dataclass(frozen=True)
-class Program:
-    name: str
-    argv: list[str]
-    environment: Mapping[str, str] = field(default_factory=dict)
-    ready_line: str = ""
-    """What it logs once it serves, if later programs should wait for that."""
 
 
 @dataclass
@@ -57,10 +50,16 @@ class Layout:
     def runs(self, name: str) -> bool:
         return any(program.name == name for tier in self.tiers for program in tier)
 
-    def change_workers(self, change: Callable[[Program], Program]) -> None:
+    def change(self, service: str, change: Callable[[Program], Program]) -> None:
+        """Of every process of that service."""
         self.tiers = [
-            [change(each) if each.name.startswith("worker") else each for each in tier] for tier in self.tiers
+            [change(each) if each.name.partition("-")[0] == service else each for each in tier] for tier in self.tiers
         ]
+
+    def choose_for(self, service: str, values: Mapping[str, str]) -> None:
+        """Settings for that service alone, by key."""
+        variables = {variable(key): value for key, value in values.items()}
+        self.change(service, lambda program: replace(program, environment={**program.environment, **variables}))
 
 
 def lay_out(loaded: Loaded, *, demo: bool, workers: int | None, consumers: Sequence[str]) -> Layout:
@@ -81,16 +80,39 @@ def lay_out(loaded: Loaded, *, demo: bool, workers: int | None, consumers: Seque
         ["discovery", "governor"],
         ["ingestor"],
         [f"worker-{number + 1}" for number in range(count)],
-        list(consumers),
+        [name for name in consumers if name != "bots"],
+        ["bots"] if "bots" in consumers else [],  # stopped first, so that the bots can still cancel their orders
     ]
     layout.tiers = [tier for tier in (servers, *_services(names, settings)) if tier]
+    has_own_login = settings.nats.user or settings.nats.token or settings.nats.credentials_file
+    if layout.runs("nats") and (settings.live.enabled or not has_own_login):  # roles would refuse the user's login
+        layout.files["nats.conf"] = logins.nats_config()
+        for service, role in logins.ROLE_OF_SERVICE.items():
+            layout.choose_for(service, {"nats.user": role})
     secrets = [] if demo else [settings.prices.credentials_file]
     if settings.live.enabled:
         _add_logins(layout)
         secrets += [settings.live.key_file, settings.live.relayer_key_file]
         secrets += [data_dir / RUNNING_FILE, *(layout.folder / name for name in layout.files)]
     _hide_from_users_code(layout, settings, [str(path) for path in secrets if path])
+    _hide_from_bots(layout, settings)
     return layout
+
+
+def _hide_from_bots(layout: Layout, settings: Settings) -> None:
+    """The files with our passwords, also those that an earlier run has left. The bots service knows of the keys."""
+    data_dir = settings.data_dir.absolute()
+    folders = data_dir, data_dir / DEMO_FOLDER
+    with_logins = [
+        folder
+        for folder in folders
+        if (folder / logins.LOGINS_FILE).exists() or (folder == layout.folder and settings.live.enabled)
+    ]
+    ours = [folder / name for folder in with_logins for name in (logins.LOGINS_FILE, "nats.conf", "redis.conf")]
+    if settings.live.enabled:
+        ours.append(data_dir / RUNNING_FILE)
+    if ours:
+        layout.choose_for("bots", {"hidden_from_bots": json.dumps([*settings.hidden_from_bots, *map(str, ours)])})
 
 
 def _hide_from_users_code(layout: Layout, settings: Settings, secrets: list[str]) -> None:
@@ -103,12 +125,12 @@ def _hide_from_users_code(layout: Layout, settings: Settings, secrets: list[str]
             f"{classes[0]} would run in the workers, and could read {secrets[0]}."
             " `up` prevents that with Landlock, which needs Linux 5.19 or later. Use compose on this machine."
         )
-    prefix = [sys.executable, "-m", landlock.__name__, *secrets, "--"]
-    layout.change_workers(lambda worker: replace(worker, argv=prefix + worker.argv))
+    prefix = landlock.command_prefix(secrets)
+    layout.change("worker", lambda worker: replace(worker, argv=prefix + worker.argv))
 
 
 def _add_logins(layout: Layout) -> None:
-    """Nobody gets in without a password, and workers, which run users' code, get logins of their own."""
+    """Nobody gets in without a password, and each service gets only that of its role."""
     if not (layout.runs("nats") and layout.runs("redis")):
         raise CommandError(
             "live.enabled: `up` gives each role its login only on servers of its own."
@@ -124,12 +146,12 @@ def _add_logins(layout: Layout) -> None:
     layout.choose("redis_url", f"redis://:{passwords['redis']}@{redis}")
     layout.choose("nats.user", "polybus")
     layout.choose("nats.password", passwords["polybus"])
-    limited = {
-        variable("redis_url"): f"redis://worker:{passwords['redis_worker']}@{redis}",
-        variable("nats.user"): "worker",
-        variable("nats.password"): passwords["worker"],
-    }
-    layout.change_workers(lambda worker: replace(worker, environment={**worker.environment, **limited}))
+    for service, role in logins.ROLE_OF_SERVICE.items():
+        layout.choose_for(service, {"nats.password": passwords[role]})
+    layout.choose_for("worker", {"redis_url": f"redis://worker:{passwords['redis_worker']}@{redis}"})
+    layout.choose_for("bots", {"nats.bot_password": passwords["trader"]})
+    for service in "gateway", "recorder":  # they do not use Redis
+        layout.choose_for(service, {"redis_url": f"redis://{redis}"})
     layout.notes.append(f"NATS needs a login; the passwords are in {layout.folder / logins.LOGINS_FILE}.")
 
 
@@ -148,7 +170,10 @@ def _services(tiers: list[list[str]], settings: Settings) -> list[list[Program]]
     def service(name: str) -> Program:
         port = {variable("http.port"): str(first_port + order.index(name))} if first_port else {}
         kind = name.partition("-")[0]
-        return Program(name, [sys.executable, "-m", "polybus.cli", kind], port, ready_line if kind == "worker" else "")
+        command = [kind, "serve"] if kind == "bots" else [kind]
+        return Program(
+            name, [sys.executable, "-m", "polybus.cli", *command], port, ready_line if kind == "worker" else ""
+        )
 
     return [[service(name) for name in tier] for tier in tiers]
 
@@ -170,9 +195,7 @@ def _redis(layout: Layout, settings: Settings) -> Program:
 
 def _choose_demo(layout: Layout, loaded: Loaded) -> None:
     settings = loaded.settings
-    for key, value in DEMO_DEFAULTS.items():
-        if not loaded.is_set(key):
-            layout.choose(key, value)
+    layout.chosen[DEMO_VARIABLE] = json.dumps(DEMO_DEFAULTS)
     port = _port(layout, "The simulator", settings.sim.port)
     layout.choose("sim.host", LOOPBACK)
     layout.choose("sim.port", port)

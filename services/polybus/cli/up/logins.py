@@ -1,14 +1,14 @@
-"""The configuration of `up`'s own NATS and Redis, with a login for each role when trading is live."""
+"""The configuration of `up`'s own NATS and Redis: a login for each role, with a password when trading is live."""
 
 import json
 import os
 import secrets
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from polybus.cli.terminal import CommandError
 
 LOGINS_FILE = "logins.json"
-ROLES = ("polybus", "worker", "trader", "consumer", "redis", "redis_worker")
 # While a subscriber that has stopped reading is still connected, NATS slows the publishers down.
 NATS_CONFIG = 'write_deadline: "2s"\n'
 WORKER_ACL = "~polybus:[0-9]* +@read +@connection +multi +exec +evalsha +script|load -@dangerous"
@@ -23,17 +23,51 @@ _TRADERS_REQUESTS = [
     "pm.v1.ctl.reconcile",
     "pm.v1.ctl.redeem",
     "pm.v1.ctl.delete",
+    "pm.v1.ctl.apply.>",
+    "pm.v1.ctl.bot",
+    "pm.v1.ctl.bot_log",
 ]
-_TRADERS_NEWS = ["pm.v1.account.>", "pm.v1.order.>", "polybus.report.discovery", "polybus.report.ingestor"]
-PERMISSIONS = {
+_TRADERS_NEWS = ["pm.v1.account.>", "pm.v1.order.>"]
+_FEED_REPORTS = ["polybus.report.discovery", "polybus.report.ingestor"]
+_BOTS_REQUESTS = ["pm.v1.get.bots", "pm.v1.ctl.bot", "pm.v1.ctl.bot_log", "pm.v1.ctl.apply.bots"]
+
+
+def _reader(service: str, publish: Sequence[str] = (), subscribe: Sequence[str] = ()) -> dict[str, object]:
+    """A service that reads the feed and looks things up."""
+    return {
+        "publish": {"allow": ["pm.v1.get.>", f"polybus.report.{service}", *publish]},
+        "subscribe": {"allow": [*_FEED["allow"], *subscribe], "deny": _FEED["deny"]},
+    }
+
+
+PERMISSIONS: dict[str, Mapping[str, object]] = {
     "consumer": {"publish": {"allow": _CONSUMER_REQUESTS}, "subscribe": _FEED},
     "trader": {"publish": {"allow": [*_CONSUMER_REQUESTS, "pm.v1.trading.>"]}, "subscribe": _FEED},
-    "worker": {
+    "feed": {
         "publish": {"deny": _TRADERS_REQUESTS + _TRADERS_NEWS},
         "subscribe": {"deny": [*_TRADERS_REQUESTS, "pm.v1.ctl.halt"]},
     },
+    "worker": {
+        "publish": {"deny": _TRADERS_REQUESTS + _TRADERS_NEWS + _FEED_REPORTS},
+        "subscribe": {"deny": [*_TRADERS_REQUESTS, "pm.v1.ctl.halt"]},
+    },
+    "gateway": _reader("gateway"),
+    "recorder": _reader("recorder", ["polybus.interest"], ["polybus.feed.>"]),
+    "notifier": _reader("notify", ["polybus.beat.notify"], ["polybus.beat.notify"]),
+    "bots": {
+        "publish": {"allow": ["polybus.report.bots", "polybus.beat.bots"]},
+        "subscribe": {"allow": [*_BOTS_REQUESTS, "pm.v1.health", "polybus.beat.bots"]},
+        "allow_responses": True,
+    },
 }
 """As in deploy/nats, which is not part of the installed package."""
+ROLES = ("polybus", *PERMISSIONS, "redis", "redis_worker")
+ROLE_OF_SERVICE = {
+    **dict.fromkeys(("discovery", "governor", "ingestor", "prices"), "feed"),
+    **{name: name for name in ("worker", "gateway", "recorder", "bots")},
+    "notify": "notifier",
+}
+"""The trader is not among them: it answers the operators, and has their login."""
 
 
 def passwords(folder: Path) -> dict[str, str]:
@@ -46,10 +80,14 @@ def passwords(folder: Path) -> dict[str, str]:
         raise CommandError(f"cannot read {path}. Delete it for new passwords.") from None
 
 
-def nats_config(logins: dict[str, str]) -> str:
-    users = [{"user": "polybus", "password": logins["polybus"]}]
-    limited = [{"user": role, "password": logins[role], "permissions": rights} for role, rights in PERMISSIONS.items()]
-    return f"{NATS_CONFIG}authorization: {json.dumps({'users': [*users, *limited]}, indent=2)}\n"
+def nats_config(logins: Mapping[str, str] | None = None) -> str:
+    """Without passwords, a role is had for the asking, and a client that names none may do anything."""
+    users: list[dict[str, object]] = [{"user": "polybus"}]
+    users += [{"user": role, "permissions": rights} for role, rights in PERMISSIONS.items()]
+    if logins:
+        users = [user | {"password": logins[str(user["user"])]} for user in users]
+    anonymous = "" if logins else 'no_auth_user: "polybus"\n'
+    return f"{NATS_CONFIG}{anonymous}authorization: {json.dumps({'users': users}, indent=2)}\n"
 
 
 def redis_config(logins: dict[str, str]) -> str:

@@ -1,0 +1,1 @@
+"""Runs the configured bots, each in a process of its own."""
