@@ -304,3 +304,19 @@ groups:
         annotations:
           summary: "{{ $labels.handler }} was disabled for failing or being slow"
           runbook: docs/reference/runbook.md#handlerdisabled
+
+      - alert: BotDead
+        expr: max by (bot) (polybus_bot_state{state=~"failed|restarting|starting"}) == 1
+        for: 2m
+        labels: {severity: critical, scope: trading}
+        annotations:
+          summary: "The bot {{ $labels.bot }} has not been running for two minutes"
+          runbook: docs/reference/runbook.md#botdead
+
+      - alert: BotsNotSupervised
+        expr: max(last_over_time(polybus_bots_configured[1h])) > 0 unless max(polybus_bots_leading) == 1
+        for: 2m
+        labels: {severity: critical, scope: trading}
+        annotations:
+          summary: No bots service is acting, so no bot is running
+          runbook: docs/reference/runbook.md#botsnotsupervised

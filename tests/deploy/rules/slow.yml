@@ -498,3 +498,41 @@ tests:
             exp_annotations:
               summary: "mine:Logger was disabled for failing or being slow"
               runbook: docs/reference/runbook.md#handlerdisabled
+
+  - name: "BotDead: one that has failed, and not one that is stopped or was restarted"
+    interval: 1m
+    input_series:
+      - {series: 'polybus_bot_state{bot="maker", state="failed"}', values: 0 1 1 1 1}
+      - {series: 'polybus_bot_state{bot="paused", state="stopped"}', values: 1 1 1 1 1}
+      - {series: 'polybus_bot_state{bot="taker", state="restarting"}', values: 0 1 0 0 1}
+    alert_rule_test:
+      - {alertname: BotDead, eval_time: 2m}
+      - alertname: BotDead
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: trading, bot: maker}
+            exp_annotations:
+              summary: "The bot maker has not been running for two minutes"
+              runbook: docs/reference/runbook.md#botdead
+
+  - name: "BotsNotSupervised: the service has gone"
+    interval: 1m
+    input_series:
+      - {series: polybus_bots_configured, values: 1 1 1 1 stale}
+      - {series: polybus_bots_leading, values: 1 1 1 1 stale}
+    alert_rule_test:
+      - {alertname: BotsNotSupervised, eval_time: 3m}
+      - alertname: BotsNotSupervised
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: trading}
+            exp_annotations:
+              summary: "No bots service is acting, so no bot is running"
+              runbook: docs/reference/runbook.md#botsnotsupervised
+
+  - name: "BotsNotSupervised: not without bots"
+    interval: 1m
+    input_series:
+      - {series: polybus_bots_configured, values: 0 0 stale}
+    alert_rule_test:
+      - {alertname: BotsNotSupervised, eval_time: 7m}
