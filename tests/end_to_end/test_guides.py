@@ -58,7 +58,7 @@ def cluster(tmp_path_factory):
 
 async def test_the_production_guide_checks_a_cluster(cluster):
     printed = {}
-    for args in commands("production", "docker compose exec gateway polybus "):
+    for args in commands("production", "docker compose exec trader polybus "):
         done = await cluster.command(*args)
         printed[args[0]] = done.stdout
         # Smoke also judges latency, which depends on what else this machine is doing.
