@@ -1,5 +1,6 @@
 """Applying limits to a trader that has a standby."""
 
+import json
 import signal
 
 import pytest
@@ -34,3 +35,7 @@ async def test_a_standby_that_missed_the_request_takes_over_with_the_applied_val
             standby.send_signal(signal.SIGCONT)
             assert (await client.request(GET_LEDGER, None, LedgerReport)).limits.max_daily_loss == 7
             assert (await client.account("maker", cash=100)).cash == 40
+
+            standby.kill()
+            stored = json.loads((await cluster.command("ledger", "--json")).stdout)
+            assert stored["limits"]["max_daily_loss"] is None  # without a trader, the file's are not in force

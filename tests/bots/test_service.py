@@ -82,7 +82,7 @@ async def test_each_bad_bot_fails_alone_with_its_cause(tmp_path, nats_url, redis
     health.cancel()
 
 
-async def test_one_copy_runs_while_supervisors_are_paused_and_killed_and_a_stop_lasts(tmp_path):
+async def test_one_copy_runs_while_supervisors_are_paused_killed_and_cut_off_and_a_stop_lasts(tmp_path):
     (tmp_path / "only.py").write_text(EXCLUSIVE)
     seen = set()
 
@@ -103,7 +103,12 @@ async def test_one_copy_runs_while_supervisors_are_paused_and_killed_and_a_stop_
             assert (await new_copy()).ppid() == second.pid
             first.send_signal(signal.SIGCONT)
             second.kill()
-            assert (await new_copy()).ppid() == first.pid
+            copy = await new_copy()
+            assert copy.ppid() == first.pid
+            cluster.nats.process.send_signal(signal.SIGSTOP)  # as a partition: the sockets stay open, and are silent
+            await until(lambda: not copy.is_running())
+            cluster.nats.process.send_signal(signal.SIGCONT)
+            await new_copy()
 
             standby = cluster.start("bots")
             stop = ControlBot(name="only", action="stop")

@@ -40,7 +40,7 @@ def commands(guide, program):
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("guides")
-    (folder / "polybus.toml").write_text(*blocks("production", "toml"))
+    (folder / "polybus.toml").write_text(blocks("production", "toml")[0])
     values = {"sim.markets": 4, "sim.rate": 100, "recorder.directory": "polybus-data/demo/recordings"}
 
     async def ready():
@@ -51,13 +51,16 @@ def cluster(tmp_path_factory):
                     await asyncio.sleep(0.2)
 
     with Cluster(folder, values | {"config": folder / "polybus.toml"}) as cluster:
-        cluster.start("recorder", "trader", *FEED)
+        cluster.start("recorder", "trader", "bots", *FEED)
         asyncio.run(ready())
         yield cluster
 
 
 async def test_the_production_guide_checks_a_cluster(cluster):
-    printed = {}
+    printed, file = {}, cluster.folder / "polybus.toml"
+    (cluster.folder / "maker.py").write_text("async def main(client, size): print(size)")
+    markets, bot, *_ = blocks("production", "toml")
+    file.write_text(markets + bot)
     for args in commands("production", "docker compose exec trader polybus "):
         done = await cluster.command(*args)
         printed[args[0]] = done.stdout
@@ -65,6 +68,9 @@ async def test_the_production_guide_checks_a_cluster(cluster):
         assert done.returncode == 0 or args[0] == "smoke", done.stdout + done.stderr
     assert "markets live" in printed["status"] and "(by config)" in printed["markets"]
     assert re.search(r"ok +messages", printed["smoke"]), printed["smoke"]
+    assert "bots.maker.file" in printed["apply"]
+    file.write_text(markets)  # the other guides run their own bots
+    assert "accounts.maker.budget: 200 -> not set" in (await cluster.command("apply")).stdout
 
 
 async def test_the_notebook_runs_from_its_first_cell_to_its_last(cluster):
@@ -97,6 +103,9 @@ async def test_the_market_maker_guide_runs_on_paper_and_then_as_a_backtest(clust
     assert [await bot.wait() for bot in bots] == [0, 0]
     assert "Time in gaps" in (await cluster.command(*backtest)).stdout and (cluster.folder / "maker.html").exists()
     options = {"env": cluster.environ(), "cwd": cluster.folder, "capture_output": True, "text": True, "timeout": 120}
+    (cluster.folder / "wrong.py").write_text("async def main(client):\n    raise ValueError('mine')")
+    failed = (await cluster.command("backtest", "wrong.py")).stderr
+    assert re.findall(r"File .*", failed) == ['File "wrong.py", line 2, in main'] and "ValueError: mine" in failed
     done = await asyncio.to_thread(subprocess.run, [sys.executable, "-c", comparison], **options)
     assert re.search(r"^20 -?[0-9.]+ \d+ 0", done.stdout, re.MULTILINE), done.stdout + done.stderr
 

@@ -23,18 +23,30 @@ from tests.support.waiting import until
 HANDLER = """
 import json, pathlib
 
+def refusals():
+    data, refused = pathlib.Path("polybus-data"), []
+    for path in pathlib.Path("key"), pathlib.Path("reads.py"), data / "up.json", *data.glob("demo/*.*"):
+        try:
+            path.read_bytes()
+        except PermissionError:
+            refused.append(path.name)
+    return json.dumps(sorted(refused))
+
 class Reads:
     def on_start(self, publish):
-        data, refused = pathlib.Path("polybus-data"), []
-        for path in pathlib.Path("key"), pathlib.Path("reads.py"), data / "up.json", *data.glob("demo/*.*"):
-            try:
-                path.read_bytes()
-            except PermissionError:
-                refused.append(path.name)
-        pathlib.Path("refused.json").write_text(json.dumps(sorted(refused)))
+        pathlib.Path("refused.json").write_text(refusals())
 
     def on_trade(self, *args):
         pass
+"""
+BOT = """
+import os, pathlib
+from reads import refusals
+
+async def main(client):
+    own = pathlib.Path.cwd()
+    os.chdir(pathlib.Path(__file__).parent)
+    (own / "refused.json").write_text(refusals())
 """
 
 
@@ -65,15 +77,20 @@ async def test_up_makes_the_logins_and_the_trader_goes_live(tmp_path, monkeypatc
 
 
 @pytest.mark.skipif(not landlock.is_available(), reason="this kernel has no Landlock")
-async def test_a_users_handler_can_read_neither_the_key_nor_the_passwords(tmp_path, monkeypatch):
+async def test_a_users_handler_and_bot_can_read_neither_the_key_nor_the_passwords(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", f"{GUARD}:{tmp_path}")
     (tmp_path / "reads.py").write_text(HANDLER)
     values = live_values(tmp_path) | {"sim.markets": 2, "sim.port": 0, "gateway.port": 0}
-    values |= {"handlers.classes": ["reads:Reads"]}
+    values |= {"handlers.classes": ["reads:Reads"], "bots.reader.file": tmp_path / "reader.py"}
+    (tmp_path / "reader.py").write_text(BOT)
     with Up(tmp_path, "up", "--demo", "--workers", "1", "--no-record", values=values) as up:
         await up.says("LIVE orders, at the simulator: maker")
         refused = await until(lambda: (path := tmp_path / "refused.json").exists() and path.read_text())
         assert json.loads(refused) == ["key", "logins.json", "nats.conf", "redis.conf", "up.json"]
+        by_bot = await until(
+            lambda: [path.read_text() for path in tmp_path.rglob("bots/reader/refused.json") if path.stat().st_size]
+        )
+        assert by_bot == [refused]
         await up.stop()
 
 
