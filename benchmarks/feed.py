@@ -147,9 +147,13 @@ def install_peer(python: str) -> Path:
     return home / "bin/python"
 
 
-def main() -> bool:
-    """Whether every round succeeded."""
-    found = sys.executable if sys.version_info >= (3, 12) else shutil.which("python3.13") or shutil.which("python3.12")
+def find_peer_python() -> str | None:
+    return sys.executable if sys.version_info >= (3, 12) else shutil.which("python3.13") or shutil.which("python3.12")
+
+
+def main() -> tuple[bool, Path | None]:
+    """Whether every round succeeded, and the peer's Python."""
+    found = find_peer_python()
     parser = argparse.ArgumentParser("feed", description=__doc__)
     parser.add_argument("--markets", type=int, nargs="+", default=[50, 2000])
     parser.add_argument("--rate", type=float, default=20_000, help="book events a second")
@@ -177,8 +181,8 @@ def main() -> bool:
         for name, runs in results.items():
             medians = (f"{median(column):15.1f}" for column in zip(*runs, strict=True))
             print(f"{f'{name}, {len(runs)} of {args.rounds} rounds':40}", *medians, flush=True)
-    return succeeded
+    return succeeded, python
 
 
 if __name__ == "__main__":
-    raise SystemExit(not main())
+    raise SystemExit(not main()[0])

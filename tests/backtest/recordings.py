@@ -7,6 +7,7 @@ from polybus.book import spell
 from polybus.client import MarketBook, RequestError
 from polybus.wire import subjects
 from polybus.wire.books import Levels, Snapshot, Update
+from polybus.wire.market import Fee
 from tests.recording.harness import RecorderHarness
 from tests.support.markets import make_market
 
@@ -70,3 +71,37 @@ async def observer(client, seen, trades=True):
                 await accounts[0].buy(item["Yes"], size=5, price="0.4")
             except RequestError as error:
                 seen.append((client.now_us, error.code))
+
+
+def busy_recording(folder, seed=0, steps=1500):
+    """Three markets whose levels come and go around 0.5, with trades, gaps, changes of several levels, and results."""
+    folder.mkdir()
+    rng, harness = random.Random(seed), RecorderHarness(folder)
+    workers = [harness.add(make_market(number, fee=Fee("0.07", "1")), bids=(), asks=()) for number in (1, 2, 3)]
+    for step in range(steps):
+        worker, action, after = rng.choice(workers), rng.random(), rng.choice([0, 0.001, 0.02, 0.15])
+        if step == steps * 4 // 5:
+            worker = workers.pop(0)
+            harness.hear(worker.news("resolved", {"state": "resolved", "winner": rng.choice(worker.record.tokens)}))
+            harness.hear(worker.status("closed"))
+        elif action < 0.005:
+            harness.hear(worker.status("stale"), after=1)
+            worker.state = "live"
+            harness.hear(worker.snapshot(), after=after)
+        elif action < 0.1:
+            trade = worker.trade(rng.choice(["0.45", "0.5", "0.55"]), str(rng.randint(5, 90)))
+            trade.side = rng.choice(["BUY", "SELL"])
+            harness.hear(trade, after=after)
+        else:
+            harness.hear(_random_change(rng, worker, levels=2 if action < 0.15 else 1), after=after)
+    harness.stop()
+
+
+def _random_change(rng, worker, levels):
+    is_bid, book = rng.random() < 0.5, worker.books[worker.record.tokens[0]]
+    prices = [spell(Decimal(cents) / 100) for cents in (range(40, 54) if is_bid else range(47, 61))]
+    uncrossed = [price for price in prices if (price < book.best_ask if is_bid else price > book.best_bid)]
+    side = [(price, rng.choice(["0", "0", "7.5", "30", "55"])) for price in rng.sample(uncrossed, levels)]
+    update = change(worker, *((side, ()) if is_bid else ((), side)))
+    update.verified_ms = update.event_ms if rng.random() < 0.9 else None
+    return update

@@ -182,4 +182,4 @@ async def test_the_command_gives_the_same_bytes_on_every_run_and_a_report(tmp_pa
         page.on("request", lambda request: requests.append(request.url))
         await page.goto((tmp_path / "report.html").as_uri())
         assert await page.inner_text("h1") == "Backtest of my <bot>.py" and len(requests) == 1
-        assert [await page.locator(each).count() for each in ("svg", "path.buy")] == [3, len(result["fills"])]
+        assert [await page.locator(each).count() for each in ("svg", "#buy use")] == [5, len(result["fills"])]

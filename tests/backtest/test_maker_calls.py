@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from polybus.backtest import backtest
-from polybus.client import Ask, Bid, Conversion, RequestError
+from polybus.client import Ask, Bid, Conversion, Quoted, RequestError
 from tests.backtest.recordings import begin, change, sale
 from tests.support.cluster import ROOT
 from tests.support.settings import make_settings
@@ -47,7 +47,7 @@ def test_a_quote_keeps_what_matches_and_replaces_the_rest_without_another_call(p
     async def script(client, account, book):
         first = await account.quote(book, [Bid(book["Yes"], "0.4", 20), Bid(book["No"], "0.3", 20)])
         for _ in range(5):
-            assert await account.quote(book, [Bid(book["No"], 0.3, 20), Bid(book["Yes"], "0.40", 20)]) == ([], [], None)
+            assert await account.quote(book, [Bid(book["No"], 0.3, 20), Bid(book["Yes"], "0.40", 20)]) == Quoted()
             await client.sleep(0.1)
         moved = await account.quote(book, [Bid(book["Yes"], "0.4", 30), Bid(book["No"], "0.31", 20)])
         assert ([each.size for each in moved.placed], [each.outcome for each in moved.cancelled]) == ([10], ["No"])

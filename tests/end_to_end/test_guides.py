@@ -107,7 +107,7 @@ async def test_the_market_maker_guide_runs_on_paper_and_then_as_a_backtest(clust
     failed = (await cluster.command("backtest", "wrong.py")).stderr
     assert re.findall(r"File .*", failed) == ['File "wrong.py", line 2, in main'] and "ValueError: mine" in failed
     done = await asyncio.to_thread(subprocess.run, [sys.executable, "-c", comparison], **options)
-    assert re.search(r"^20 -?[0-9.]+ \d+ 0", done.stdout, re.MULTILINE), done.stdout + done.stderr
+    assert re.search(r"^[12] \{'size': '20'\} -?[0-9.]+ $", done.stdout, re.MULTILINE), done.stdout + done.stderr
 
 
 async def test_the_first_subscriber_prints_books_and_trades_and_notices_a_cut(cluster):

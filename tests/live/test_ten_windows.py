@@ -8,10 +8,9 @@ import sys
 from collections import Counter
 from decimal import Decimal
 
-from tests.live.trading_rig import open_rig
-
 from polybus.wire.history import GET_HISTORY, HistoryPage, HistoryRequest
 from tests.live.cluster import LiveCluster
+from tests.live.trading_rig import open_rig
 from tests.support.cluster import ROOT
 from tests.support.waiting import until
 

@@ -1,10 +1,12 @@
 """Settings for tests. Unless a test says otherwise, every address is a closed port on loopback."""
 
 import json
+import tempfile
 
 from polybus.runtime.config import load_settings
 
 NOWHERE = "127.0.0.1:9"
+_CACHE = tempfile.TemporaryDirectory(prefix="polybus-prepared-")
 
 
 def venue_urls(address):
@@ -20,6 +22,7 @@ def environment(values=None):
     """Dotted keys and their values, as environment variables."""
     base = {"nats_url": f"nats://{NOWHERE}", "redis_url": f"redis://{NOWHERE}", **venue_urls(NOWHERE)}
     base["prices.url"] = f"ws://{NOWHERE}"
+    base["backtest.cache_dir"] = _CACHE.name
     variables = {"POLYBUS_CONFIG": "/dev/null"}
     for key, value in (base | (values or {})).items():
         name = "POLYBUS_" + key.upper().replace(".", "__")

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from polybus.book.money import LOT, ZERO, round_down, total
 from polybus.client.account_link import AccountLink
 from polybus.client.orders import Ask, Bid, NewOrder, Number, OrderOptions, as_decimal
-from polybus.client.quoter import RESTING, MarketQuoter, Quoted, Requests
+from polybus.client.quoter import NOTHING_SENT, RESTING, MarketQuoter, Quoted, Requests
 from polybus.client.timeline import ClientTimeline
 from polybus.client.views import MarketBook, OutcomeBook
 from polybus.runtime.bus.connection import Unavailable
@@ -84,14 +84,13 @@ class Account:
 
     def open_orders(self, of: MarketBook | OutcomeBook | None = None) -> list[Order]:
         """Those that may yet fill, oldest first: all, or those in one market or outcome."""
-        orders = self._state.orders.values()
-        if isinstance(of, OutcomeBook):
-            return [order for order in orders if order.token == of.token]
         if isinstance(of, MarketBook):
-            return [order for order in orders if order.market == of.market]
+            return list(self._state.orders_in(of.market))
+        if isinstance(of, OutcomeBook):
+            return [order for order in self._state.orders_in(of.market.market) if order.token == of.token]
         if of is not None:
             raise TypeError(f'open_orders takes a book or an outcome, such as book["Yes"], and not {of!r:.80}')
-        return list(orders)
+        return list(self._state.orders.values())
 
     def position(self, outcome: OutcomeBook | str) -> Decimal:
         """The shares held of an outcome, such as `book["Yes"]`, or of a token. Anything else is an error."""
@@ -152,14 +151,17 @@ class Account:
         mistake in the list, such as a price off the tick, raises `RequestError` or `ValueError`.
         """
         _require_book("quote", book)
+        listed, quoter = list(orders), self._quoters.get(book.market)
+        if quoter and quoter.is_resting(listed):
+            return NOTHING_SENT
         self._session()
-        wanted = [order.terms("") for order in _checked_quote(book, list(orders))]
-        if (quoter := self._quoters.get(book.market)) is None:
+        wanted = [order.terms("") for order in _checked_quote(book, listed)]
+        if quoter is None:
             self._quoters = {market: each for market, each in self._quoters.items() if not each.is_idle}
             requests = Requests(self._place, self._cancel_orders)
             quoter = MarketQuoter(book.market, book.slug, self._link, requests, self._timeline.now)
             self._quoters[book.market] = quoter
-        return await quoter.quote(wanted, book.min_order_size or LOT)
+        return await quoter.quote(listed, wanted, book.min_order_size or LOT)
 
     async def close(self, outcome: OutcomeBook, price: Number | None = None) -> Order | None:
         """Sell the whole position in an outcome, however small, to the bids at `price` or better.
@@ -248,7 +250,7 @@ class Account:
                     and order.is_open
                     and order.client_id not in self._state.orders
                 ):
-                    self._state.orders[order.client_id] = order
+                    self._state.note_order(order)
                     self._link.check()
         except (Unavailable, RequestError) as error:
             if not isinstance(error, RequestError) or error.code == NOT_READY:  # the orders may exist

@@ -123,8 +123,8 @@ class AccountLink:
         secs = min(HEARTBEAT_SECS, (limit or 60) / 4)
         was_stalled = False
         while True:
-            await asyncio.sleep(secs)
-            is_stalled = limit is not None and self._idle_secs() >= limit
+            await self._timeline.next_tick(lambda: secs, lambda: bool(self.state.orders) and self._is_stalled())
+            is_stalled = self._is_stalled()
             if is_stalled and not was_stalled and self.state.orders:
                 log.warning("no event has been read for %g s, so the orders of %s are cancelled", limit, self.name)
             was_stalled, before = is_stalled, self.state.seq
@@ -141,6 +141,10 @@ class AccountLink:
                 self._missed.set()
             else:
                 self.state.note(report)
+
+    def _is_stalled(self) -> bool:
+        limit = self.session.cancel_after_secs if self.session else None
+        return limit is not None and self._timeline.now() - self._asked_at >= limit and self._idle_secs() >= limit
 
     def _idle_secs(self) -> float:
         """Since the program last read a stream or made a request. It is 0 for one that has no stream to read."""

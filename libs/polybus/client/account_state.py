@@ -34,6 +34,7 @@ class AccountState:
         self.seq = 0
         self.orders: dict[str, Order] = {}
         """The open ones, by `client_id`."""
+        self._by_market: dict[str, list[Order]] | None = None
         self.may_fill: dict[str, Order] = {}
         """Those that have ended, of which a fill could still be reported."""
         self.conversions: dict[str, Conversion] = {}
@@ -46,6 +47,20 @@ class AccountState:
     @property
     def is_behind(self) -> bool:
         return self._held is not None
+
+    def orders_in(self, market: str) -> Sequence[Order]:
+        """The open ones, oldest first."""
+        if self._by_market is None:
+            self._by_market = {}
+            for order in self.orders.values():
+                self._by_market.setdefault(order.market, []).append(order)
+        return self._by_market.get(market, ())
+
+    def note_order(self, order: Order) -> None:
+        self.orders[order.client_id], self._by_market = order, None
+        self.may_fill.pop(order.client_id, None)
+        if not order.is_open:
+            del self.orders[order.client_id]
 
     def hold(self) -> None:
         """Keep further messages back until `adopt`."""
@@ -60,10 +75,7 @@ class AccountState:
             return
         self.seq, self.cash, self.realised, self.due = update.seq, update.cash, update.realised, update.due
         if order := update.order:
-            self.orders[order.client_id] = order
-            if not order.is_open:
-                del self.orders[order.client_id]
-            self.may_fill.pop(order.client_id, None)
+            self.note_order(order)
         if update.released:
             self.may_fill.pop(update.released, None)
         if update.may_fill:
@@ -95,7 +107,7 @@ class AccountState:
         if missed is not None:
             self._catch_up(report, held, missed)
         self.report, self.seq, self.cash, self.realised = report, report.seq, report.cash, report.realised
-        self.orders = {order.client_id: order for order in report.orders}
+        self.orders, self._by_market = {order.client_id: order for order in report.orders}, None
         self.may_fill = {order.client_id: order for order in report.may_fill}
         self.conversions, self.due = {each.client_id: each for each in report.conversions}, report.due
         self.positions = {each.token: each for each in report.positions}

@@ -184,9 +184,11 @@ class Client:
         """The market, event or series that has this name."""
         return await self._find(MarketRequest(market=name))
 
-    def markets(self, query: str = "", *, state: State | None = None) -> AsyncIterator[MarketRow]:
+    async def markets(self, query: str = "", *, state: State | None = None) -> AsyncIterator[MarketRow]:
         """Search the catalogue; subscribed markets come first."""
-        return search(self._bus, SearchRequest(query=query, state=state), self._timeout)
+        await self._bus.await_markets()
+        async for row in search(self._bus, SearchRequest(query=query, state=state), self._timeout):
+            yield row
 
     async def status(self) -> ClusterStatus:
         return await self.request(subjects.GET_STATUS, None, ClusterStatus)

@@ -306,7 +306,7 @@ class Feed:
             self._listen(subjects.top, typed_handler(Top, tracker.receive_top), tracker.on_loss)
         else:
             names = self._scope.subjects(subjects.book)
-            listeners = [bus.subscribe_books(name, tracker.receive, tracker.on_loss) for name in names]
+            listeners = [bus.subscribe_books(name, tracker) for name in names]
             self._listeners += listeners
             self._stop_books = [self._tasks[-1].cancel, *(partial(bus.unsubscribe, each) for each in listeners)]
         return tracker

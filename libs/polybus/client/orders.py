@@ -1,8 +1,9 @@
 """The orders that a bot asks for."""
 
-from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal, InvalidOperation
 from typing import ClassVar, TypedDict
+
+from msgspec import Struct
 
 from polybus.client.views import OutcomeBook
 from polybus.wire.accounts import OrderTerms, Side, TimeInForce
@@ -25,8 +26,7 @@ def as_decimal(name: str, value: Number) -> Decimal:
         raise ValueError(f"{name} must be a number, not {value!r}") from None
 
 
-@dataclass(frozen=True)
-class NewOrder:
+class NewOrder(Struct, frozen=True):
     """A `Bid` or an `Ask`."""
 
     side: ClassVar[Side]
@@ -34,7 +34,6 @@ class NewOrder:
     outcome: OutcomeBook
     price: Number
     size: Number | None = None
-    _: KW_ONLY
     amount: Number | None = None
     time_in_force: TimeInForce = "GTC"
     post_only: bool = False
@@ -62,13 +61,13 @@ class NewOrder:
         )
 
 
-class Bid(NewOrder):
+class Bid(NewOrder, frozen=True):
     """An order to buy, such as `Bid(book["Yes"], "0.45", 20)`. The options are those of `Account.buy`."""
 
     side = "BUY"
 
 
-class Ask(NewOrder):
+class Ask(NewOrder, frozen=True):
     """An order to sell shares that are held, such as `Ask(book["Yes"], "0.55", 20)`."""
 
     side = "SELL"

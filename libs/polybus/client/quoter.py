@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from polybus.book.money import ZERO
 from polybus.client.account_link import AccountLink
+from polybus.client.orders import NewOrder
 from polybus.client.quote_plan import Direction, QuotePlan, plan_quote
 from polybus.runtime.bus.connection import Unavailable
 from polybus.wire.accounts import Fill, Order, OrderTerms
@@ -20,6 +21,8 @@ RESTING: Final = ("GTC", "GTD")
 MISTAKES: Final = ("bad_request", "bad_price", "bad_expiry", "min_size", "unknown_token", "wrong_mode", "read_only")
 """The refusals that the same call would always get."""
 RETRY_SECS: Final = 1.0
+LOG_SECS: Final = 300
+"""Between log lines about one cause of refusals in one market."""
 REPLACE_WITHIN_SECS: Final = 5.0
 """A replacement that would have to wait longer for its cancel is left to the next call."""
 
@@ -33,6 +36,9 @@ class Quoted(NamedTuple):
     cancelled: Sequence[Order] = ()
     refusal: RequestError | None = None
     """Why the missing orders are not placed, such as a limit, a halt or a book that is not live."""
+
+
+NOTHING_SENT: Final = Quoted()
 
 
 class Requests(NamedTuple):
@@ -51,21 +57,31 @@ class MarketQuoter:
         self._cancelling: set[str] = set()  # asked for, whether or not a message has said so yet
         self._refusal: RequestError | None = None
         self._refused: tuple[Sequence[OrderTerms], float] = (), 0.0  # what was refused, and when
+        self._logged_at: dict[str, float] = {}  # by code
         self._is_replacing = False
+        self._resting: tuple[list[NewOrder], int] | None = None  # a quote that needed nothing, at the account's `seq`
 
     @property
     def is_idle(self) -> bool:
         """Whether it has nothing worth remembering."""
         return not (self._lock.locked() or self._is_replacing) and self._now() > self._quoted_at + REPLACE_WITHIN_SECS
 
-    async def quote(self, wanted: Sequence[OrderTerms], min_size: Decimal) -> Quoted:
-        self._wanted, self._min_size, self._quoted_at = wanted, min_size, self._now()
+    def is_resting(self, orders: list[NewOrder]) -> bool:
+        """Whether this quote was found resting, and nothing has happened to the account since."""
+        return self._resting == (orders, self._link.state.seq) and not self._link.state.is_behind
+
+    async def quote(self, orders: list[NewOrder], wanted: Sequence[OrderTerms], min_size: Decimal) -> Quoted:
+        """`wanted` has the terms of `orders`."""
+        self._wanted, self._min_size, self._quoted_at, self._resting = wanted, min_size, self._now(), None
         self._filled.clear()
-        return await self._apply()
+        if self._lock.locked() or any(self._plan()):
+            return await self._apply()
+        self._resting = orders, self._link.state.seq
+        return NOTHING_SENT
 
     def withdraw(self) -> None:
         """Place no replacement for the latest quote."""
-        self._wanted = ()
+        self._wanted, self._resting = (), None
 
     def note_fill(self, fill: Fill) -> None:
         if not fill.reversed:
@@ -73,7 +89,7 @@ class MarketQuoter:
 
     def _plan(self) -> QuotePlan:
         state = self._link.state
-        in_market = [order for order in state.orders.values() if order.market == self._market]
+        in_market = state.orders_in(self._market)
         self._cancelling &= {order.client_id for order in in_market}
         resting = [
             replace(order, cancel_requested=True) if order.client_id in self._cancelling else order
@@ -116,8 +132,8 @@ class MarketQuoter:
         return placed
 
     def _note(self, refusal: RequestError) -> RequestError:
-        """It is logged when its cause changes."""
-        if self._refusal is None or self._refusal.code != refusal.code:
+        if self._now() >= self._logged_at.get(refusal.code, -LOG_SECS) + LOG_SECS:
+            self._logged_at[refusal.code] = self._now()
             log.warning("the quote of %s in %s is refused: %s: %s", self._link.name, self._slug, refusal.code, refusal)
         self._refusal = refusal
         return refusal

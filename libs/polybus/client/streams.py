@@ -106,8 +106,10 @@ class Events(Messages[FeedEvent]):
         if type(item) is MarketBook:
             if item in self._items:
                 self._items.move_to_end(item)
-            else:
-                self._put(item, item)
+            elif not self.ended:  # this is `_put`, without a call for each change of a book
+                self._items[item] = item
+                if self._wake:
+                    self._wake_reader()
         elif isinstance(item, Order | Fill | Payout | Conversion):
             self._put(object(), item)
         else:
@@ -139,15 +141,18 @@ class Streams(Generic[T]):
     """Streams in the order in which they were made. One that the program has let go of leaves."""
 
     def __init__(self) -> None:
-        self._references: list[weakref.ref[BufferedStream[Any]]] = []
+        self.references: tuple[weakref.ref[BufferedStream[Any]], ...] = ()
 
     def add(self, stream: BufferedStream[Any]) -> None:
-        self._references = [*(each for each in self._references if each()), weakref.ref(stream)]
+        self.references = (*self.references, weakref.ref(stream, self._drop))
 
     def put(self, item: T) -> None:
-        for reference in self._references:
+        for reference in self.references:
             if (stream := reference()) is not None:
                 stream.put(item)
 
     def __iter__(self) -> Iterator[BufferedStream[Any]]:
-        return filter(None, [reference() for reference in self._references])
+        return filter(None, [reference() for reference in self.references])
+
+    def _drop(self, gone: weakref.ref[BufferedStream[Any]]) -> None:
+        self.references = tuple(each for each in self.references if each is not gone)

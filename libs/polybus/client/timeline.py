@@ -43,6 +43,13 @@ class Paced(Protocol):
     def end(self) -> None: ...
 
 
+class BookReceiver(Protocol):
+    """A tracker of full-depth books, as the timeline sees it."""
+
+    def receive(self, body: BookMessage) -> None: ...
+    def on_loss(self, reason: str, /) -> None: ...
+
+
 class ClientClock:
     """The time as books are judged by it."""
 
@@ -55,6 +62,10 @@ class ClientClock:
 
     def now_us(self) -> int:
         return time.time_ns() // 1000
+
+    async def next_tick(self, secs: Callable[[], float], has_work: Callable[[], bool]) -> None:
+        """Wait for the next of a series of ticks. A backtest passes over those at which there is no work."""
+        await asyncio.sleep(secs())
 
 
 class ClientTimeline(Bus, ClientClock):
@@ -98,6 +109,9 @@ class ClientTimeline(Bus, ClientClock):
         with self.parked():
             await woken
 
+    async def await_markets(self) -> None:
+        """Until the cluster has its first markets, which only a backtest has to wait for."""
+
     def pull(self, stream: Paced) -> bool:
         """Whether the stream has an item that its reader may take without giving the event loop a turn."""
         return False
@@ -121,11 +135,9 @@ class ClientTimeline(Bus, ClientClock):
             self._make_local(subscription)
         return subscription
 
-    def subscribe_books(
-        self, subject: str, on_book: Callable[[BookMessage], None], on_loss: Callable[[str], None]
-    ) -> Subscription:
+    def subscribe_books(self, subject: str, receiver: BookReceiver) -> Subscription:
         """Typed, so that a backtest can deliver them with no JSON in between."""
-        return self.subscribe(subject, typed_handler(BookMessage, on_book), on_loss)
+        return self.subscribe(subject, typed_handler(BookMessage, receiver.receive), receiver.on_loss)
 
     def unsubscribe(self, subscription: Subscription) -> None:
         super().unsubscribe(subscription)

@@ -11,6 +11,7 @@ from polybus.client.streams import Every, Streams
 from polybus.client.timeline import ClientClock
 from polybus.client.views import MarketBook, is_open
 from polybus.runtime.bus.connection import Bus
+from polybus.runtime.pacing import NEVER
 from polybus.wire import subjects
 from polybus.wire.books import CLOSED, LIVE, BookMessage, Top
 from polybus.wire.catalogue import SUBSCRIBED, MarketReply, MarketRequest
@@ -45,6 +46,7 @@ class Tracker:
         self._snapshots = RetryQueue(self._fetch_snapshot, now=clock.now)
         self._records = RetryQueue(self._fetch_record, now=clock.now)
         self._current = True
+        self._quiet_until_us = 0
 
     @property
     def books(self) -> dict[str, MarketBook]:
@@ -60,11 +62,18 @@ class Tracker:
         """Even one with no levels yet."""
         return entry.book if (entry := self._entries.get(market)) else None
 
+    def live_book(self, market: str) -> MarketBook | None:
+        """One that is live and has its record, so that an update needs only to be applied and shown."""
+        entry = self._entries.get(market)
+        is_live = entry and entry.book.replica.status == LIVE and not (entry.unwanted or entry.needs_record)
+        return entry.book if entry and is_live else None
+
     def expect(self, record: Market) -> None:
         """Join a market without waiting to hear of it."""
         self._fetch_if_needed(self._entry(record.market, record), self._now())
 
     def describe(self, record: Market) -> None:
+        self._quiet_until_us = 0
         if entry := self._entries.get(record.market):
             entry.book.record, entry.needs_record = record.after(entry.book.record), False
             entry.book.stop_awaiting_record()
@@ -73,6 +82,7 @@ class Tracker:
 
     def doubt_records(self) -> None:
         """Lifecycle messages were missed, and one may have changed a tick size."""
+        self._quiet_until_us = 0
         for entry in self._entries.values():
             entry.needs_record = True
 
@@ -88,9 +98,11 @@ class Tracker:
         if replica.receive(body, now) and replica.books:
             self.streams.put(entry.book)
         if replica.status != LIVE or entry.needs_record:  # a live book is joined
+            self._quiet_until_us = 0
             self._fetch_if_needed(entry, now)
 
     def on_loss(self, _reason: str) -> None:
+        self._quiet_until_us = 0
         for market, entry in self._entries.items():
             self._snapshots.reset(market)
             if entry.book.replica.lose():
@@ -101,12 +113,16 @@ class Tracker:
             for queue in (self._snapshots, self._records):
                 tasks.create_task(queue.run())
             while True:
-                # Looking at every market costs more the more there are.
-                await asyncio.sleep(self._clock.tick_secs + len(self._entries) / 50_000)
+                await self._clock.next_tick(self._tick_secs, lambda: self._now_us() >= self._quiet_until_us)
                 self._tick(self._now())
+
+    def _tick_secs(self) -> float:
+        """Looking at every market costs more the more there are."""
+        return self._clock.tick_secs + len(self._entries) / 50_000
 
     def _entry(self, market: str, record: Market | None) -> _Entry:
         if market not in self._entries:
+            self._quiet_until_us = 0
             book = MarketBook(
                 market, Replica(self._heartbeat_secs), lambda: self._bus.current, record, self._now_us, self._now
             )
@@ -130,18 +146,29 @@ class Tracker:
 
     def _tick(self, now: float) -> None:
         was_current, self._current = self._current, self._bus.current
+        self._quiet_until_us = NEVER
         for market, entry in list(self._entries.items()):
             replica = entry.book.replica
             if replica.tick(now) or was_current != self._current:
                 self._show(entry)
             self._show_if_opened(entry)
             gone = entry.unwanted or replica.status == CLOSED
+            self._quiet_until_us = min(self._quiet_until_us, self._needs_tick_us(entry))
             if gone and now - max(replica.heard, entry.since) > FORGET_SECS and not self._pinned(market):
                 del self._entries[market]
                 self._snapshots.reset(market)
                 self._records.reset(market)
             else:
                 self._fetch_if_needed(entry, now)
+
+    def _needs_tick_us(self, entry: _Entry) -> int:
+        """When a tick will next have work for it, where no book can fall silent and no message comes meanwhile."""
+        book, now_us = entry.book, self._now_us()
+        is_to_be_forgotten = (entry.unwanted or book.replica.status == CLOSED) and not self._pinned(book.market)
+        if is_to_be_forgotten or entry.needs_record or book.replica.needs_snapshot:
+            return now_us
+        opens_us = 1000 * (book.record.start_ms or 0) if book.record and entry.awaits_opening else 0
+        return opens_us if opens_us > now_us else NEVER
 
     def _fetch_if_needed(self, entry: _Entry, now: float) -> None:
         if entry.book.replica.needs_snapshot:

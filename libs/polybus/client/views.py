@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from polybus.book import Book
@@ -17,6 +18,8 @@ from polybus.wire.accounts import Conversion, Fill, Order, Payout
 from polybus.wire.books import CLOSED, LIVE, STALE
 from polybus.wire.market import Lifecycle, Market
 from polybus.wire.prices import PriceGap
+
+_EMPTY = Book()
 
 
 class Level(NamedTuple):
@@ -35,6 +38,7 @@ def is_open(window: Market, now_us: int) -> bool:
     return (window.start_ms or 0) <= now_us // 1000 and (window.end_ms is None or now_us // 1000 < window.end_ms)
 
 
+@lru_cache(maxsize=4096)
 def _level(level: wire.Level) -> Level:
     return Level(Decimal(level[0]), Decimal(level[1]))
 
@@ -97,7 +101,7 @@ class OutcomeBook:
 
     @property
     def _book(self) -> Book:
-        return self.market.replica.books.get(self.token) or Book()
+        return self.market._replica.books.get(self.token) or _EMPTY
 
     def __repr__(self) -> str:
         bid, ask = (f"{level.price} x {level.size}" if level else "-" for level in (self.best_bid, self.best_ask))
@@ -123,10 +127,19 @@ class MarketBook:
         """The condition id."""
         self.record = record
         """None only while the catalogue does not answer."""
-        self.replica = replica
+        self._replica = replica
+        self.catch_up: Callable[[], None] | None = None
+        """In a backtest, the levels are always current, and this brings the rest of the replica up to them."""
         self._connected, self._now_us, self._now = connected, now_us, now
         self._fixed_status: str | None = None
+        self._outcomes: tuple[Market | None, list[OutcomeBook]] = None, []  # with the record that they are of
         self._awaited: asyncio.Future[Market | None] | None = None
+
+    @property
+    def replica(self) -> Replica:
+        if self.catch_up:
+            self.catch_up()
+        return self._replica
 
     @property
     def slug(self) -> str:
@@ -137,7 +150,7 @@ class MarketBook:
         """Judged as it is read, so it is right even in a program that has blocked its event loop."""
         if self._fixed_status:
             return self._fixed_status
-        replica = self.replica
+        replica = self._replica
         in_touch = self._now() - replica.heard <= replica.heartbeat_secs and self._connected()
         return replica.status if in_touch or replica.status == CLOSED else STALE
 
@@ -173,7 +186,7 @@ class MarketBook:
     @property
     def source(self) -> str:
         """`venue`, `sim` or `replay`."""
-        return self.replica.source
+        return self._replica.source
 
     @property
     def epoch(self) -> int:
@@ -193,7 +206,11 @@ class MarketBook:
 
     @property
     def outcomes(self) -> list[OutcomeBook]:
-        return [OutcomeBook(self, token) for token in (self.record.tokens if self.record else self.replica.books)]
+        if self.record is None:
+            return [OutcomeBook(self, token) for token in self.replica.books]
+        if self._outcomes[0] is not self.record:
+            self._outcomes = self.record, [OutcomeBook(self, token) for token in self.record.tokens]
+        return self._outcomes[1].copy()
 
     def __getitem__(self, key: str | int) -> OutcomeBook:
         outcomes = self.outcomes
@@ -207,7 +224,8 @@ class MarketBook:
     def copy(self) -> Self:
         """The books and the status as they are now."""
         frozen = copy.copy(self)
-        frozen._fixed_status, frozen.replica = self.status, copy.copy(self.replica)
+        frozen._outcomes, frozen.catch_up = (None, []), None
+        frozen._fixed_status, frozen._replica = self.status, copy.copy(self.replica)
         frozen.replica.books = {
             token: Book(book.bids.items(), book.asks.items()) for token, book in self.replica.books.items()
         }

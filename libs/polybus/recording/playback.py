@@ -11,7 +11,7 @@ from polybus.recording.format import ENDINGS, Line, Loss, VenueEvent
 from polybus.wire.books import CLOSED, LIVE, STALE, SUSPECT, BookMessage, Quote, Snapshot, Status, Top, Trade, Update
 from polybus.wire.health import Health
 from polybus.wire.ids import canonical_id
-from polybus.wire.market import Lifecycle, Market
+from polybus.wire.market import Fee, Lifecycle, Market
 from polybus.wire.prices import Price, PriceGap
 
 
@@ -21,7 +21,8 @@ class RecordedMarket(BookState[Book]):
     def __init__(self, record: Market) -> None:
         super().__init__(record.source, record.market)
         self.record, self.sent_us = record, 0
-        self._stated_ms: int | None = None
+        self.stated_ms: int | None = None
+        """The `verified_ms` of its last message."""
         self._last_top: object = None
         self._names: dict[str, str] = {}
         self._named_by: Market | None = None
@@ -32,11 +33,11 @@ class RecordedMarket(BookState[Book]):
 
     def verifies(self) -> bool:
         """As in the recorded run. Where a recording does not say, a live book counts as verified."""
-        return self.status == LIVE and (self._stated_ms is None or self._stated_ms >= self.event_ms)
+        return self.status == LIVE and (self.stated_ms is None or self.stated_ms >= self.event_ms)
 
     def apply(self, message: BookMessage) -> None:
         super().apply(message)
-        self._stated_ms, self.sent_us = message.verified_ms, message.sent_us
+        self.stated_ms, self.sent_us = message.verified_ms, message.sent_us
 
     def advance(self, update: Update) -> bool | None:
         """Like `apply_update`, but returns None, with nothing changed, if the update does not come next."""
@@ -46,7 +47,7 @@ class RecordedMarket(BookState[Book]):
         for levels in update.books:
             if levels.token not in books:
                 return None
-        self._stated_ms, self.sent_us = update.verified_ms, update.sent_us
+        self.stated_ms, self.sent_us = update.verified_ms, update.sent_us
         return self.apply_update(update)
 
     def as_snapshot(self) -> Snapshot:
@@ -116,10 +117,11 @@ class Playback:
     """Give it each line in turn. With `only`, it gives only the markets that have one of those names.
 
     A `source` replaces that of every message and record. It also raises an epoch that is lower than the market's last,
-    as after a cluster's restart with an earlier clock, because a subscriber would ignore it.
+    as after a cluster's restart with an earlier clock, because a subscriber would ignore it. With a `source`, an
+    `assumed_fee` stands for any that a record lacks.
     """
 
-    def __init__(self, only: Iterable[str] = (), source: str | None = None) -> None:
+    def __init__(self, only: Iterable[str] = (), source: str | None = None, assumed_fee: Fee | None = None) -> None:
         self.at_us = 0
         self.markets: dict[str, RecordedMarket] = {}
         """The chosen markets that are published at this point."""
@@ -127,6 +129,9 @@ class Playback:
         """The latest of each reference price, chosen or not."""
         self.tops = True
         """Whether to give a `Top` after each change of one."""
+        self.recorded_sources: set[str] = set()
+        """Those of the records so far, before `source` replaces them."""
+        self._assumed_fee = assumed_fee
         self._only, self._source = frozenset(map(canonical_id, only)), source
         self._all: dict[str, RecordedMarket] = {}
         self._underlyings: set[str | None] = set()  # of the markets that have been chosen
@@ -152,7 +157,9 @@ class Playback:
                         return []
                     return [book, top] if at_top and self.tops and (top := market.new_top()) else [book]
         elif self._source:
-            _relabel(line, self._source)
+            if line.record:
+                self.recorded_sources.add(line.record.source)
+            _relabel(line, self._source, self._assumed_fee)
         self._out = []
         if book is not None:
             self._book(book)
@@ -178,6 +185,14 @@ class Playback:
             self._forget(self._all.keys() - self._in_this_file)  # they did not return after a restart
             self._in_this_file = set()
         return self._out
+
+    def continuing(self, name: str, recorded_epoch: int) -> RecordedMarket | None:
+        """A chosen market, if its next updates of that epoch need nothing but to be applied to its books."""
+        market = self.markets.get(name)
+        if market is None or self.tops or None in self._open_gaps or name in self._open_gaps:
+            return None
+        epochs = self._epochs.get(name) if self._source else (market.epoch, market.epoch)
+        return market if epochs == (recorded_epoch, market.epoch) else None
 
     def opening(self) -> list[Message]:
         """The messages that a new subscriber needs at this point."""
@@ -356,9 +371,9 @@ class Playback:
         return [*state, market.as_top()] if self.tops else state
 
 
-def _relabel(line: Line, source: str) -> None:
+def _relabel(line: Line, source: str, assumed_fee: Fee | None) -> None:
     if message := line.trade or line.price or line.health or line.lifecycle:
         message.source = source
     if holder := line if line.record else line.lifecycle:
         assert holder.record
-        holder.record = replace(holder.record, source=source)
+        holder.record = replace(holder.record, source=source, fee=holder.record.fee or assumed_fee)

@@ -4,11 +4,12 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from itertools import chain, pairwise, takewhile
+from itertools import chain, islice, pairwise, takewhile
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from polybus.recording.cache import PreparedCache
 from polybus.recording.file import FileReader, Skip, file_name, shown, skipping
 from polybus.recording.format import (
     ALIVE_US,
@@ -22,10 +23,12 @@ from polybus.recording.format import (
     to_micros,
 )
 from polybus.recording.playback import Message, Playback, names_of
+from polybus.recording.prepared import Row, as_line
+from polybus.recording.prepared_reading import PreparedReading
 from polybus.recording.tables import Grid, require_tables
 from polybus.wire.books import CLOSED, STALE, Snapshot
 from polybus.wire.ids import canonical_id
-from polybus.wire.market import Market
+from polybus.wire.market import Fee, Market
 
 if TYPE_CHECKING:
     from polars import DataFrame
@@ -80,6 +83,8 @@ class Recording:
         self.start_us = self.parts[0].start_us
         self.progress: Callable[[], float] = lambda: 0
         """The share of its files that the latest reading has got through."""
+        self.cache = PreparedCache()
+        """Where `seek_prepared` keeps what it has prepared. By default, nowhere."""
 
     def messages(
         self, start: Instant | None = None, end: Instant | None = None, only: Names = (), *, venue_events: bool = True
@@ -173,10 +178,10 @@ class Recording:
         seen = set()
         for part in self._all_of(self._parts_between(self._time(start, 0), 2**53)):
             try:
-                for line in part.reader().lines(containing=b'"record"'):
-                    if line.record and line.record.outcomes and line.record.market not in seen:
-                        seen.add(line.record.market)
-                        yield line.record
+                for record in self._records_in(part.reader()):
+                    if record.outcomes and record.market not in seen:
+                        seen.add(record.market)
+                        yield record
             except RecordingError:
                 if not self._skip_damaged:
                     raise
@@ -205,6 +210,21 @@ class Recording:
         skip = skipping(venue_events=not venue_events)
         return self._seek(start, end, Playback(_listed(only), source), skip, self._time(start, 0))
 
+    def seek_prepared(
+        self,
+        start: Instant | None = None,
+        end: Instant | None = None,
+        only: Names = (),
+        source: str | None = None,
+        assumed_fee: Fee | None = None,
+    ) -> tuple[Playback, Iterator[Row]]:
+        """Like `seek` without venue events, with the rows of the prepared form in place of lines."""
+        asked_us, end_us, only = *self._span(start, end), list(_listed(only))
+        playback, reading = Playback(only, source, assumed_fee), PreparedReading(self.cache, only, end_us)
+        rows = reading.rows(self._lines(self._parts_between(asked_us, end_us), reading.lines, asked_us))
+        ahead = self._bring_to_start(playback, map(as_line, rows), start, has_more=reading.has_passed_the_end)
+        return playback, chain(ahead, rows)
+
     def checkpoints(self, start: Instant | None = None, end: Instant | None = None) -> list[int]:
         """The times between those from which `seek` reads nothing earlier. There are none if a clock was set back."""
         start_us, end_us = self._time(start, 0), self._time(end, 2**53)
@@ -231,22 +251,39 @@ class Recording:
     def _seek(
         self, start: Instant | None, end: Instant | None, playback: Playback, skip: Skip | None, checkpoint_us: int
     ) -> Cursor:
+        def read(reader: FileReader) -> Iterator[Line]:
+            return islice(reader.lines(skip=skip), 1, None)
+
+        asked_us, end_us = self._span(start, end)
+        lines = self._lines(self._parts_between(asked_us, end_us), read, checkpoint_us)
+        lines = chain(self._bring_to_start(playback, lines, start), lines)
+        return Cursor(playback, lines if end is None else takewhile(lambda line: line.at_us <= end_us, lines))
+
+    def _span(self, start: Instant | None, end: Instant | None) -> tuple[int, int]:
         asked_us, end_us = self._time(start, 0), self._time(end, 2**53)
-        start_us = max(asked_us, self.start_us)
-        if end_us < start_us:
+        if end_us < max(asked_us, self.start_us):
             raise RecordingError("the end asked for is before the start, or before the recording begins")
-        lines = self._lines(self._parts_between(asked_us, end_us), skip, checkpoint_us)
-        ahead: list[Line] = []
+        return asked_us, end_us
+
+    def _bring_to_start(
+        self, playback: Playback, lines: Iterator[Line], start: Instant | None, has_more: Callable[[], bool] = bool
+    ) -> list[Line]:
+        """Returns the line that it has read too far, if any. `has_more` says whether `lines` stop before the files."""
+        start_us, ahead = max(self._time(start, 0), self.start_us), []
         for line in lines:
             if line.at_us > start_us or (start is None and not _may_open_a_file(line)):
                 ahead.append(line)
                 break
             playback.apply(line)
-        if not ahead and playback.at_us < start_us:
+        if not (ahead or has_more()) and playback.at_us < start_us:
             raise RecordingError(f"the recording ends earlier, at {format_time(playback.at_us)}")
         playback.at_us = start_us
-        lines = chain(ahead, lines)
-        return Cursor(playback, lines if end is None else takewhile(lambda line: line.at_us <= end_us, lines))
+        return ahead
+
+    def _records_in(self, reader: FileReader) -> Iterable[Market]:
+        if contents := self.cache.contents(reader):
+            return contents.records.values()
+        return (line.record for line in reader.lines(containing=b'"record"') if line.record)
 
     def _time(self, instant: Instant | None, default_us: int) -> int:
         return default_us if instant is None else to_micros(instant, self.start_us)
@@ -293,8 +330,13 @@ class Recording:
                 raise
             self.warn(f"{error}; the rest of that file is skipped")
 
-    def _lines(self, parts: list[Part], skip: Skip | None, checkpoint_us: int) -> Iterator[Line]:
-        """Time never goes back in these, and a loss stands wherever a file does not continue the one before."""
+    def _lines(
+        self, parts: list[Part], read: Callable[[FileReader], Iterator[Line]], checkpoint_us: int
+    ) -> Iterator[Line]:
+        """Time never goes back in these, and a loss stands wherever a file does not continue the one before.
+
+        `read` gives a file's lines after its first.
+        """
         total, done = sum(part.size for part in parts), 0
         reader = parts[0].reader()
         self.progress = lambda: min((done + reader.position) / total, 1)
@@ -308,10 +350,9 @@ class Recording:
                     yield (last := loss)
             previous = part
             yield (last := Line(max(part.start_us, last.at_us), header=part.header))
-            lines, overlap = reader.lines(skip=skip), None
+            overlap = None
             with self._noting_damage():
-                next(lines, None)
-                for line in lines:
+                for line in read(reader):
                     if line.header is not None:
                         following = part._replace(start_us=line.at_us, header=line.header)
                         try:

@@ -52,7 +52,7 @@ class Backtest:
         self._views: dict[str, MarketView] = {}
         self._now_us = 0
         self._strategies = Engine(load_strategies(strategies.enabled), strategies, self._found)
-        self._has_strategies = bool(strategies.enabled)
+        self.has_strategies = bool(strategies.enabled)
         journals = Journals(Ledgers(trader.history), self._announce)
         self.system = TradingSystem(journals, TradingSettings(trader, accounts=accounts), self)
         """After a call of it, call `commit`."""
@@ -72,6 +72,9 @@ class Backtest:
 
     def book(self, market: str) -> TradedBook:
         return _Recorded(view) if (view := self._views.get(market)) else _ABSENT
+
+    def view(self, market: str) -> MarketView | None:
+        return self._views.get(market)
 
     def advance(self, now_us: int) -> None:
         """Let time pass with the books as they are."""
@@ -103,7 +106,7 @@ class Backtest:
                 self._executor.note_record(view.record)
                 self._executor.observe(market, _Recorded(view))
                 self.due_us = min(self.due_us, self._executor.due_us)
-        if self._has_strategies:
+        if self.has_strategies:
             self._strategies.changed(views, self._now_us, now_us)
             self.due_us = min(self.due_us, self._strategies.due_us)
         if self._queue.stored < self._queue.length:

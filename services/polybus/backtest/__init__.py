@@ -5,7 +5,8 @@ print(result.profit, len(result.fills))
 """
 
 from polybus.backtest.result import BacktestResult
-from polybus.backtest.run import backtest
+from polybus.backtest.run import LimitWarning, backtest
+from polybus.backtest.sweeps import SweepRun, sweep
 from polybus.client.bot import BotError
 
-__all__ = ["BacktestResult", "BotError", "backtest"]
+__all__ = ["BacktestResult", "BotError", "LimitWarning", "SweepRun", "backtest", "sweep"]

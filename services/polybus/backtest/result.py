@@ -1,22 +1,32 @@
-"""What a backtest found, and the tally that it is made from."""
+"""What a backtest found."""
 
-from collections import Counter
+from collections.abc import Sequence
 from decimal import Decimal
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
-from polybus.book.money import ZERO, exact, plain, total
-from polybus.recording.playback import Playback
-from polybus.trading import Backtest
-from polybus.trading.baskets.ledger import STRATEGY_ACCOUNTS
-from polybus.trading.core.context import midpoint
-from polybus.trading.report import account_report
-from polybus.wire.accounts import AccountReport, AccountUpdate, Conversion, Estimates, Fill, Payout
-from polybus.wire.books import CLOSED, LIVE
+from polybus.recording.tables import Columns, columns
+from polybus.wire.accounts import AccountPosition, AccountReport, Conversion, Estimates, Fill, Payout
 
-MAX_SAMPLES: Final = 2000
-FIRST_SAMPLE_US: Final = 1_000_000
+if TYPE_CHECKING:
+    from polars import DataFrame
+
+LIMIT_CODES: Final = ("daily_loss", "trade_limit", "event_limit", "total_limit", "not_enough_cash", "too_many_orders")
+_FILL_COLUMNS: Final = (
+    columns("time", "time")
+    | columns("text", "account slug market outcome side")
+    | columns("decimal", "size price notional fee")
+    | columns("flag", "maker")
+    | columns("text", "client_id")
+)
+_MARKET_COLUMNS: Final = (
+    columns("text", "slug market winner")
+    | columns("integer", "fills")
+    | columns("decimal", "volume profit spread price_moves fees settlement")
+    | columns("flag", "is_open")
+)
 
 
 class Sample(Struct, kw_only=True):
@@ -26,6 +36,49 @@ class Sample(Struct, kw_only=True):
     """Shares of markets' first outcomes, less those of their second."""
     prices: dict[str, Decimal]
     """The midpoint of the first outcome, in each live market with an order or a position, by slug."""
+    capital: Decimal = Decimal(0)
+    """What the positions cost, and what the open orders can cost."""
+
+
+class ProfitParts(Struct, frozen=True, kw_only=True):
+    """They add up to the profit exactly."""
+
+    spread: Decimal = Decimal(0)
+    """What the fills gained against the midpoint of their moment. A taker's is negative."""
+    price_moves: Decimal = Decimal(0)
+    """What the shares gained as the midpoint moved, from each fill to the last live midpoint."""
+    fees: Decimal = Decimal(0)
+    """Negative."""
+    settlement: Decimal = Decimal(0)
+    """What payouts brought beyond that last midpoint."""
+
+    @property
+    def profit(self) -> Decimal:
+        return self.spread + self.price_moves + self.fees + self.settlement
+
+
+class MarketResult(Struct, frozen=True, kw_only=True):
+    slug: str
+    market: str
+    winner: str | None
+    """The outcome that pays 1. None until the result is final, and after a split result."""
+    fills: int
+    volume: Decimal
+    profit: Decimal
+    parts: ProfitParts
+    is_open: bool
+    """Shares were still held at the end."""
+
+
+class Markout(Struct, frozen=True, kw_only=True):
+    """How the midpoint had moved some time after the fills. A move in the bot's favour is positive."""
+
+    secs: int
+    maker: bool
+    fills: int
+    """Those whose book was live both at the fill and at that time."""
+    per_share: Decimal
+    """The mean move in dollars, weighted by size."""
 
 
 class BacktestResult(Struct, kw_only=True):
@@ -37,6 +90,7 @@ class BacktestResult(Struct, kw_only=True):
     params: dict[str, str]
     profit: Decimal
     """After fees. Positions that have not settled count at their last live midpoint, or else at their cost."""
+    parts: ProfitParts
     realised: Decimal
     worst_case: Decimal
     fees: Decimal
@@ -45,151 +99,104 @@ class BacktestResult(Struct, kw_only=True):
     volume: Decimal
     max_drawdown: Decimal
     """The greatest fall of `profit` from one sample to a later one."""
+    max_capital: Decimal
+    """The most that positions and open orders took at once."""
     orders: dict[str, int]
     """By the state in which they ended."""
+    orders_with_fills: int
     refused: dict[str, int]
     """By cause."""
+    limited_by: dict[str, int]
+    """The orders that a limit or the budget refused or cancelled, by cause. With any, the limits shaped this result."""
     market_ms: int
     """The time for which the bot had a book, summed over markets."""
     gap_ms: int
     """The part of that in which the book was not live, so that nothing could fill."""
+    simulated: bool
+    """Some of the recording is of the simulator."""
     accounts: list[AccountReport]
     fills: list[Fill]
     payouts: list[Payout]
     conversions: list[Conversion]
     """The merges and splits that have ended."""
+    markets: list[MarketResult]
+    """Those that were traded, in the order of their first trade."""
+    markouts: list[Markout]
     first_outcomes: dict[str, str]
     """The name of each traded market's first outcome, by slug."""
     samples: list[Sample]
 
-    def summary(self) -> dict[str, str]:
-        def counts(counted: dict[str, int]) -> str:
-            return ", ".join(f"{count} {name}" for name, count in counted.items()) or "none"
+    @property
+    def unsettled(self) -> list[AccountPosition]:
+        """The positions whose market has no final result in the recording."""
+        return [position for account in self.accounts for position in account.positions]
 
-        makers = sum(fill.maker for fill in self.fills)
+    @property
+    def limit_warning(self) -> str | None:
+        if not self.limited_by:
+            return None
+        return f"Limits shaped this result, by stopping orders: {_counts(self.limited_by)}."
+
+    def fills_frame(self) -> "DataFrame":
+        """The fills as a Polars data frame. It needs `polybus[research]`."""
+        return _frame(_FILL_COLUMNS, [asdict(fill) | {"time": fill.at_us} for fill in self.fills])
+
+    def markets_frame(self) -> "DataFrame":
+        """The traded markets as a Polars data frame, with the parts of their profit."""
+        return _frame(_MARKET_COLUMNS, [asdict(market) | asdict(market.parts) for market in self.markets])
+
+    def warnings(self) -> list[str]:
+        """What a reader must know before believing the profit."""
+        found = ["The data is SIMULATED, so this says nothing of profit on the venue."] if self.simulated else []
+        if self.limit_warning:
+            found.append(self.limit_warning)
+        if unknown := self.refused.get("fee_unknown"):
+            found.append(f"{unknown:,} orders were refused because the recording has no fee: give one with --fee-rate.")
+        if slugs := list(dict.fromkeys(position.slug for position in self.unsettled)):
+            named = ", ".join(map(short_name, slugs[:5])) + (f" and {len(slugs) - 5} more" if len(slugs) > 5 else "")
+            found.append(f"Positions in {named} could not settle, and count at their last live midpoint.")
+        return found
+
+    def summary(self) -> dict[str, str]:
+        makers, orders = sum(fill.maker for fill in self.fills), sum(self.orders.values())
         return {
             "Profit, $": f"{self.profit:,.2f}",
-            "Realised, $": f"{self.realised:,.2f}",
-            "If open positions lose, $": f"{self.worst_case:,.2f}",
-            "Largest drawdown, $": f"{self.max_drawdown:,.2f}",
+            "Spread earned, $": f"{self.parts.spread:,.2f}",
+            "Price moves, $": f"{self.parts.price_moves:,.2f}",
+            "Settlement, $": f"{self.parts.settlement:,.2f}",
             "Fees, $": f"{self.fees:,.2f}",
             "Estimated rebates, $": f"{self.estimates.rebates:,.2f}",
             "Estimated rewards, $": f"{self.estimates.rewards:,.2f}",
+            "Realised, $": f"{self.realised:,.2f}",
+            "If open positions lose, $": f"{self.worst_case:,.2f}",
+            "Largest drawdown, $": f"{self.max_drawdown:,.2f}",
+            "Most capital used, $": f"{self.max_capital:,.2f}",
             "Volume, $": f"{self.volume:,.2f}",
             "Fills": f"{makers} as maker, {len(self.fills) - makers} as taker",
-            "Orders": counts(self.orders),
-            "Refused": counts(self.refused),
+            "Orders": _counts(self.orders),
+            "Orders with a fill": f"{self.orders_with_fills / (orders or 1):.1%}",
+            "Refused": _counts(self.refused),
             "Latency": f"{self.latency_ms} ms",
             "Time in gaps": f"{self.gap_ms / 1000:,.1f} s, {self.gap_ms / (self.market_ms or 1):.2%} of the time",
             "Book events": f"{self.events:,}",
         }
 
 
-class Tally:
-    """Apart from the fills, its memory is bounded: as samples pile up, every other one goes."""
+def short_name(slug: str) -> str:
+    """A market without a record is named by its id, which is too long to read."""
+    return f"{slug[:12]}…" if slug.startswith("0x") and len(slug) > 60 else slug
 
-    def __init__(self, backtest: Backtest, playback: Playback) -> None:
-        self._backtest, self._playback, self._engine = backtest, playback, backtest.system.engines["paper"]
-        self.events = 0
-        self.statuses: dict[str, str] = {}
-        self.due_us = self._from_us = self._noted_us = playback.at_us
-        self._step_us = FIRST_SAMPLE_US
-        self._times: Counter[str] = Counter()
-        self._samples: list[Sample] = []
-        self._fills: list[Fill] = []
-        self._payouts: list[Payout] = []
-        self._conversions: list[Conversion] = []
-        self._orders: Counter[str] = Counter()
-        self._first_outcomes: dict[str, tuple[str, str]] = {}  # name and token, by slug
-        self._marks: dict[str, Decimal] = {}
-        self._peak = self._drawdown = ZERO
-        self._accounts: list[AccountReport] | None = None
 
-    def note_status(self, market: str, status: str) -> None:
-        self._count_time()
-        self.statuses[market] = status
+def _counts(counted: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counted.items()) or "none"
 
-    def note(self, update: AccountUpdate) -> None:
-        if update.account in STRATEGY_ACCOUNTS.values() or self._accounts is not None:
-            return
-        if update.order and not update.order.is_open:
-            self._orders[update.order.state] += 1
-        if update.conversion and not update.conversion.is_open:
-            self._conversions.append(update.conversion)
-        if (about := update.order or update.conversion) and about.slug not in self._first_outcomes:
-            first = self._playback.markets[about.market].record.outcomes[0]
-            self._first_outcomes[about.slug] = first.name, first.token
-        self._fills += [update.fill] if update.fill else []
-        self._payouts += [update.payout] if update.payout else []
 
-    @exact
-    def sample(self) -> list[AccountReport]:
-        self._count_time()
-        self.statuses = {name: each for name, each in self.statuses.items() if name in self._playback.markets}
-        names = [name for name in self._engine.ledger.state.accounts if name not in STRATEGY_ACCOUNTS.values()]
-        accounts = [account_report(self._engine, name, self._mark) for name in names]
-        held = [position for account in accounts for position in account.positions]
-        self._marks = {each.token: each.mark for each in held if each.mark is not None}
-        unsettled = total(each.size * each.mark - each.cost for each in held if each.mark is not None)
-        profit = plain(total(account.realised for account in accounts) + unsettled)
-        self._peak = max(self._peak, profit)
-        self._drawdown = max(self._drawdown, self._peak - profit)
-        slugs = {order.slug: order.market for account in accounts for order in account.orders}
-        slugs |= {each.slug: each.market for each in held}
-        prices = {slug: midpoint(self._backtest.book(m), self._first_outcomes[slug][1]) for slug, m in slugs.items()}
-        inventory = total(each.size * (1 if each.token == self._first_outcomes[each.slug][1] else -1) for each in held)
-        live = {slug: price for slug, price in prices.items() if price is not None}
-        self._samples.append(
-            Sample(at_us=self._backtest.now_us(), profit=profit, inventory=plain(inventory), prices=live)
-        )
-        if len(self._samples) > MAX_SAMPLES:
-            self._samples, self._step_us = self._samples[::2], 2 * self._step_us
-        self.due_us += self._step_us
-        return accounts
+def _frame(wanted: Columns, rows: Sequence[dict[str, object]]) -> "DataFrame":
+    import polars as pl
 
-    def finish(self) -> None:
-        self._accounts = self.sample()
-        self.statuses = {}
+    from polybus.recording.arrow import TableBuilder
 
-    @exact
-    def result(self, latency_ms: int, params: dict[str, str], refused: Counter[str]) -> BacktestResult:
-        accounts, last = self._accounts or [], self._samples[-1]
-        orders = self._orders + Counter(order.state for account in accounts for order in account.orders)
-        return BacktestResult(
-            from_us=self._from_us,
-            to_us=last.at_us,
-            events=self.events,
-            latency_ms=latency_ms,
-            params=params,
-            profit=last.profit,
-            realised=plain(total(account.realised for account in accounts)),
-            worst_case=plain(total(account.worst_case for account in accounts)),
-            fees=plain(total(account.fees for account in accounts)),
-            estimates=Estimates(
-                rebates=plain(total(account.estimates.rebates for account in accounts)),
-                rewards=plain(total(account.estimates.rewards for account in accounts)),
-            ),
-            volume=plain(total(fill.price * fill.size for fill in self._fills)),
-            max_drawdown=plain(self._drawdown),
-            orders=dict(sorted(orders.items())),
-            refused=dict(sorted(refused.items())),
-            market_ms=(self._times.total() - self._times[CLOSED]) // 1000,
-            gap_ms=(self._times.total() - self._times[CLOSED] - self._times[LIVE]) // 1000,
-            accounts=accounts,
-            fills=self._fills,
-            payouts=self._payouts,
-            conversions=self._conversions,
-            first_outcomes={slug: name for slug, (name, _) in self._first_outcomes.items()},
-            samples=self._samples,
-        )
-
-    def _mark(self, market: str, token: str) -> Decimal | None:
-        mark = midpoint(self._backtest.book(market), token)
-        return self._marks.get(token) if mark is None else mark
-
-    def _count_time(self) -> None:
-        now_us = self._backtest.now_us()
-        if now_us > self._noted_us:
-            for status, markets in Counter(self.statuses.values()).items():
-                self._times[status] += markets * (now_us - self._noted_us)
-            self._noted_us = now_us
+    builder = TableBuilder(wanted)
+    cells = (row[name] for row in rows for name in wanted)
+    builder.add([f"{cell:f}" if isinstance(cell, Decimal) else cell for cell in cells])  # type: ignore[misc]
+    return pl.DataFrame(builder.build())

@@ -5,6 +5,7 @@ import contextlib
 import random
 import signal
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -12,8 +13,7 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from polybus.backtest import BacktestResult, BotError, backtest
-from polybus.backtest.report import render
+from polybus.backtest import BacktestResult, BotError, LimitWarning, backtest
 from polybus.cli.connection import load_running, open_client, with_client
 from polybus.cli.recordings import End, Only, Paths, SkipDamaged, Start, progress, reading
 from polybus.cli.tables import table
@@ -30,11 +30,17 @@ BotFile = Annotated[Path, typer.Argument(metavar="BOT.py", help="A file with `as
 Params = Annotated[
     list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="For the bot's `main`. Repeatable.")
 ]
+Latency = Annotated[
+    int | None, typer.Option(min=0, max=60_000, help="Of orders and cancels. Default: trader.fill_delay_ms.")
+]
+FeeRate = Annotated[
+    str | None, typer.Option(metavar="RATE", help="The takers' fee rate, such as 0.07, where the recording has none.")
+]
 
 
 def run(bot: BotFile, params: Params = None, config: ConfigFile = None) -> None:
-    with _errors_of(bot):
-        main = load_bot(bot, _parse(params))
+    with errors_of(bot):
+        main = load_bot(bot, parse_params(params))
 
     async def run_main(client: Client) -> None:
         client.on_account = lambda account: typer.echo(
@@ -47,7 +53,7 @@ def run(bot: BotFile, params: Params = None, config: ConfigFile = None) -> None:
         client, was_away = first, False
         while True:
             try:
-                with _errors_of(bot, raise_outages=True):
+                with errors_of(bot, raise_outages=True):
                     async with client:
                         was_away = False
                         return await run_main(client)
@@ -71,7 +77,7 @@ def run(bot: BotFile, params: Params = None, config: ConfigFile = None) -> None:
 
 
 @contextlib.contextmanager
-def _errors_of(bot: Path, *, raise_outages: bool = False) -> Iterator[None]:
+def errors_of(bot: Path, *, raise_outages: bool = False) -> Iterator[None]:
     """Turns the bot's exception into a message with its own frames. One of ours keeps its whole traceback."""
     try:
         yield
@@ -93,9 +99,8 @@ def run_backtest(
     start: Start = None,
     end: End = None,
     only: Only = None,
-    latency_ms: Annotated[
-        int | None, typer.Option(min=0, max=60_000, help="Of orders and cancels. Default: trader.fill_delay_ms.")
-    ] = None,
+    latency_ms: Latency = None,
+    fee_rate: FeeRate = None,
     strategies: Annotated[bool, typer.Option("--strategies", help="Run the configured strategies too.")] = False,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Draw the result in one file.")] = None,
     skip_damaged: SkipDamaged = False,
@@ -106,20 +111,22 @@ def run_backtest(
         raise CommandError(f"--report must name a file in a directory that exists, not {report}")
     settings = load_running(config).settings
     random.seed(0)
+    warnings.simplefilter("ignore", LimitWarning)  # the summary has it
     with (
-        reading(settings, paths, only, skip_damaged) as recording,
+        reading(settings, paths, None, skip_damaged) as recording,
         progress(recording, lambda: "Backtesting"),
         contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout),
-        _errors_of(bot),
+        errors_of(bot),
     ):
         result = backtest(
             bot,
             recording,
-            params=_parse(params),
+            params=parse_params(params),
             start=start,
             end=end,
             only=only or (),
             latency_ms=latency_ms,
+            fee_rate=fee_rate,
             strategies=strategies,
             settings=settings,
         )
@@ -127,14 +134,18 @@ def run_backtest(
         print_json(result)
     else:
         _summarise(result)
+    for warning in result.warnings():
+        typer.echo(plain(warning), err=as_json)
     if report:
+        from polybus.backtest.report import render  # matplotlib takes half a second to import
+
         try:
             report.write_text(render(result, bot.name), encoding="utf-8")
         except OSError as error:
             raise CommandError(f"cannot write the report: {error}") from None
 
 
-def _parse(params: list[str] | None) -> dict[str, str]:
+def parse_params(params: list[str] | None) -> dict[str, str]:
     if wrong := [each for each in params or () if "=" not in each]:
         raise CommandError(f"--param takes NAME=VALUE, not {wrong[0]!a}")
     pairs = (each.partition("=") for each in params or ())

@@ -40,6 +40,7 @@ COMMANDS = {
     "bots": ("bot_control:bots", "Show the configured bots or the log of one, or stop, start or restart one."),
     "run": ("bots:run", "Run a bot against the cluster. It trades on paper unless its account is set to be live."),
     "backtest": ("bots:run_backtest", "Run a bot on recordings, with latency, queue position and fees."),
+    "sweep": ("sweep:run_sweep", "Backtest every combination of some parameters, on all cores, and rank them."),
     "replay": ("recordings:replay", "Publish a recording on the feed's subjects, with strategies and paper trading."),
     "export": ("recordings:export", "Write a recording as Parquet or CSV tables, with exact decimals."),
 }

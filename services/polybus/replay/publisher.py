@@ -15,6 +15,7 @@ from polybus.wire.market import Lifecycle, Market
 from polybus.wire.prices import Price, PriceGap
 
 HEALTH_LASTS_US = 3_000_000
+_STATES = (Update, Snapshot, Status, Market)
 
 
 def current_health(last: tuple[Health, int] | None, at_us: int) -> Health | None:
@@ -69,15 +70,14 @@ class ReplayPublisher:
         self.backtest.advance(line.at_us)
         messages = self._playback.apply(line)
         self._lines += 1
-        # This case is nearly all of a backtest.
-        if len(messages) == 1 and type(update := messages[0]) is Update and not self.history:
-            self._publish(self._subjects[update.market], update)
-            self.backtest.changed(self._priced.get(update.market, ()), line.at_us)
-            return
         self._publish_all(messages)
         if line.gone or line.header:
             for market in [market for market in self._subjects if market not in self._playback.markets]:
                 self._remove(market, line.at_us)
+
+    def subject_if_priced(self, market: str) -> str | None:
+        """That of a market's books, if the paper trader is following them."""
+        return self._subjects[market] if market in self._priced else None
 
     def close(self, reason: str) -> None:
         self.advance(self._playback.at_us)
@@ -89,7 +89,7 @@ class ReplayPublisher:
         markets, at_us, backtest = self._playback.markets, self._playback.at_us, self.backtest
         changed = {}
         for message in messages:
-            if isinstance(message, Update | Snapshot | Status | Market):
+            if isinstance(message, _STATES):
                 market = markets[message.market]
                 self._publish_state(message)
                 if _can_be_priced(market):

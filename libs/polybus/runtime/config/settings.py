@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, FilePath, SecretStr, model_validator
 
 from polybus.runtime.config.adapters import BUILT_IN_EXCHANGES, load_adapter
+from polybus.runtime.config.backtest import BacktestSettings
 from polybus.runtime.config.bots import BotSettings, check_bots
 from polybus.runtime.config.feed import ConnectionSettings, DedupSettings, PoolSettings, WorkerSettings
 from polybus.runtime.config.gateway import GatewaySettings
@@ -121,6 +122,7 @@ class Settings(Section):
     accounts: Annotated[dict[str, AccountSettings], AfterValidator(check_account_names)] = Field(default_factory=dict)
     bots: Annotated[dict[str, BotSettings], AfterValidator(check_bots)] = Field(default_factory=dict)
     recorder: RecorderSettings = RecorderSettings()
+    backtest: BacktestSettings = BacktestSettings()
     gateway: GatewaySettings = GatewaySettings()
     sim: SimSettings = SimSettings()
 

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 from polybus.book import BookView
-from polybus.book.money import plain
+from polybus.book.money import exact, plain
 from polybus.wire.accounts import Limits
 from polybus.wire.books import LIVE
 
@@ -63,4 +64,10 @@ def midpoint(book: BookView | None, token: str) -> Decimal | None:
     levels = book.books.get(token) if book and book.status == LIVE else None
     if levels is None or not (levels.bids or levels.asks):
         return None
-    return plain((Decimal(levels.best_bid if levels.bids else 0) + Decimal(levels.best_ask if levels.asks else 1)) / 2)
+    return _between(levels.best_bid if levels.bids else "0", levels.best_ask if levels.asks else "1")
+
+
+@lru_cache(maxsize=4096)
+@exact
+def _between(bid: str, ask: str) -> Decimal:
+    return plain((Decimal(bid) + Decimal(ask)) / 2)

@@ -93,7 +93,7 @@ class Engine:
         self.converter.on_end = self._converted
         self.wallet.recognition.on_transaction = self.converter.report
         self._rewards = RewardSampler(journal, context, orders_show_in_book=self.executor.shows_in_book)
-        self._sessions = Sessions(self.ledger, context.now_us())
+        self.sessions = Sessions(self.ledger, context.now_us())
         self._take_over()
 
     @property
@@ -106,7 +106,7 @@ class Engine:
         if self._to_cancel:
             return 0
         midnight_us = (self.ledger.state.day + 1) * DAY_US
-        return min(self.sender.due_us, self.converter.due_us, self._sessions.due_us, self._rewards.due_us, midnight_us)
+        return min(self.sender.due_us, self.converter.due_us, self.sessions.due_us, self._rewards.due_us, midnight_us)
 
     @exact
     def advance(self) -> None:
@@ -115,7 +115,7 @@ class Engine:
         if self._to_cancel:
             account = next(iter(self._to_cancel))
             self.sender.cancel(self.ledger.open_orders(account).values(), self._to_cancel.pop(account))
-        elif silent := self._sessions.take_silent(self._context.now_us()):
+        elif silent := self.sessions.take_silent(self._context.now_us()):
             self.sender.cancel(silent, BOT_SILENT)
         if self._limit_may_be_passed:
             self._limit_may_be_passed = False
@@ -157,9 +157,9 @@ class Engine:
         self._set_budget(name, account.asked_budget if asked is None else asked, before)
         if request.session is None and account.cancel_after_secs != request.cancel_after_secs:
             self.journal.append(entries.SilenceSet(name, request.cancel_after_secs))
-        self._sessions.heard(name, request.session, now_us)
+        self.sessions.heard(name, request.session, now_us)
         if request.stalled:
-            self.sender.cancel(self._sessions.orders_of(name, request.session), BOT_SILENT)
+            self.sender.cancel(self.sessions.orders_of(name, request.session), BOT_SILENT)
         if asked is not None and asked > account.budget:
             return f"the budget is {spell(account.budget)}, as configured, and not {spell(asked)}"
         if account.budget != before and not is_new:
@@ -195,7 +195,7 @@ class Engine:
     @exact
     def repeat_of(self, batch: PlaceBatch) -> list[Order] | None:
         """The orders that this request has already placed. Ask before looking up the records that `place` needs."""
-        self._sessions.heard(batch.account, batch.session, self._context.now_us())
+        self.sessions.heard(batch.account, batch.session, self._context.now_us())
         if len({terms.client_id for terms in batch.orders}) < len(batch.orders):
             raise RequestError(BAD_REQUEST, "each order of a batch needs a client_id of its own")
         repeats, used = [], []
@@ -241,7 +241,7 @@ class Engine:
         for (order, record, _), terms in zip(placements, batch.orders, strict=True):
             request_digest = _digest_of(batch.account, terms)
             self.journal.append(entries.OrderPlaced(order, record, request_digest, batch.session, contenders))
-        self._sessions.heard(batch.account, batch.session, now_us)
+        self.sessions.heard(batch.account, batch.session, now_us)
         self.sender.add(placements, send_by_us)
         return [each.order for each in placements]
 
@@ -249,12 +249,12 @@ class Engine:
     def cancel(self, request: CancelOrders) -> list[Order]:
         """Returns the orders that were open. A `market` is given by its condition id."""
         account = request.account
-        self._sessions.heard(account, request.session, self._context.now_us())
+        self.sessions.heard(account, request.session, self._context.now_us())
         chosen: Iterable[OrderRecord] = self.ledger.open_orders(account).values()
         if client_ids := dict.fromkeys(filter(None, (request.client_id, *(request.client_ids or ())))):
             chosen = [kept for client_id in client_ids if (kept := self._order_to_cancel(account, client_id))]
         if request.only_session:
-            own = {kept.order.id for kept in self._sessions.orders_of(account, request.session)}
+            own = {kept.order.id for kept in self.sessions.orders_of(account, request.session)}
             chosen = (kept for kept in chosen if kept.order.id in own)
         return self.sender.cancel((kept for kept in chosen if request.market in (None, kept.order.market)), "requested")
 

@@ -10,6 +10,8 @@ class Sessions:
     def __init__(self, ledger: Ledger, now_us: int) -> None:
         """After a take-over, every session has its whole time to be heard again."""
         self._ledger = ledger
+        self.can_fall_silent = True
+        """False where the bot runs in this process, and sends no heartbeats."""
         self._silent_at_us: dict[tuple[str, str | None], int] = {}
         for kept in ledger.state.open.values():
             self.heard(kept.order.account, kept.session, now_us)
@@ -21,7 +23,7 @@ class Sessions:
     def heard(self, account: str, session: Session | None, now_us: int) -> None:
         key = account, _id_of(session)
         secs = (session or self._ledger.state.accounts[account]).cancel_after_secs
-        if secs is None or not self._ledger.open_orders(account):
+        if secs is None or not self.can_fall_silent or not self._ledger.open_orders(account):
             self._silent_at_us.pop(key, None)
         else:
             self._silent_at_us[key] = now_us + int(secs * 1e6)

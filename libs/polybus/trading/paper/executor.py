@@ -1,6 +1,6 @@
 """The executor that fills on paper, against live or recorded books."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from itertools import count
 from typing import Final, Literal
@@ -56,6 +56,8 @@ class PaperExecutor:
         self._steps: SortedDict[tuple[int, int], tuple[_Step, PaperOrder]] = SortedDict()  # by time, then by number
         self._numbers = count()
         self.due_us = NEVER
+        self.on_orders_changed: Callable[[str], None] = lambda market: None
+        """Is told of a market in which an order has come to rest, or has ended."""
 
     def refusal(self, batch: Sequence[Placement]) -> Refusal | None:
         return None
@@ -114,6 +116,19 @@ class PaperExecutor:
             for paper in orders.by_id.values():
                 if paper.rank:
                     self._schedule_end(paper)
+
+    @exact
+    def lowest_relevant_bid(self, market: str, token: str) -> Decimal | None:
+        """A lower bid for the token, and its mirror image, need not be observed. With None, no bid need be."""
+        orders = (
+            (paper.order for paper in self.markets[market].by_id.values() if paper.rank)
+            if market in self.markets
+            else ()
+        )
+        prices = [order.price if order.token == token else 1 - order.price for order in orders]
+        for used_token, asks in self._liquidity.used.get(market, {}).items():
+            prices += [1 - Decimal(price) for price in asks if used_token != token]
+        return min(prices, default=None)
 
     @exact
     def observe(self, market: str, book: TradedBook) -> None:
@@ -202,6 +217,7 @@ class PaperExecutor:
     def _rest(self, paper: PaperOrder, since_us: int) -> None:
         self.markets[paper.order.market].rest(paper, next(self._numbers))
         paper.rests_since_us = since_us
+        self.on_orders_changed(paper.order.market)
         self._schedule_end(paper)
 
     def _schedule_end(self, paper: PaperOrder) -> None:
@@ -248,6 +264,7 @@ class PaperExecutor:
         if not orders.by_id:
             del self.markets[paper.order.market]
         self._unschedule_end(paper)
+        self.on_orders_changed(paper.order.market)
         self._report(StateChanged(paper.order.id, state, reason))
 
     def _schedule(self, at_us: int, step: _Step, paper: PaperOrder) -> tuple[int, int]:
