@@ -95,7 +95,7 @@ class World:
         if (day := int(self.network.now // DAY_MS)) > self._day:
             self.venue.advance(day * DAY_MS - 0.001)
             self._judge_trades()
-            self.judge.midnight()
+            self.judge.midnight(self._purchases_not_heard())
             self._day = day
         self.venue.advance(self.network.now)
         self._judge_trades()
@@ -291,6 +291,22 @@ class World:
                 order, token = self.posts[trade.order.id], judged_token(trade.order.market, trade.order.outcome)
                 times = {"placed_at": order.created_us / 1e6, "now": self.network.now / 1000}
                 self.judge.trade(order.account, order.id, token, trade.shares, trade.cash, **times)
+
+    def _purchases_not_heard(self):
+        """A fill belongs to the day on which the trader hears that it is confirmed."""
+        rows = self.trader.engine.ledger.state.unarchived
+        heard = {row.venue_trade_id for row in rows if isinstance(row, FillRow) and row.status == "confirmed"}
+        ours = (each for each in self.wallet.trades if each in self._judged and each.order.key == KEY)
+        return [
+            (
+                self.posts[each.order.id].account,
+                judged_token(each.order.market, each.order.outcome),
+                each.shares,
+                each.cash,
+            )
+            for each in ours
+            if each.shares > 0 and each.json["id"] not in heard and each.order.market.winner is None
+        ]
 
     def _check_now(self):
         live = self.trader.engine

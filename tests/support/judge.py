@@ -100,11 +100,17 @@ class WalletJudge:
         self.deepest = ZERO
         self.sold_earlier = 0
 
-    def midnight(self):
+    def midnight(self, heard_late=()):
+        """`heard_late` are purchases whose confirmation the trader has yet to hear. They belong to the new day."""
+        for account, token, shares, cash in heard_late:
+            self.holders[account].shares[token] -= shares
+            self.holders[account].cash -= cash
         for holder in self.holders.values():
             holder.earlier = defaultdict(Decimal, {token: max(size, ZERO) for token, size in holder.shares.items()})
             holder.cash_today, holder.earlier_result, holder.unavoidable = _amounts(), _amounts(), []
             holder.worst_at_midnight = holder.worst_wealth()
+        for account, token, shares, cash in heard_late:
+            self.holders[account].move(token, shares, cash)
 
     def trade(self, account, order, token, shares, cash, *, placed_at, now):
         """A confirmed trade has added `shares` and `cash` to the wallet."""
