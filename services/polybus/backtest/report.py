@@ -132,7 +132,10 @@ def _fills_on_price(result: BacktestResult, market: MarketResult, fills: list[Fi
         price = fill.price if fill.outcome == first else 1 - fill.price
         marks[(fill.side == "BUY") == (fill.outcome == first)].append((fill.at_us, price))
     prices = [(sample.at_us, sample.prices.get(market.slug)) for sample in result.samples]
-    title = f"{short_name(market.slug)}: ${market.profit:,.2f}. The price of {first}, and {len(drawn):,} of {len(fills):,} fills"
+    title = (
+        f"{short_name(market.slug)}: ${market.profit:,.2f}. "
+        f"The price of {first}, and {len(drawn):,} of {len(fills):,} fills"
+    )
     return _figure(title, charts.fills_on_price(prices, marks[True], marks[False]))
 
 
