@@ -45,7 +45,11 @@ _TOKEN = re.compile(r"[0-9]{40,78}")
 
 
 class Account:
-    """Made by `Client.account`. Its orders, positions and cash follow the trader's messages, between `await`s."""
+    """A bot's account on the trader, made by `Client.account`.
+
+    Its orders, positions and cash are kept current between your `await`s. A call raises `TypeError` or `ValueError` for
+    an argument that it does not understand, and `RequestError` if the trader refuses it.
+    """
 
     def __init__(self, timeline: ClientTimeline, link: AccountLink, is_followed: Callable[[str], bool]) -> None:
         """`is_followed` says whether a token belongs to a market of one of the client's feeds."""
@@ -118,7 +122,17 @@ class Account:
         amount: Number | None = None,
         **options: Unpack[OrderOptions],
     ) -> Order:
-        """Returns once the order is stored. Raises `RequestError` if it is refused, with the cause as `code`."""
+        """Buy `size` shares of an outcome at `price` or less, and return the order once it is stored.
+
+            order = await account.buy(book["Up"], size=10, price="0.45", post_only=True)
+
+        - `time_in_force` is `GTC` by default, or `GTD`, `FOK` or `FAK`. A `GTD` order needs `expires_ms`.
+        - `post_only` has the order rejected if it would cross the book.
+        - `amount` gives a `FOK` or `FAK` order the dollars to spend, in place of `size`.
+        - `client_id` makes a retry of your own safe. By default the client makes one.
+
+        Raises `RequestError` if the order is refused, with the cause as `code`.
+        """
         [order] = await self.place([Bid(outcome, price, size, amount=amount, **options)])
         return order
 
@@ -208,7 +222,10 @@ class Account:
         return await self._convert(accounts.SPLIT, book, as_decimal("amount", amount), client_id)
 
     async def cancel(self, order: Order | str) -> None:
-        """It stays among the open orders, with `cancel_requested`, and can fill until the cancel reaches the book."""
+        """Send the cancel of an order, given as itself or by its `client_id`.
+
+        The order stays open, with `cancel_requested`, and can fill until the cancel reaches the book.
+        """
         if not isinstance(order, Order | str):
             raise TypeError(f"cancel takes an order or its client_id, and not {order!r:.80}")
         if isinstance(order, Order) and order.account != self.name:

@@ -62,7 +62,11 @@ def _targets(markets: Sequence[str], event: Names, series: Names) -> list[dict[s
 
 
 class Client:
-    """Made by `connect`. Use it with `async with`, or await it and `close` it later."""
+    """A connection to a cluster, made by `connect`. Use it with `async with`, or await it and `close` it later.
+
+    A request raises `RequestError` if the cluster refuses it, with the cause as `code`. It raises `Unavailable` if NATS
+    cannot be used or nothing answers in time, and `PermissionError` if NATS forbids it.
+    """
 
     def __init__(self, bus: ClientTimeline, heartbeat_secs: float, timeout: float) -> None:
         self._bus, self._heartbeat_secs, self._timeout = bus, heartbeat_secs, timeout
@@ -125,11 +129,19 @@ class Client:
     ) -> Feed:
         """Have the cluster carry these markets, and open a feed of them.
 
-        A name is a slug, URL, condition id or token, or an event's or a series' name. The follows are renewed while the
-        feed is open, withdrawn when it closes, and lapse `ttl_secs` after this program dies.
+            feed = await client.follow("btc-updown-5m", event="fed-decision-in-march")
 
-        With `missing="skip"`, names that are unknown or have ended go to `feed.refused`, unless no other is left.
-        Without `books`, the feed receives no full-depth book until it is asked for one.
+        A name is a slug, URL, condition id or token, or an event's or a series' name. The feed also gets the markets
+        that are added to an event or a series later.
+
+        The follows are renewed while the feed is open, withdrawn when it closes, and lapse `ttl_secs` after this
+        program dies. Each feed is their `owner` unless you name one.
+
+        A refused name raises `RequestError`, and the other names are withdrawn. With `missing="skip"`, names that are
+        unknown or have ended go to `feed.refused` instead, unless no other is left.
+
+        Pass `books=False` if you read only tops or trades. The feed then receives no full-depth book until it is asked
+        for one.
         """
         if missing not in ("raise", "skip"):
             raise ValueError(f'missing must be "raise" or "skip", not {missing!r}')
@@ -160,7 +172,11 @@ class Client:
         return feed
 
     async def subscribe(self, *markets: str, event: Names = (), series: Names = (), books: bool = True) -> Feed:
-        """Open a feed without changing what the cluster carries. With no name, it has everything that is carried."""
+        """Open a feed without changing what the cluster carries. It takes the names that `follow` does.
+
+        With no name, the feed has everything that is carried. It then assumes `books=False` if you first ask it for
+        tops or trades. An unknown name raises `RequestError`.
+        """
         scope = Scope()
         for target in (targets := _targets(markets, event, series)):
             found = await self._find(MarketRequest(**target))
@@ -181,16 +197,21 @@ class Client:
         return self._open(scope, books)
 
     async def find(self, name: str) -> Market | EventReply | SeriesReply:
-        """The market, event or series that has this name."""
+        """The market, event or series that has this name. Raises `RequestError` if there is none."""
         return await self._find(MarketRequest(market=name))
 
     async def markets(self, query: str = "", *, state: State | None = None) -> AsyncIterator[MarketRow]:
-        """Search the catalogue; subscribed markets come first."""
+        """Search the catalogue. Subscribed markets come first.
+
+        async for row in client.markets("fed", state="subscribed"):
+            print(row.record.slug)
+        """
         await self._bus.await_markets()
         async for row in search(self._bus, SearchRequest(query=query, state=state), self._timeout):
             yield row
 
     async def status(self) -> ClusterStatus:
+        """The cluster's members, shards and health, as `polybus status` shows them."""
         return await self.request(subjects.GET_STATUS, None, ClusterStatus)
 
     async def request(
@@ -220,6 +241,7 @@ class Client:
         return stream
 
     async def close(self) -> None:
+        """Cancel the orders that this client placed, close its feeds, and disconnect."""
         await asyncio.gather(*(each.close() for each in self._links), *(each.close() for each in list(self._feeds)))
         for stream in self._streams:
             stream.end()
@@ -275,10 +297,15 @@ class Client:
 def connect(
     servers: Names | None = None, *, heartbeat_secs: float = HEARTBEAT_SECS, timeout: float = 10, **options: Any
 ) -> Client:
-    """Connect to a cluster's NATS: by default `$POLYBUS_NATS_URL`, else the local one.
+    """Connect to a cluster's NATS: by default `$POLYBUS_NATS_URL`, else `nats://127.0.0.1:4222`.
+
+        async with connect() as client:
+            feed = await client.follow("btc-updown-5m")
 
     `heartbeat_secs` is the cluster's setting of that name. `timeout` bounds each request, retries included. `options`
     go to `nats.connect`: `user`, `password`, `token`, `user_credentials`, `tls` and so on.
+
+    The first connection must succeed, or `Unavailable` is raised. A connection that is lost later is retried for ever.
     """
     servers = servers or os.environ.get("POLYBUS_NATS_URL") or DEFAULT_URL
     is_json = isinstance(servers, str) and servers.startswith("[")  # as the setting may be written

@@ -84,9 +84,9 @@ class Scope:
 
 
 class Feed:
-    """Made by `Client.follow` or `Client.subscribe`.
+    """A set of markets and the streams of their news, made by `Client.follow` or `Client.subscribe`.
 
-    With `books` it keeps full-depth books from the start. Other messages are subscribed to when first asked for.
+    A stream has one reader, collects from the moment it is made, and ends with its feed.
     """
 
     def __init__(self, bus: ClientTimeline, scope: Scope, heartbeat_secs: float, *, books: bool) -> None:
@@ -123,7 +123,10 @@ class Feed:
 
     @property
     def current(self) -> MarketBook | None:
-        """The open window of the feed's series, in whatever status. None while the feed has no book of one."""
+        """The open window of the feed's series, in whatever status. None while the feed has no book of one.
+
+        Raises `ValueError` if the feed has several series.
+        """
         windows = [book for book in self.held().values() if book.record and book.record.series]
         series = sorted({book.record.series or "" for book in windows if book.record})
         if len(series) > 1:
@@ -168,10 +171,17 @@ class Feed:
     def events(
         self, *accounts: Account, timer_secs: float | None = None, limit: int = MAX_QUEUED
     ) -> AsyncIterator[FeedEvent]:
-        """Books, trades, reference prices, changes to markets, gaps, and the accounts' news, in one order.
+        """Books, trades, reference prices, changes to markets, gaps, and the accounts' news, in the order of arrival.
+
+            async for event in feed.events(account, timer_secs=1):
+                match event:
+                    case MarketBook() if event.live:
+                        ...
+                    case Fill():
+                        ...
 
         With `timer_secs`, a `Timer` comes at each multiple of that on `Client.now_us`. A slow reader gets a book once,
-        where it last changed.
+        where it last changed. Past `limit` unread items a `Gap` stands for the excess, but an account's news is kept.
         """
         if timer_secs is not None and not timer_secs >= 0.001:
             raise ValueError(f"timer_secs must be at least 0.001, and is {timer_secs}")
@@ -195,12 +205,18 @@ class Feed:
         return self._watch(Every(self._bus, limit) if every else Latest(self._bus), tops=False)
 
     def tops(self, *, every: bool = False, limit: int = MAX_QUEUED) -> AsyncIterator[MarketBook]:
-        """Like `books` with only the best level of each side, for far less traffic in a feed without `books`."""
+        """Like `books`, with only the best level of each side and no `verified_ms`.
+
+        In a feed without `books`, that is far less traffic.
+        """
         self._stop_unwanted_books()
         return self._watch(Every(self._bus, limit) if every else Latest(self._bus), tops=True)
 
     def trades(self, *, limit: int = MAX_QUEUED) -> AsyncIterator[Trade | Gap]:
-        """Every trade from now on, and a `Gap` wherever some may be missing."""
+        """Every trade from now on, and a `Gap` wherever some may be missing.
+
+        If more than `limit` are left unread, one `Gap` stands for the excess.
+        """
         self._stop_unwanted_books()
         self._hear_trades(stream := Messages[Trade](self._bus, limit))
         return self._register(stream)
@@ -211,13 +227,17 @@ class Feed:
         return self._register(stream)
 
     def held(self) -> dict[str, MarketBook]:
-        """The full-depth books so far, by condition id."""
+        """The full-depth books so far, by condition id.
+
+        The book of an ended or dropped market leaves after a minute, unless you named that market.
+        """
         return self._tracker(tops=False).books
 
     async def book(self, market: str | None = None, *, timeout: float = 10) -> MarketBook:
         """Wait until a market is live. A series means its open window, and an event or no name any of the markets.
 
-        Takes any name that `follow` does. Raises `RequestError` at once if that is not in the feed.
+        Takes any name that `Client.follow` does. Raises `RequestError` at once if that is not in the feed, and
+        `TimeoutError` if it is not live within `timeout` seconds.
         """
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):

@@ -35,6 +35,7 @@ class Replica(BookState[Book]):
 
     @property
     def needs_snapshot(self) -> bool:
+        """Whether `get.book` must be requested for the book to be live again."""
         return not self._joined and self.status != CLOSED
 
     def receive(self, message: BookMessage, now: float) -> bool:
@@ -65,6 +66,7 @@ class Replica(BookState[Book]):
         return self._mark() != before
 
     def tick(self, now: float) -> bool:
+        """Turn the book stale if its subject has been silent for `heartbeat_secs`."""
         if now - self.heard <= self.heartbeat_secs:
             return False
         # The next replay may begin at an earlier time, and a cluster may start again with an earlier clock.

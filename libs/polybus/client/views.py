@@ -23,12 +23,14 @@ _EMPTY = Book()
 
 
 class Level(NamedTuple):
+    """A price, and the number of shares that rest at it."""
+
     price: Decimal
     size: Decimal
 
 
 class Depth(NamedTuple):
-    """Best first."""
+    """The levels of both sides of a book, each with the best price first."""
 
     bids: list[Level]
     asks: list[Level]
@@ -44,7 +46,7 @@ def _level(level: wire.Level) -> Level:
 
 
 class OutcomeBook:
-    """The book of one outcome. A price that needs an empty side is None."""
+    """The book of one outcome, such as `book["Yes"]`. A price that needs an empty side is None."""
 
     def __init__(self, market: "MarketBook", token: str) -> None:
         self.market, self.token = market, token
@@ -57,28 +59,33 @@ class OutcomeBook:
 
     @property
     def status(self) -> str:
+        """The status of its market's book."""
         return self.market.status
 
     @property
     def best_bid(self) -> Level | None:
+        """The highest bid, or None if nobody bids."""
         return _level(level) if (level := self._book.bid) else None
 
     @property
     def best_ask(self) -> Level | None:
+        """The lowest ask, or None if nobody asks."""
         return _level(level) if (level := self._book.ask) else None
 
     @property
     def spread(self) -> Decimal | None:
+        """The best ask less the best bid."""
         bid, ask = self.best_bid, self.best_ask
         return ask.price - bid.price if bid and ask else None
 
     @property
     def midpoint(self) -> Decimal | None:
+        """The mean of the best bid and the best ask."""
         bid, ask = self.best_bid, self.best_ask
         return (ask.price + bid.price) / 2 if bid and ask else None
 
     def depth(self, levels: int | None = None) -> Depth:
-        """The best `levels` of each side, or all of them."""
+        """The best `levels` of each side, or all of them. Raises `ValueError` if `levels` is negative."""
         if levels is not None and levels < 0:
             raise ValueError(f"levels must not be negative, and is {levels}")
         sides = self._book.bid_levels(), self._book.ask_levels()
@@ -109,9 +116,13 @@ class OutcomeBook:
 
 
 class MarketBook:
-    """A market's books. It goes on changing, between `await`s, while its feed is open; `copy` gives one that does not.
+    """A market's books, one for each outcome. Index it by an outcome's name, token or position.
 
-    Index it by an outcome's name, token or position.
+        if book.live:
+            print(book["Yes"].best_bid, book[1].depth(5))
+
+    It goes on changing between `await`s while its feed is open, and `copy` gives one that does not. An outcome that
+    the market does not have raises `KeyError`.
     """
 
     def __init__(
@@ -143,11 +154,15 @@ class MarketBook:
 
     @property
     def slug(self) -> str:
+        """The market's name in the venue's URLs, or its condition id while the record is not known."""
         return self.record.slug if self.record else self.market
 
     @property
     def status(self) -> str:
-        """Judged as it is read, so it is right even in a program that has blocked its event loop."""
+        """`live`, `suspect`, `stale` or `closed`. A book that is not live keeps its last levels.
+
+        It is judged as it is read, so it is right even in a program that has blocked its event loop.
+        """
         if self._fixed_status:
             return self._fixed_status
         replica = self._replica
@@ -156,6 +171,7 @@ class MarketBook:
 
     @property
     def live(self) -> bool:
+        """Whether the book can be trusted now. Check it before acting on a price."""
         return self.status == LIVE
 
     @property
@@ -172,10 +188,12 @@ class MarketBook:
 
     @property
     def tick_size(self) -> Decimal | None:
+        """The step between prices. None while the record is not known."""
         return Decimal(self.record.tick_size) if self.record else None
 
     @property
     def min_order_size(self) -> Decimal | None:
+        """The fewest shares that a resting order may have. None while the record is not known."""
         return Decimal(self.record.min_order_size) if self.record else None
 
     @property
@@ -190,22 +208,27 @@ class MarketBook:
 
     @property
     def epoch(self) -> int:
+        """It rises when the cluster starts the book afresh. Values of `seq` compare only within one epoch."""
         return self.replica.epoch
 
     @property
     def seq(self) -> int:
+        """The number of this state within its `epoch`."""
         return self.replica.seq
 
     @property
     def event_ms(self) -> int:
+        """The venue's time of the last change, in milliseconds since 1970."""
         return self.replica.event_ms
 
     @property
     def verified_ms(self) -> int | None:
+        """The venue's time up to which a check has confirmed the book. None in a top, and while there is no book."""
         return self.replica.verified_ms
 
     @property
     def outcomes(self) -> list[OutcomeBook]:
+        """The book of each outcome, in the venue's order."""
         if self.record is None:
             return [OutcomeBook(self, token) for token in self.replica.books]
         if self._outcomes[0] is not self.record:
@@ -254,7 +277,7 @@ class MarketBook:
 
 @dataclass(frozen=True, slots=True)
 class Trade:
-    """One trade; `side` is the taker's."""
+    """A trade by anyone on the venue. Its `side` is the taker's."""
 
     source: str
     id: str
@@ -287,6 +310,7 @@ class Price:
 
     @property
     def live(self) -> bool:
+        """Whether the price is current. Check it before using `value`."""
         return self.status == LIVE
 
 
@@ -316,6 +340,7 @@ class MarketChange:
 
     @property
     def price_to_beat(self) -> Decimal | None:
+        """The price that an up-or-down window opened at, once it is known."""
         return Decimal(self.record.price_to_beat) if self.record.price_to_beat else None
 
     @classmethod
@@ -327,6 +352,8 @@ class MarketChange:
 
 @dataclass(frozen=True, slots=True)
 class Timer:
+    """A tick of the timer of `Feed.events`. `at_us` is the multiple of `timer_secs` that it stands for."""
+
     at_us: int
 
 

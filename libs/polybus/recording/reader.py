@@ -64,6 +64,13 @@ class Cursor(NamedTuple):
 class Recording:
     """Reads files, and the recordings in directories, in order of time and in bounded memory.
 
+        recording = Recording("recordings")
+        trades = recording.trades("btc-updown-5m", start="+1h", end="+2h")
+
+    In every method, `only` takes slugs, ids, events and series. A time is a `datetime`, microseconds since 1970, ISO
+    8601 text, or a time after the recording's start such as `"+90s"`. The tables are Polars data frames, and need
+    `polybus[research]`.
+
     Whatever is missing between files or after a cut shows as a `Gap`, and `warn` is told of each cut. A damaged file
     raises `RecordingError`, or with `skip_damaged` counts as cut there.
     """
@@ -93,6 +100,7 @@ class Recording:
         return _messages(self.seek(start, end, only, venue_events=venue_events))
 
     def trades(self, only: Names = (), start: Instant | None = None, end: Instant | None = None) -> "DataFrame":
+        """A row for each trade. Its `side` is the taker's."""
         return self.table("trades", only, start, end)
 
     def tops(self, only: Names = (), start: Instant | None = None, end: Instant | None = None) -> "DataFrame":
@@ -100,7 +108,7 @@ class Recording:
         return self.table("tops", only, start, end)
 
     def markets(self, only: Names = (), start: Instant | None = None, end: Instant | None = None) -> "DataFrame":
-        """One row each, as last recorded."""
+        """A row for each market, as it was last recorded."""
         return self.table("markets", only, start, end)
 
     def prices(self, only: Names = (), start: Instant | None = None, end: Instant | None = None) -> "DataFrame":

@@ -1,1 +1,1 @@
-"""What every service stands on: configuration, logs, the bus, HTTP, membership."""
+"""What every service uses: configuration, logs, the bus, HTTP and membership."""

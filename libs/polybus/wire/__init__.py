@@ -1,1 +1,1 @@
-"""The public surface: subjects and the messages that travel on them."""
+"""The public subjects, and the types of their messages."""

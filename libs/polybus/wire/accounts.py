@@ -183,6 +183,7 @@ class Order(Struct, frozen=True, kw_only=True, tag="order", gc=False):
 
     @property
     def id(self) -> str:
+        """The account's name and the `client_id`, which together are unique."""
         return f"{self.account}/{self.client_id}"
 
     @property
@@ -192,10 +193,13 @@ class Order(Struct, frozen=True, kw_only=True, tag="order", gc=False):
 
     @property
     def remaining(self) -> Decimal:
+        """The shares that have not filled."""
         return max(self.size - self.filled, Decimal(0))
 
 
 class Fill(Struct, frozen=True, kw_only=True, tag="fill", gc=False):
+    """A trade of one of an account's orders."""
+
     id: str
     account: str
     client_id: str
@@ -273,6 +277,7 @@ class Conversion(Struct, frozen=True, kw_only=True, tag="conversion"):
 
     @property
     def id(self) -> str:
+        """The account's name and the `client_id`, which together are unique."""
         return f"{self.account}/{self.client_id}"
 
     @property

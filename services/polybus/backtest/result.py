@@ -30,6 +30,8 @@ _MARKET_COLUMNS: Final = (
 
 
 class Sample(Struct, kw_only=True):
+    """The state of the bot's accounts at one time, for the report's charts."""
+
     at_us: int
     profit: Decimal
     inventory: Decimal
@@ -41,7 +43,7 @@ class Sample(Struct, kw_only=True):
 
 
 class ProfitParts(Struct, frozen=True, kw_only=True):
-    """They add up to the profit exactly."""
+    """Where a profit came from. The parts add up to it exactly."""
 
     spread: Decimal = Decimal(0)
     """What the fills gained against the midpoint of their moment. A taker's is negative."""
@@ -54,10 +56,13 @@ class ProfitParts(Struct, frozen=True, kw_only=True):
 
     @property
     def profit(self) -> Decimal:
+        """The sum of the parts."""
         return self.spread + self.price_moves + self.fees + self.settlement
 
 
 class MarketResult(Struct, frozen=True, kw_only=True):
+    """The result in one market."""
+
     slug: str
     market: str
     winner: str | None
@@ -82,6 +87,8 @@ class Markout(Struct, frozen=True, kw_only=True):
 
 
 class BacktestResult(Struct, kw_only=True):
+    """What a bot would have made on paper, and why. Money is in dollars, and times in microseconds since 1970."""
+
     from_us: int
     to_us: int
     events: int
@@ -133,6 +140,7 @@ class BacktestResult(Struct, kw_only=True):
 
     @property
     def limit_warning(self) -> str | None:
+        """A sentence that names the limits which shaped this result, or None if none did."""
         if not self.limited_by:
             return None
         return f"Limits shaped this result, by stopping orders: {_counts(self.limited_by)}."
@@ -158,6 +166,7 @@ class BacktestResult(Struct, kw_only=True):
         return found
 
     def summary(self) -> dict[str, str]:
+        """The main figures as text, by their headings, as `polybus backtest` prints them."""
         makers, orders = sum(fill.maker for fill in self.fills), sum(self.orders.values())
         return {
             "Profit, $": f"{self.profit:,.2f}",

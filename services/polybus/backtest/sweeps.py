@@ -63,6 +63,8 @@ class RunFigures(Struct, frozen=True, kw_only=True):
 
 
 class SweepRun(Struct, frozen=True, kw_only=True):
+    """One combination of a sweep's parameters, and what it made."""
+
     rank: int | None
     """By profit, from 1. None for a run that failed, or that a limit shaped."""
     params: dict[str, str]

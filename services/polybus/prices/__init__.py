@@ -1,1 +1,1 @@
-"""The service that holds the socket for reference prices."""
+"""Holds the socket for reference prices, and publishes them."""

@@ -1,1 +1,1 @@
-"""Runs the order manager for bots and strategies, and keeps its journal."""
+"""Runs the paper and live trading engines for bots and strategies, and stores their journals."""
