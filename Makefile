@@ -39,10 +39,12 @@ soak: $(VENV)/.dev servers ## Run for 20 minutes under churn and faults
 smoke-live: $(VENV)/.run servers ## Check five minutes of the feed from Polymarket
 	@exec $(BIN)/polybus smoke $(ARGS)
 
-docs: $(VENV)/.dev ## Generate the references of settings, commands and messages again
+docs: $(VENV)/.dev ## Generate the reference pages again, and build the manual as a site
 	$(BIN)/python -m scripts.settings_reference
 	$(BIN)/python -m scripts.commands_reference
 	$(BIN)/python -m scripts.asyncapi
+	$(BIN)/python -m scripts.python_reference
+	$(BIN)/python -m scripts.manual_site
 
 constraints: ## Pin the dependencies again; needs uv
 	uv pip compile --quiet --universal --all-extras --python-version 3.11 --no-header --no-annotate \

@@ -4,20 +4,46 @@ import json
 import re
 
 import pytest
+from mkdocs.exceptions import Abort
 
 from polybus.runtime.config import load
 from polybus.wire import subjects
-from scripts import asyncapi, commands_reference, settings_reference
+from scripts import asyncapi, commands_reference, manual_site, python_reference, settings_reference
 from tests.scripts.schemas import DOCUMENT, channel_of, fitting
 from tests.support.cluster import ROOT
 
 MESSAGES = DOCUMENT["components"]["messages"].keys() - {"Empty"}
 
 
-@pytest.mark.parametrize("script", [asyncapi, commands_reference, settings_reference])
+@pytest.mark.parametrize("script", [asyncapi, commands_reference, python_reference, settings_reference])
 def test_generated_documents_are_current(script):
     is_current = script.TARGET.read_text(encoding="utf-8") == script.render()
     assert is_current, "run `make docs`"
+
+
+def test_every_public_class_method_and_property_has_a_docstring():
+    items = [item for package in python_reference.PACKAGES for item in python_reference.exported(package)]
+    members = [member for item in items if item.is_class for member in python_reference.public_members(item)]
+    callables = [member for member in members if member.is_function or "property" in member.labels]
+    assert len(callables) > 80
+    assert [each.path for each in items + callables if not each.docstring] == []
+
+
+def test_the_manual_builds_as_a_site_that_can_be_searched(tmp_path):
+    manual_site.build(ROOT, tmp_path)
+    index = json.loads((tmp_path / "search/search_index.json").read_text(encoding="utf-8"))
+    assert "docs/reference/orders.html#the-daily-loss" in {entry["location"] for entry in index["docs"]}
+
+
+@pytest.mark.parametrize("link", ["missing.md", "README.md#missing"])
+def test_a_broken_link_fails_the_site(tmp_path, caplog, link):
+    root = tmp_path / "repository"
+    root.mkdir()
+    (root / "mkdocs.yml").write_text((ROOT / "mkdocs.yml").read_text().partition("\nnav:")[0])
+    (root / "README.md").write_text(f"# Title\n\n[A link]({link})\n")
+    with pytest.raises(Abort):
+        manual_site.build(root, tmp_path / "site")
+    assert link in caplog.text
 
 
 def test_every_reference_in_the_asyncapi_document_resolves():
