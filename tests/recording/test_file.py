@@ -42,6 +42,22 @@ def test_a_file_cut_anywhere_gives_all_that_was_flushed(flushed):
         assert len(found) >= sum(size <= cut for size in sizes)
 
 
+def test_a_tail_of_zeros_reads_as_a_cut(flushed):
+    path, lines, sizes = flushed
+    whole = path.read_bytes()
+    for cut in range(len(whole) + 1):
+        path.write_bytes(whole[:cut].ljust(len(whole) + 8, b"\0"))
+        found = list(FileReader(path).lines())
+        assert found == lines[: len(found)]
+        assert len(found) >= sum(size <= len(whole[:cut].rstrip(b"\0")) for size in sizes)
+
+    cut, warnings = sizes[-3], []
+    path.write_bytes(whole[:cut] + bytes(200_000))
+    messages = [message for _, message in Recording(path, warn=warnings.append).messages()]
+    assert len(warnings) == 1 and "is cut at" in warnings[0]
+    assert sum(isinstance(message, Update) for message in messages) == 12
+
+
 def test_a_flipped_bit_never_gives_a_wrong_line(flushed):
     path, lines, _ = flushed
     whole, rng, refused = path.read_bytes(), random.Random(1), 0

@@ -36,6 +36,7 @@ MAX_WINDOW_BYTES = 64 * 2**20
 MAX_EXPANSION = 1000
 _FREE_EXPANSION_BYTES = 32 * 2**20
 _CHUNK_BYTES = 512  # this much input gives 16 MiB at most
+_MOST_FINAL_ZEROS = 6  # a whole frame can end in an empty block's header and a checksum of zero
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 _FRAME = re.compile(re.escape(zstandard.FRAME_HEADER))
 _ENTRY = re.compile(rb'\{(?:"at_us":(\d+),)?"(header|checkpoint)":')
@@ -119,6 +120,18 @@ class _Source:
         data = self._file.read(min(most, max(_CHUNK_BYTES, self.position), self._length - self.position))
         self.position += len(data)
         return data
+
+
+def _end_of_data(file: BinaryIO, offset: int, stop: int | None) -> int:
+    """After a power cut, a file can have its full length and zeros for what was not stored. It is cut there."""
+    end = stop = stop or os.fstat(file.fileno()).st_size
+    while end > offset:
+        start = max(end - 2**16, offset)
+        data = os.pread(file.fileno(), end - start, start).rstrip(b"\0")
+        end = start + len(data)
+        if data:
+            break
+    return end if stop - end > _MOST_FINAL_ZEROS else stop
 
 
 class FileReader:
@@ -227,7 +240,7 @@ class FileReader:
         next is asked for, which is decompressed in a thread meanwhile, except after the first: a seek may end there."""
         given, spare = (memoryview(mmap.mmap(-1, 2 * FRAME_BYTES, mmap.MAP_PRIVATE)) for _ in range(2))
         with self._opened() as file, ThreadPoolExecutor(1) as thread:
-            source = _Source(file, (self.stop or 2**63) - self.offset)
+            source = _Source(file, _end_of_data(file, self.offset, self.stop) - self.offset)
             read = _decompressor().stream_reader(source, read_size=2**21, closefd=False).readinto  # type: ignore[arg-type]
             size, inflated = read(given), 0
             while size:
@@ -243,7 +256,7 @@ class FileReader:
         """It does not wait for a checksum, so that a file with a damaged frame still has its place in time."""
         text, chunk, frame = b"", b"", _decompressor().decompressobj()
         with self._opened() as file:
-            source = _Source(file, (self.stop or 2**63) - self.offset)
+            source = _Source(file, _end_of_data(file, self.offset, self.stop) - self.offset)
             while b"\n" not in text and (chunk := chunk or source.read(_CHUNK_BYTES)):
                 text, chunk = text + frame.decompress(chunk), b""
                 if frame.eof:
