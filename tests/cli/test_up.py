@@ -103,7 +103,7 @@ async def slug(demo):
 
 async def test_the_demo_says_what_it_is_and_where(demo):
     text = demo.log.read_text()
-    assert "SIMULATED" in text and "because 4222 is taken" in text and "deleted after 7 days" in text
+    assert "SIMULATED" in text and "because 4222 is taken" in text and "deleted oldest first" in text
     assert f'connect("{demo.chosen["POLYBUS_NATS_URL"]}")' in text
 
     def page():

@@ -230,7 +230,7 @@ def test_the_commands_say_what_matters(run):
     assert "a live cluster runs on this bus" in run["refused"].stderr
     assert "replay" not in {body["source"] for _, body in run["live"].messages}
     assert "is cut at" in run["fast"].process.stderr
-    assert any("deleted after 7 days" in line["message"] for line in run["log"])
+    assert any("deleted oldest first" in line["message"] for line in run["log"])
 
 
 def test_a_hostile_market_stays_text_in_the_export(run):

@@ -54,6 +54,8 @@ class Header(Struct, kw_only=True):
     """The same for every run in one directory. Such runs cannot have been simultaneous, whatever their times say."""
     venue_events: bool = True
     """False if none were recorded, or retention has deleted them."""
+    imported: bool = False
+    """It was made by `polybus import`, so retention leaves it alone."""
 
 
 class Loss(Struct):

@@ -61,10 +61,13 @@ class Retention:
         days = (time.time() - files[0].modified) / 86400 if files else 0
         if filled < WARNING_SHARE or (settings.max_age_days and days / filled >= settings.max_age_days):
             return None
+        if settings.max_age_days:
+            remedy = " before recorder.max_age_days: raise the limit, move files away, or lower the age"
+        else:
+            remedy = ": raise the limit, move files away, or set recorder.max_age_days"
         return (
             f"recorded books fill {min(filled, 1):.0%} of recorder.max_total_gb ({settings.max_total_gb:g} GB), and at"
-            " that limit the oldest are deleted before recorder.max_age_days: raise the limit, move files away,"
-            " or lower the age"
+            f" that limit the oldest are deleted{remedy}"
         )
 
     def apply(self) -> None:
@@ -174,13 +177,13 @@ def _without_venue_events(reader: FileReader) -> Iterator[bytes]:
 
 
 def _ours(path: Path) -> Stored | None:
-    """A recorder's file, under the name that the recorder gave it. So a renamed file is kept."""
+    """A recorder's file, under the name that the recorder gave it. So a renamed or imported file is kept."""
     if not _NAME.fullmatch(path.name) or path.is_symlink() or not path.is_file():
         return None
     try:
         start, stat = FileReader(path).start(), path.stat()
     except (RecordingError, OSError):
         return None
-    if start is None or file_name(*start) != path.name:
+    if start is None or start[1].imported or file_name(*start) != path.name:
         return None
     return Stored(path, stat.st_size, stat.st_mtime, start[1].venue_events)

@@ -21,7 +21,7 @@ class RecorderSettings(Section):
     venue_events: bool = Field(True, description="Also keep the venue's own bytes, which replay and export do not need")
     rotate_secs: float = Field(3600, ge=1, le=86400, description="A new file is begun after this long")
     rotate_mb: float = Field(128, gt=0, description="A new file is also begun at this size on disk")
-    max_age_days: float = Field(7, ge=0, description="Older files are **deleted**; 0 sets no limit")
+    max_age_days: float = Field(0, ge=0, description="Older files are **deleted**; 0 sets no limit")
     max_total_gb: float = Field(
         20,
         ge=0,
