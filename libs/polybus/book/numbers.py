@@ -6,6 +6,7 @@ their values do, so a book needs no arithmetic and no conversion between the ven
 
 import re
 from decimal import Decimal
+from functools import lru_cache
 
 USUAL_PRICES = ("0", *(f"0.{n:03}".rstrip("0") for n in range(1, 1000)), "1")
 """Every price of up to three decimals. Finer ticks are rare, and take a slower path."""
@@ -50,6 +51,12 @@ def _canonical(text: str, what: str) -> str:
         raise BadNumber(f"{what} {text[:_MAX_LENGTH]!r} is not an unsigned number of at most six decimals")
     whole, fraction = match.groups()
     return f"{whole or 0}.{fraction}" if fraction else whole or "0"
+
+
+@lru_cache(maxsize=2**14)
+def mirror_price(price: str) -> str:
+    """The price of the other outcome."""
+    return spell(1 - Decimal(exact_price(price)))
 
 
 def spell(value: Decimal) -> str:

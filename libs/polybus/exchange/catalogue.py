@@ -37,6 +37,8 @@ class Listing(Struct, frozen=True, gc=False, omit_defaults=True):
     against: str | None = None
     """In a basket: the token that wins if this member loses."""
     authority: Authority = Authority.NONE
+    closed_ms: int | None = None
+    """When it closed, if the catalogue says."""
 
     @property
     def ended(self) -> bool:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from aiohttp import ClientSession
 
+    from polybus.exchange.archive import ArchiveFormats
     from polybus.exchange.catalogue import Catalogue, Scorer
     from polybus.exchange.prices import PriceSource
     from polybus.exchange.stream import Codec
@@ -57,6 +58,11 @@ class Polymarket:
         from polybus.polymarket.polybolt import PolyBolt
 
         return PolyBolt(settings, simulated=simulated)
+
+    def archive_formats(self) -> ArchiveFormats:
+        from polybus.polymarket.archives.formats import PolymarketFormats
+
+        return PolymarketFormats()
 
     def trading_session(self, settings: Settings) -> AbstractAsyncContextManager[TradingSession]:
         from polybus.polymarket.trading.session import open_session

@@ -68,6 +68,7 @@ class _Row(Struct, rename="camel"):
     position_ids: Any = None
     active: Any = None
     closed: Any = None
+    closed_time: Any = None
     archived: Any = None
     enable_order_book: Any = None
     accepting_orders: Any = None
@@ -208,6 +209,7 @@ def _listing(row: _Row, parent: _Parent) -> Listing:
         obstacle=_obstacle(row),
         against=next((each.token for each in outcomes if each.name.lower() == "no"), None) if basket else None,
         authority=authority,
+        closed_ms=_ms(row.closed_time) if closed else None,
     )
 
 

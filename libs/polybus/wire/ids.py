@@ -6,6 +6,10 @@ _CONDITION_ID = re.compile(r"0x(?:[0-9a-f]{62}|[0-9a-f]{64})", re.IGNORECASE)
 _LENGTH = 66
 
 
+def is_condition_id(text: str) -> bool:
+    return _CONDITION_ID.fullmatch(text) is not None
+
+
 def canonical_id(text: str) -> str:
     """A condition id in lower case, with 64 digits. Any other text is returned as it is.
 

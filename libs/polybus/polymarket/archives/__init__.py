@@ -1,0 +1,1 @@
+"""The formats in which other people have stored Polymarket's feed."""
