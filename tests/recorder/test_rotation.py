@@ -14,6 +14,7 @@ from polybus.recording.file import FileReader, FileWriter
 from polybus.runtime.config import ConfigError
 from polybus.runtime.messages import feed
 from polybus.wire.books import Snapshot, Update
+from tests.importer.captures import Imported, simulate, write
 from tests.recording.harness import ManualClock, ScriptedWorker, encode
 from tests.support.markets import make_market
 from tests.support.settings import make_settings
@@ -205,7 +206,19 @@ async def test_a_directory_takes_one_recorder(tmp_path):
 
 
 def test_the_settings_say_what_is_deleted_and_check_groups():
-    assert "deleted after 7 days, and oldest first above 20 GB" in make_settings().recorder.retention
+    assert "are deleted oldest first above 20 GB" in make_settings().recorder.retention
+    assert "after 7 days, and oldest first" in make_settings({"recorder.max_age_days": 7}).recorder.retention
     assert "never" in make_settings({"recorder.max_age_days": 0, "recorder.max_total_gb": 0}).recorder.retention
     with pytest.raises(ConfigError, match=r"recorder\.groups"):
         make_settings({"recorder.groups": "a.>"})
+
+
+async def test_retention_never_touches_imported_files(tmp_path):
+    folder = Imported(tmp_path / "recordings", write(tmp_path / "capture", simulate(secs=1)[1])).out
+    (path,) = folder.iterdir()
+    os.utime(path, (0, time.time() - 8 * 86400))
+    content = path.read_bytes()
+    async with RotatingRecorder(folder, rotate_secs=1, max_age_days=1, max_total_gb=2000e-9) as recorder:
+        for _ in range(10):
+            await recorder.run(1)
+    assert recorder.rotation.retention.deleted and path.read_bytes() == content

@@ -41,6 +41,7 @@ COMMANDS = {
     "run": ("bots:run", "Run a bot against the cluster. It trades on paper unless its account is set to be live."),
     "backtest": ("bots:run_backtest", "Run a bot on recordings, with latency, queue position and fees."),
     "sweep": ("sweep:run_sweep", "Backtest every combination of some parameters, on all cores, and rank them."),
+    "import": ("importing:run_import", "Turn captures and archives of the venue's feed into a checked recording."),
     "replay": ("recordings:replay", "Publish a recording on the feed's subjects, with strategies and paper trading."),
     "export": ("recordings:export", "Write a recording as Parquet or CSV tables, with exact decimals."),
 }
@@ -52,6 +53,7 @@ PANELS = {
     "history": "Trading",
     "bots": "Bots",
     "bot_control": "Bots",
+    "importing": "Recordings",
     "recordings": "Recordings",
 }
 SERVICES = {

@@ -1,0 +1,1 @@
+"""Turns captures and archives of the venue's feed into a recording. `run.py` has the steps."""
