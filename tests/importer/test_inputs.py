@@ -52,6 +52,7 @@ SAME = {
     "zstd frames": zstandard.compress(FIRST) + zstandard.compress(SECOND),
     "pongs and notes": FIRST + text_of([(FRAMES[99][0], "PONG")], "polydata") + b'{"event": "connect"}\n' + SECOND,
     "a header": b"time\tvenue\tframe\n" + text_of(FRAMES),
+    "quoted columns": text_of([(us, '"' + frame.replace('"', '""') + '"') for us, frame in FRAMES]),
     "iso": own_layout(iso),
     "seconds as text": own_layout(lambda us: str(Decimal(us) / 10**6)),
     "milliseconds": own_layout(lambda us: us // 1000),

@@ -1,7 +1,7 @@
 """Simulated traffic in every layout, judged by the simulator's true books and by a plain replay of the file."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from decimal import Decimal
 from functools import cache
 from itertools import pairwise
@@ -64,6 +64,8 @@ def refuted_spans(frames):
                 spans[event["market"]].append(range(compared_ms[token] + 1, ms))
             books[token], compared_ms[token] = stated, ms
         for change in event.get("price_changes", ()):
+            if change["asset_id"] not in books:  # it came before the opening book
+                continue
             bids, asks = books[change["asset_id"]]
             (bids if change["side"] == "BUY" else asks)[Decimal(change["price"])] = change["size"]
             best_bid, best_ask = Decimal(change["best_bid"]), Decimal(change["best_ask"])
@@ -130,9 +132,13 @@ def test_files_that_follow_or_overlap_are_one_recording(tmp_path, seed, layout):
 def test_a_second_capture_repairs_what_the_first_lost(tmp_path, seed):
     venue, frames = traffic(seed)
     slower = [(at_us + 60_000, frame) for at_us, frame in frames]
-    imported = run(tmp_path, "tabs", lose(frames, Random(seed)), slower)
-    assert imported.report.live_share > 0.9
-    assert len(wrong_states(venue, imported)) < 10
+    # Where a level is set twice in a millisecond, one capture's loss cannot be told from the other's repeat.
+    events = [(at_us, event) for at_us, frame in frames for event in events_of(frame)]
+    changes = [(at_us, each["asset_id"], each["price"]) for at_us, e in events for each in e.get("price_changes", ())]
+    ambiguous = {at_us for (at_us, _, _), times in Counter(changes).items() if times > 1}
+    lost = set(frames) - set(lose(frames, Random(seed), 0.05))
+    imported = run(tmp_path, "tabs", [each for each in frames if each not in lost or each[0] in ambiguous], slower)
+    assert_whole(venue, frames, imported)
 
 
 def test_a_hole_in_trusted_sequence_numbers_is_a_gap_from_the_change_before_it(tmp_path):

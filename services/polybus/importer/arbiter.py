@@ -26,13 +26,14 @@ class CaptureArbiter(Arbiter):
             return False
         self.receive(leg, event, now)
         if self.covered:
-            self.adopt_if_overlapping(leg, now)
+            self.adopt_if_held_before(self.watermark, leg, now)
         elif (joiner := self._joiners.get(leg)) and len(joiner.held) > MOST_HELD_WITHOUT_BOOKS and not joiner.openings:
             self._discard_old(joiner.held)
         return False
 
-    def adopt_if_overlapping(self, leg: int, now: float) -> None:
-        if self.awaits(leg) and (held := self._joiners[leg].held) and held[0].ms <= self.watermark:
+    def adopt_if_held_before(self, ms: int, leg: int, now: float) -> None:
+        """Adopt a leg whose copy begins before this venue time, up to which the merged stream is whole."""
+        if self.awaits(leg) and (held := self._joiners[leg].held) and held[0].ms < ms:
             self.adopt(leg, now)
 
     def adopt(self, leg: int, now: float) -> None:

@@ -215,7 +215,7 @@ class ImportFeed:
                 elif other.number not in market.lost_on:
                     market.arbiter.adopt(other.number, self._context.now)
                 else:
-                    market.arbiter.adopt_if_overlapping(other.number, self._context.now)
+                    market.arbiter.adopt_if_held_before(market.arbiter.watermark + 1, other.number, self._context.now)
             if market.arbiter.trusted.keys() == {socket.number}:
                 self._end_burst(market)
             self._drop(market, socket, socket.ending, is_fault=False)

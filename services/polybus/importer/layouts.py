@@ -93,9 +93,14 @@ class TabLayout:
 
     def read(self, line: bytes) -> CaptureLine:
         time, tab, rest = line.partition(b"\t")
+        if line == b'"':  # ends a quoted frame that ended in a newline, as opening books can
+            return CaptureLine(None, None)
         if not tab:
             raise ValueError("the line has no tab")
-        return CaptureLine(read_time(time), rest.rpartition(b"\t")[2])
+        frame = rest.rpartition(b"\t")[2]
+        if frame.startswith(b'"'):  # as a CSV writer quotes it
+            frame = frame[1:].removesuffix(b'"').replace(b'""', b'"')
+        return CaptureLine(read_time(time), frame)
 
     def fits(self, line: bytes) -> bool:
         return (self.read(line).frame or b"").startswith((b"{", b"["))
