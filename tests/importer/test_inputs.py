@@ -45,6 +45,7 @@ def own_layout(spell):
 SAME = {
     "byte order marks": BOM_UTF8 + FIRST + BOM_UTF8 + SECOND,
     "crlf and blank lines": TEXT.replace(b"\n", b"\r\n\r\n"),
+    "carriage returns alone": text_of(FRAMES).replace(b"\n", b"\r"),
     "no last newline": TEXT.rstrip(),
     "zeros at the end": TEXT + bytes(600_000),
     "gzip members": gzip.compress(FIRST) + gzip.compress(SECOND),

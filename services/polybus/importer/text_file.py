@@ -45,7 +45,7 @@ def line_batches(file: BufferedReader) -> Iterator[list[bytes]]:
             if len(begun) + (chunk.index(b"\n") if newline else len(chunk)) > MAX_LINE_BYTES:
                 raise ArchiveError(f"it has a line longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
             if newline:
-                yield (begun + ended).split(b"\n")
+                yield (begun + ended + newline).splitlines()
             begun = rest if newline else begun + rest
     except EOFError:
         pass
@@ -54,7 +54,7 @@ def line_batches(file: BufferedReader) -> Iterator[list[bytes]]:
             raise ArchiveError("it is damaged: its checksum fails, so no line of it can be trusted") from None
         raise DamagedTail(str(error)) from None
     if begun := begun.rstrip(b"\0"):
-        yield [begun]
+        yield begun.splitlines()
 
 
 def _reader(file: BufferedReader) -> Callable[[int], bytes]:
