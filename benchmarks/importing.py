@@ -3,7 +3,8 @@
     python -m benchmarks.importing
 
 The capture is simulated traffic of 10 markets with 30 levels a side, in gzip, with each frame as a string in a line of
-JSON. Each run is a process of its own, and the median is shown.
+JSON. About one frame in six is a `best_bid_ask`, which changes no book. Each run is a process of its own,
+and the median is shown.
 """
 
 import argparse
@@ -30,11 +31,10 @@ def generate(path: Path, frames: int) -> None:
             file.write(text_of([frame], "polydata"))
 
 
-def run(path: Path) -> int:
+def run(path: Path) -> None:
     with tempfile.TemporaryDirectory() as out:
         report = import_files([path], Path(out), make_settings(), ImportOptions(offline=True))
     assert report.gaps.total() <= 1, "only the burst that the capture's end may cut can be a gap"
-    return report.frames
 
 
 def compare(frames: int, runs: int) -> bool:
@@ -44,7 +44,8 @@ def compare(frames: int, runs: int) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             measure(generate, path := Path(folder) / "capture.jsonl.gz", times * frames)
             results = [measure(run, path) for _ in range(runs)]
-        read, _, cpu_secs, peak = map(median, zip(*results, strict=True))
+        read = times * frames
+        _, cpu_secs, peak = map(median, zip(*(result[1:] for result in results), strict=True))
         print(f"import of {read:>9,} frames: {read / cpu_secs:,.0f} a second of CPU, {peak:.0f} MB")
         memory.append(peak)
         rates.append(read / cpu_secs)
