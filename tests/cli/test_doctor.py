@@ -13,7 +13,7 @@ from tests.support.settings import make_settings, venue_urls
 
 @pytest.fixture(autouse=True)
 def brisk(monkeypatch):
-    monkeypatch.setattr(module, "SETTLE_SECS", 0.15)
+    monkeypatch.setattr(module, "QUIET_SECS", 0.15)
 
 
 async def results(save_to=None, settings=None, **fault):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from polybus.governor.planner import Announcer, Planner
-from polybus.governor.shards import SETTLE_SECS, SUSTAINED_CHECKS, TrafficHistory
+from polybus.governor.shards import KEEP_SPLIT_SECS, SUSTAINED_CHECKS, TrafficHistory
 from polybus.wire.market import Outcome
 from tests.support.listings import by_id, make_candidate, market_id
 from tests.support.settings import make_settings
@@ -93,9 +93,9 @@ def test_a_busy_shard_is_split_by_traffic_and_merged_again_when_connections_are_
     rebalance(planner, dict.fromkeys(range(4), 150))
     assert sorted(shard.rate for shard in planner.shards.shards.values()) == [300, 300]
     assert planner.moves == 2
-    rebalance(planner, {}, now=SETTLE_SECS - 1)
+    rebalance(planner, {}, now=KEEP_SPLIT_SECS - 1)
     assert len(planner.shards.shards) == 2
-    rebalance(planner, {}, now=SETTLE_SECS)
+    rebalance(planner, {}, now=KEEP_SPLIT_SECS)
     assert (len(planner.shards.shards), planner.moves) == (1, 4)
 
 
@@ -161,7 +161,7 @@ def test_no_sequence_of_changes_exceeds_a_limit_or_breaks_an_event(markets, toke
     connections = 2 * fewest + spare
     limits = {MAX_MARKETS: markets, MAX_SUBSCRIPTIONS: tokens, MAX_CONNECTIONS: connections, PER_SOCKET: per_socket}
     planner = planner_for(limits | {SHARDS: fewest, "governor.scaling.min_tokens": 2})
-    for now in range(0, 25 * SETTLE_SECS, SETTLE_SECS):
+    for now in range(0, 25 * KEEP_SPLIT_SECS, KEEP_SPLIT_SECS):
         followed = {market for market, row in planner.held.items() if row.followed}
         action = rng.choice(["offer", "contract", "expand", "rebalance", "rescue"]) if now else "offer"
         if action == "offer":

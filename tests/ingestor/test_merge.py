@@ -175,8 +175,8 @@ def test_books_ahead_of_the_stream_wait_for_it_and_then_announce_a_gap():
     follower = Follower(0)
     follower.arbiter.join(1)
     follower.give(1, books(5, a=5), change(6, "b"))
-    assert follower.arbiter.settle(HOLD_SECS / 2) and follower.ms == 0
-    assert not follower.arbiter.settle(HOLD_SECS)
+    assert follower.arbiter.expire_holds(HOLD_SECS / 2) and follower.ms == 0
+    assert not follower.arbiter.expire_holds(HOLD_SECS)
     assert (follower.signals, follower.state) == (["gap"], {"a": 5, "b": 1})
 
 
@@ -184,10 +184,10 @@ def test_the_rest_of_the_books_millisecond_comes_from_the_twin_if_their_own_leg_
     follower = Follower(0)
     follower.arbiter.join(1)
     follower.give(1, books(5, a=1))
-    follower.arbiter.settle(1)
+    follower.arbiter.expire_holds(1)
     follower.arbiter.drop(1, "cut")
     follower.give(0, change(5, "a", 1), change(5, "b", 2), now=1)
-    follower.arbiter.settle(2)
+    follower.arbiter.expire_holds(2)
     assert follower.state == {"a": 1, "b": 2}
 
 

@@ -130,7 +130,7 @@ def test_an_order_that_the_venue_never_showed_stays_reserved_while_it_could_arri
 
 
 def test_an_order_that_appears_after_it_was_settled_is_cancelled_and_reserved_until_it_is_gone(rig):
-    rig.tracker.settle(rig.submit(reply=Failed("timed out")), rig.now)
+    rig.tracker.end_unknown(rig.submit(reply=Failed("timed out")), rig.now)
     assert rig.states == ["unknown", "rejected"]
     rig.wait(130)
     rig.requests.clear()

@@ -193,7 +193,7 @@ class World:
         streams = [stream for process in self.of("ingestor") for stream in process.node.markets.streams.values()]
         members = [process.node.member for process in self.processes]
         return (
-            all(member.members is not None and member.handover.settled for member in members)
+            all(member.members is not None and member.handover.is_complete for member in members)
             and len(streams) == len(self.plan.markets)
             and all(len(stream.arbiter.trusted) >= legs for stream in streams)
         )

@@ -33,7 +33,7 @@ class LiveExecutor(Executor, Protocol):
     def stop(self) -> None:
         """From now on it sends and reports nothing."""
 
-    def settle(self, order: Order) -> None:
+    def end_unknown(self, order: Order) -> None:
         """End an unknown order on an operator's word. A fill that still comes is reported."""
 
     def wallet(self) -> Wallet: ...

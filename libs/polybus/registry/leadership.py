@@ -134,7 +134,7 @@ class Leadership:
         for table in self._tables:
             # A leader has nobody else to wait for, and writes its tables itself.
             self._inherited |= await table.read(restore=not leading) is not None
-        if leading and self._registry.settled:
+        if leading and self._registry.is_complete:
             log.info("this instance is now the active one")
             self._take_over(self._inherited)
             self._term, self._inherited = term, False

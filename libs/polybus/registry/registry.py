@@ -90,7 +90,7 @@ class Registry:
         return all(table.reachable_since is not None for table in (self.candidates, self.follows, self.plan))
 
     @property
-    def settled(self) -> bool:
+    def is_complete(self) -> bool:
         """Whether the copies of all three tables can be taken for all that the cluster knows."""
         cutoff = time.monotonic() - REFILL_SECS
         return all(

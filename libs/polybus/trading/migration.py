@@ -18,7 +18,7 @@ from polybus.trading.baskets.ledger import STRATEGY_ACCOUNTS, BasketState, OpenB
 from polybus.trading.baskets.trader import settled_message
 from polybus.trading.core import entries, rows
 from polybus.trading.core.ledger import Ledger
-from polybus.trading.core.positions import EventPosition, Lot, PendingFill, Settlement, commitment_of
+from polybus.trading.core.positions import EventPosition, Lot, PaidMarket, PendingFill, commitment_of
 from polybus.trading.core.state import AccountState, LedgerState, OrderRecord, WalletState
 from polybus.trading.ledgers import MODES, Ledgers, LedgersSnapshot
 from polybus.trading.paper.liquidity import LiquidityLedger, LiquidityUsed
@@ -51,7 +51,7 @@ class _Account(Struct):
     realised: Decimal = ZERO
     fees: Decimal = ZERO
     events: dict[str, _Position] = {}
-    settlements: dict[str, Settlement] = {}
+    settlements: dict[str, PaidMarket] = {}
     fills: list[Fill] = []
 
 

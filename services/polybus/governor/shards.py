@@ -51,7 +51,7 @@ class TrafficHistory:
 AIM = 0.8
 """How full shards are planned, in tokens and in traffic. The rest is room for follows and for rescues."""
 COOLED = 0.5
-SETTLE_SECS = 600
+KEEP_SPLIT_SECS = 600
 """The halves of a split shard are not merged again for this long."""
 
 
@@ -177,7 +177,7 @@ class Shards:
         """With no connection left for the next hot market, merge the two smallest shards not lately split."""
         if len(self.shards) < self._capacity.shards or len(self.shards) <= self._fewest:
             return False
-        mergeable = [each for each in self._shared() if now - self.shards[each].split_at >= SETTLE_SECS]
+        mergeable = [each for each in self._shared() if now - self.shards[each].split_at >= KEEP_SPLIT_SECS]
         if len(mergeable) < 2:
             return False
         smallest, target = sorted(mergeable, key=lambda each: self.shards[each].tokens)[:2]

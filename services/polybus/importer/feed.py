@@ -22,7 +22,7 @@ from polybus.importer.ordering import Arrival, ReorderBuffer
 from polybus.importer.records import ImportedMarket
 from polybus.importer.sockets import CapturedSocket, Edge
 from polybus.ingestor.dispatcher import Dispatcher
-from polybus.ingestor.leg import MEMBER, Leg
+from polybus.ingestor.leg import MEMBER, ShardLeg
 from polybus.ingestor.publisher import BatchPublisher
 from polybus.ingestor.recent import RecentCache
 from polybus.ingestor.stream import IngestorCounts, PendingWork, Stream
@@ -89,7 +89,7 @@ class ImportFeed:
         self._ordering = ReorderBuffer()
         self._markets: dict[str, _Market] = {}
         self._leaving: list[tuple[int, str]] = []
-        self._legs: dict[CapturedSocket, Leg] = {}
+        self._legs: dict[CapturedSocket, ShardLeg] = {}
         self._turn = self._tick_us = 0
 
         self._rule, self._pending, self._counts = SequenceRule(), PendingWork(), IngestorCounts()
@@ -131,7 +131,7 @@ class ImportFeed:
             for name in [name for name in self._markets if name in (what or socket.markets)]:
                 self._drop(self._markets[name], socket, UNREADABLE, is_fault=True)
         elif what is Edge.OPENS:
-            self._legs[socket] = Leg(socket.number, 0, MEMBER, self._codec, _Unconnected(), self._context.now)
+            self._legs[socket] = ShardLeg(socket.number, 0, MEMBER, self._codec, _Unconnected(), self._context.now)
         else:
             self._close(socket)
 
@@ -145,7 +145,7 @@ class ImportFeed:
         while pending.waiting and self._tick_us <= next_us:
             self._set_time(self._tick_us)
             for stream in list(pending.waiting):
-                if not stream.arbiter.settle(self._context.now):
+                if not stream.arbiter.expire_holds(self._context.now):
                     del pending.waiting[stream]
             self._deliver()
             self._tick_us += TICK_US

@@ -5,7 +5,7 @@ from itertools import count
 from random import Random
 
 from polybus.exchange.stream import Codec
-from polybus.ingestor.leg import MEMBER, REPLACEMENT, SNAPSHOT, Leg, Sockets
+from polybus.ingestor.leg import MEMBER, REPLACEMENT, SNAPSHOT, ShardLeg, Sockets
 from polybus.runtime.config.feed import PoolSettings
 from polybus.runtime.log import Log
 from polybus.runtime.messages.reports import Close
@@ -60,7 +60,7 @@ class ConnectionPool:
     """All of an ingestor's sockets."""
 
     def __init__(self, dials_per_sec: float, codec: Codec, sockets: Sockets) -> None:
-        self.legs: dict[int, Leg] = {}
+        self.legs: dict[int, ShardLeg] = {}
         self.spare = MAX_REPLACEMENTS
         """Sockets that we may have besides the shards' members."""
         self.dials = zeros("opened", "failed")
@@ -69,7 +69,7 @@ class ConnectionPool:
         self._codec, self._sockets, self._numbers = codec, sockets, count(1)
         self._pace = TokenBucket(dials_per_sec, max(1, dials_per_sec / 10))
 
-    def dial(self, shard: int, role: str, now: float) -> Leg | None:
+    def dial(self, shard: int, role: str, now: float) -> ShardLeg | None:
         """None if there is no room for the socket, or it is not yet its turn."""
         if role != MEMBER:
             extra = [leg.role for leg in self.legs.values() if leg.role != MEMBER]
@@ -77,12 +77,12 @@ class ConnectionPool:
                 return None
         if not self._pace.take(now):
             return None
-        leg = Leg(next(self._numbers), shard, role, self._codec, self._sockets, now)
+        leg = ShardLeg(next(self._numbers), shard, role, self._codec, self._sockets, now)
         self.legs[leg.number] = leg
         self._sockets.dial(leg.number)
         return leg
 
-    def hang_up(self, leg: Leg) -> None:
+    def hang_up(self, leg: ShardLeg) -> None:
         del self.legs[leg.number]
         self._sockets.close(leg.number)
 
@@ -91,7 +91,7 @@ class ShardLegs:
     """One shard's sockets. It keeps `connections_per_shard` members dialled."""
 
     def __init__(self, shard: int, pool: ConnectionPool, settings: PoolSettings, rng: Random) -> None:
-        self.all: list[Leg] = []
+        self.all: list[ShardLeg] = []
         self.breaker = CircuitBreaker(settings, rng)
         self.closes: Counter[int] = Counter()
         self.last_closes: deque[Close] = deque(maxlen=5)
@@ -100,10 +100,10 @@ class ShardLegs:
         self._shard, self._pool, self._wanted = shard, pool, settings.connections_per_shard
 
     @property
-    def members(self) -> list[Leg]:
+    def members(self) -> list[ShardLeg]:
         return [leg for leg in self.all if leg.role == MEMBER]
 
-    def with_role(self, role: str) -> Leg | None:
+    def with_role(self, role: str) -> ShardLeg | None:
         return next((leg for leg in self.all if leg.role == role), None)
 
     def keep_dialled(self, now: float) -> None:
@@ -118,12 +118,12 @@ class ShardLegs:
         if due and self.dial(MEMBER, now):
             breaker.dialled(now)
 
-    def dial(self, role: str, now: float) -> Leg | None:
+    def dial(self, role: str, now: float) -> ShardLeg | None:
         if leg := self._pool.dial(self._shard, role, now):
             self.all.append(leg)
         return leg
 
-    def replace(self, old: Leg, reason: str, now: float) -> bool:
+    def replace(self, old: ShardLeg, reason: str, now: float) -> bool:
         """Dial a socket that takes the place of `old` once that is closed. Returns whether it was dialled."""
         if not self._may_dial(now) or (new := self.dial(REPLACEMENT, now)) is None:
             return False
@@ -132,7 +132,7 @@ class ShardLegs:
         log.info("replacing a socket", shard=self._shard, leg=old.number, reason=reason)
         return True
 
-    def opened(self, leg: Leg, now: float) -> bool:
+    def opened(self, leg: ShardLeg, now: float) -> bool:
         """Returns whether the socket is still wanted."""
         leg.opened_at = leg.heard_at = now
         self.last_error = None
@@ -143,7 +143,7 @@ class ShardLegs:
         self.reconnects += leg.role == MEMBER
         return True
 
-    def closed(self, leg: Leg, code: int, reason: str, now: float, *, failed: bool) -> None:
+    def closed(self, leg: ShardLeg, code: int, reason: str, now: float, *, failed: bool) -> None:
         """The venue or the network ended the socket, or the dial failed."""
         if leg.opened_at is None:
             self.last_error = reason
@@ -158,7 +158,7 @@ class ShardLegs:
             log.warning("a socket closed", **where, code=code, reason=reason, uptime_secs=uptime, token_added=added)
         self._remove(leg, f"the connection closed ({code})", now, failed=failed)
 
-    def close(self, leg: Leg, reason: str, now: float, *, failed: bool = False) -> None:
+    def close(self, leg: ShardLeg, reason: str, now: float, *, failed: bool = False) -> None:
         self._pool.closes["ours"] += leg.opened_at is not None
         (log.warning if failed else log.debug)("closing a socket", shard=self._shard, leg=leg.number, reason=reason)
         self._remove(leg, reason, now, failed=failed)
@@ -167,7 +167,7 @@ class ShardLegs:
         unproven = sum(leg.dialled_at >= self.breaker.failed_at for leg in self.all if leg.role != SNAPSHOT)
         return self.breaker.allows(now, unproven=unproven, no_leg=no_leg)
 
-    def _remove(self, leg: Leg, reason: str, now: float, *, failed: bool) -> None:
+    def _remove(self, leg: ShardLeg, reason: str, now: float, *, failed: bool) -> None:
         self.all.remove(leg)
         self._pool.hang_up(leg)
         leg.end(reason)

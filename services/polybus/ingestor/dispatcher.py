@@ -4,7 +4,7 @@ import msgspec
 
 from polybus.exchange import stream as kinds
 from polybus.exchange.stream import DELTA, OPENING, BadEvent, Codec, Event, Notice
-from polybus.ingestor.leg import Leg
+from polybus.ingestor.leg import ShardLeg
 from polybus.ingestor.merge import StreamPosition
 from polybus.ingestor.publisher import BatchPublisher
 from polybus.ingestor.recent import Recent, RecentCache
@@ -38,7 +38,7 @@ class Dispatcher:
         self._parsed: dict[bytes, list[Event]] = {}  # the other leg's copy of a frame is usually the same bytes
         self._kept_bytes = 0
 
-    def frames(self, leg: Leg, frames: list[bytes], now: float) -> None:
+    def frames(self, leg: ShardLeg, frames: list[bytes], now: float) -> None:
         parsed, streams, number = self._parsed, leg.streams, leg.number
         won = lost = newest_ms = 0
         for frame in frames:
@@ -116,7 +116,7 @@ class Dispatcher:
             stream.resolve()
             self._publisher.notify(notice)
 
-    def _other(self, leg: Leg, stream: Stream | None, event: Event, now: float) -> None:
+    def _other(self, leg: ShardLeg, stream: Stream | None, event: Event, now: float) -> None:
         kind = event.kind
         if kind == kinds.PONG:
             leg.ponged(now, self._clock.now())
@@ -142,7 +142,7 @@ class Dispatcher:
             if stream is not None and kind in (kinds.BROKEN, kinds.TRADE):
                 stream.arbiter.reject(leg.number, "an event could not be read")
 
-    def _about_market(self, leg: Leg, stream: Stream, event: Event, now: float) -> None:
+    def _about_market(self, leg: ShardLeg, stream: Stream, event: Event, now: float) -> None:
         if event.kind == kinds.TRADE:
             trade = self._read_trade(leg, stream, event)
             if stream.arbiter.paused:
@@ -156,7 +156,7 @@ class Dispatcher:
             else:
                 self._pass_on(stream, notice, event.ms, now)
 
-    def _read_trade(self, leg: Leg, stream: Stream, event: Event) -> Trade:
+    def _read_trade(self, leg: ShardLeg, stream: Stream, event: Event) -> Trade:
         trade, record = self._codec.trade(event.raw), stream.record
         outcome = next((outcome.name for outcome in record.outcomes if outcome.token == trade.token), None)
         if outcome is None:
@@ -184,7 +184,7 @@ class Dispatcher:
         else:
             self._counts.duplicates += 1
 
-    def _already_subscribed(self, leg: Leg, now: float) -> None:
+    def _already_subscribed(self, leg: ShardLeg, now: float) -> None:
         leg.heard_at = now
         if leg.awaiting:  # so an unsubscription was ignored, and those books will not come on this socket
             leg.note_fault("the venue ignored an unsubscription")

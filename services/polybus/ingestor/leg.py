@@ -41,7 +41,7 @@ class BookRequest:
     deadline: float
 
 
-class Leg:
+class ShardLeg:
     def __init__(self, number: int, shard: int, role: str, codec: Codec, sockets: Sockets, now: float) -> None:
         self.number, self.shard, self.role = number, shard, role
         self.dialled_at = self.heard_at = self.changed_at = now
@@ -50,7 +50,7 @@ class Leg:
         self.added_at = self.probed_at = float("-inf")
         self.delivered_until = now
         """The socket will deliver nothing that the venue sent before this time."""
-        self.replaces: Leg | None = None
+        self.replaces: ShardLeg | None = None
         self.answered = False
         """Something other than a `PONG` has arrived."""
         self.fault: str | None = None

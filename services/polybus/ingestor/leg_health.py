@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from polybus.exchange.protocol import Limits
 from polybus.ingestor.dialling import ShardLegs
-from polybus.ingestor.leg import REPLACEMENT, SNAPSHOT, Leg
+from polybus.ingestor.leg import REPLACEMENT, SNAPSHOT, ShardLeg
 from polybus.ingestor.stream import Stream
 from polybus.ingestor.subscriptions import SubscriptionQueue
 from polybus.runtime.config.feed import ConnectionSettings, PoolSettings
@@ -45,7 +45,7 @@ class LegHealth:
             self._sweep_at = now + self._settings.max_lag_secs
             self._sweep(now)
 
-    def _failure(self, leg: Leg, now: float, exact_now: float) -> str | None:
+    def _failure(self, leg: ShardLeg, now: float, exact_now: float) -> str | None:
         if now - leg.pinged_at >= self._limits.ping_secs:
             leg.ping(now, exact_now)
         if not leg.answered:
@@ -60,7 +60,7 @@ class LegHealth:
             leg.note_fault("slow to answer PING")
         return None if leg.role == SNAPSHOT else self._silence(leg, now, exact_now)
 
-    def _silence(self, leg: Leg, now: float, exact_now: float) -> str | None:
+    def _silence(self, leg: ShardLeg, now: float, exact_now: float) -> str | None:
         """Silence proves nothing, since markets can be quiet. An unanswered resubscription does."""
         if leg.heard_at < leg.probed_at:
             overdue = now - leg.probed_at >= leg.book_wait(self._queue.in_flight)
@@ -123,7 +123,7 @@ class LegReplacer:
             elif reason == old.fault:
                 self._faulted_at = now
 
-    def _due(self, now: float) -> tuple[Leg, str] | None:
+    def _due(self, now: float) -> tuple[ShardLeg, str] | None:
         settings, ttl = self._settings, self._connections.connection_ttl_secs
         legs = sorted((leg for leg in self._legs.members if leg.opened_at is not None), key=lambda leg: -leg.age(now))
         for leg in legs:
@@ -138,7 +138,7 @@ class LegReplacer:
             return legs[0], "age"
         return None
 
-    def _advance(self, old: Leg, new: Leg, now: float, exact_now: float) -> None:
+    def _advance(self, old: ShardLeg, new: ShardLeg, now: float, exact_now: float) -> None:
         if new.answered and not (lacking := self._lacking(old, new)):
             if self._level_at is None:
                 # PONG queues behind data: once it is here, so is every trade from before the new leg's time.
@@ -155,7 +155,7 @@ class LegReplacer:
         else:
             self._level_at = None
 
-    def _lacking(self, old: Leg, new: Leg) -> list[Stream]:
+    def _lacking(self, old: ShardLeg, new: ShardLeg) -> list[Stream]:
         """The markets that would be worse off without the old leg."""
         return [
             stream

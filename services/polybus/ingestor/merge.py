@@ -46,7 +46,7 @@ class ArbiterSink(Protocol):
         """Opening books show changes that no trusted leg delivered."""
 
     def wake(self) -> None:
-        """Call `settle` until it returns False."""
+        """Call `expire_holds` until it returns False."""
 
 
 class StreamPosition(Struct):
@@ -199,7 +199,7 @@ class Arbiter:
             self._sink.wake()
         return bool(run)
 
-    def settle(self, now: float) -> bool:
+    def expire_holds(self, now: float) -> bool:
         """Act on whatever has waited long enough. Returns whether anything still waits."""
         if self._aside_at is not None and now - self._aside_at >= HOLD_SECS:
             self._aside_at = None

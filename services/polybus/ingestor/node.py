@@ -143,7 +143,7 @@ class Ingestor:
     def _do_pending(self, now: float) -> None:
         pending, legs = self._pending, self.pool.legs
         for stream in list(pending.waiting):
-            if not stream.arbiter.settle(now):
+            if not stream.arbiter.expire_holds(now):
                 del pending.waiting[stream]
         for (stream, number), at_once in pending.resubscriptions.items():
             leg = legs.get(number)

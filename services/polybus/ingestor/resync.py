@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from polybus.ingestor.dialling import ShardLegs
-from polybus.ingestor.leg import BOOK_WAIT_SECS, MEMBER, SNAPSHOT, Leg
+from polybus.ingestor.leg import BOOK_WAIT_SECS, MEMBER, SNAPSHOT, ShardLeg
 from polybus.ingestor.stream import Stream
 from polybus.ingestor.subscriptions import SubscriptionQueue
 from polybus.runtime.log import Log
@@ -49,7 +49,7 @@ class Resyncs:
             self._start_resyncs(now)
         self._use_snapshot_connection(now)
 
-    def _retry_missing(self, leg: Leg, now: float) -> None:
+    def _retry_missing(self, leg: ShardLeg, now: float) -> None:
         for market in [market for market, request in leg.awaiting.items() if now >= request.deadline]:
             stream = leg.streams[market]
             leg.give_up(stream)
@@ -62,7 +62,7 @@ class Resyncs:
                 self._escalate(leg, stream, now)
         self._queue.add(leg, [leg.streams[market] for market, due in leg.retry_at.items() if now >= due])
 
-    def _escalate(self, leg: Leg, stream: Stream, now: float) -> None:
+    def _escalate(self, leg: ShardLeg, stream: Stream, now: float) -> None:
         self._escalated_at = {key: at for key, at in self._escalated_at.items() if now - at < ESCALATE_GAP_SECS}
         step = "replace" if stream.arbiter.trusted else "snapshot"
         key = f"{step} {stream.id}"
@@ -81,7 +81,7 @@ class Resyncs:
             log.sparingly("the venue sends no book for a market", market=stream.id, slug=stream.record.slug)
 
     def _start_resyncs(self, now: float) -> None:
-        renewing: dict[Leg, list[Stream]] = {}
+        renewing: dict[ShardLeg, list[Stream]] = {}
         members = self._legs.members
         for stream, resync in list(self._resyncs.items()):
             if not stream.arbiter.wants_books or self._streams.get(stream.id) is not stream:
@@ -100,7 +100,7 @@ class Resyncs:
         for leg, streams in renewing.items():
             self._queue.add(leg, streams)
 
-    def _leg_to_renew(self, stream: Stream, attempts: int, members: list[Leg], now: float) -> Leg | None:
+    def _leg_to_renew(self, stream: Stream, attempts: int, members: list[ShardLeg], now: float) -> ShardLeg | None:
         """The slower leg while another carries on; else none, for a snapshot connection; in the end the only leg."""
         legs = [leg for leg in members if leg.is_trusted(stream)]
         if not self._queue.can_unsubscribe(now) or attempts % 2 or len(legs) < (1 if attempts >= 4 else 2):
@@ -124,7 +124,7 @@ class Resyncs:
             if not waiting and not any(self._needs(extra, stream, now) for stream in extra.streams.values()):
                 self._legs.close(extra, "its books are fetched", now)
 
-    def _subscribe_snapshot(self, extra: Leg, now: float) -> None:
+    def _subscribe_snapshot(self, extra: ShardLeg, now: float) -> None:
         room = self._max_tokens - extra.tokens - len(extra.dead_tokens)
         going = []
         for stream in self._for_snapshot:
@@ -137,7 +137,7 @@ class Resyncs:
             del self._for_snapshot[stream]
         self._queue.add(extra, going)
 
-    def _needs(self, extra: Leg, stream: Stream, now: float) -> bool:
+    def _needs(self, extra: ShardLeg, stream: Stream, now: float) -> bool:
         """It stays while its books wait their turn, and while it alone carries a market."""
         if extra.is_trusted(stream):
             return len(stream.arbiter.trusted) == 1 and extra.age(now) < SNAPSHOT_LIFE_SECS

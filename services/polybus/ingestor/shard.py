@@ -4,7 +4,7 @@ from random import Random
 
 from polybus.exchange.protocol import Limits
 from polybus.ingestor.dialling import ConnectionPool, ShardLegs
-from polybus.ingestor.leg import SNAPSHOT, Leg
+from polybus.ingestor.leg import SNAPSHOT, ShardLeg
 from polybus.ingestor.leg_health import LegHealth, LegReplacer
 from polybus.ingestor.resync import Resyncs
 from polybus.ingestor.stream import Stream
@@ -67,11 +67,11 @@ class Shard:
         self.resyncs.tick(now)
         self.replacer.tick(now, exact_now)
 
-    def opened(self, leg: Leg, now: float) -> None:
+    def opened(self, leg: ShardLeg, now: float) -> None:
         if self.legs.opened(leg, now) and leg.role != SNAPSHOT:
             self._subscribe(leg, now)
 
-    def closed(self, leg: Leg, code: int, reason: str, now: float, *, all_ended: bool) -> None:
+    def closed(self, leg: ShardLeg, code: int, reason: str, now: float, *, all_ended: bool) -> None:
         """With `all_ended`, the venue says that every market of the socket has ended."""
         ended = [stream for stream in leg.streams.values() if all_ended and leg.venue_knows_of(stream)]
         self.legs.closed(leg, code, reason, now, failed=not ended)
@@ -100,7 +100,7 @@ class Shard:
             silence_ms=round(1000 * (now - max(leg.heard_at for leg in carrying))) if carrying else None,
         )
 
-    def _subscribe(self, leg: Leg, now: float) -> bool:
+    def _subscribe(self, leg: ShardLeg, now: float) -> bool:
         """Subscribe to as many of the missing markets as the venue's limit leaves room for."""
         room = self._max_tokens - leg.tokens - len(leg.dead_tokens)
         adding = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 
-from polybus.ingestor.leg import Leg
+from polybus.ingestor.leg import ShardLeg
 from polybus.ingestor.stream import Stream
 
 MAX_IN_FLIGHT = 256
@@ -19,12 +19,12 @@ UNSUBSCRIBE_PAUSE_SECS = 30.0
 class SubscriptionQueue:
     """Followed markets go first. Among equals, a market that lacks books goes before a second socket for one."""
 
-    def __init__(self, legs: Mapping[int, Leg]) -> None:
+    def __init__(self, legs: Mapping[int, ShardLeg]) -> None:
         self.probes = 0
         self.unsubscribe_ignored_at = float("-inf")
         self._legs = legs
         self.followed: Set[str] = frozenset()
-        self._by_priority: list[dict[tuple[Leg, Stream], None]] = [{}, {}, {}, {}]
+        self._by_priority: list[dict[tuple[ShardLeg, Stream], None]] = [{}, {}, {}, {}]
 
     @property
     def in_flight(self) -> int:
@@ -33,7 +33,7 @@ class SubscriptionQueue:
     def can_unsubscribe(self, now: float) -> bool:
         return now - self.unsubscribe_ignored_at >= UNSUBSCRIBE_PAUSE_SECS
 
-    def probe(self, leg: Leg, streams: Sequence[Stream], now: float, exact_now: float) -> None:
+    def probe(self, leg: ShardLeg, streams: Sequence[Stream], now: float, exact_now: float) -> None:
         """Ask a silent socket for the books of one of its markets, without waiting for room."""
         self.probes += 1
         stream, leg.probed_at = streams[self.probes % len(streams)], now
@@ -43,7 +43,7 @@ class SubscriptionQueue:
         else:
             leg.ask_for([stream], now)
 
-    def add(self, leg: Leg, streams: Iterable[Stream]) -> None:
+    def add(self, leg: ShardLeg, streams: Iterable[Stream]) -> None:
         """Subscribe to these markets, or renew their subscriptions, as soon as there is room."""
         for stream in streams:
             arbiter = stream.arbiter
@@ -55,7 +55,7 @@ class SubscriptionQueue:
         if not any(self._by_priority):
             return
         in_flight = self.in_flight
-        batches: dict[Leg, list[Stream]] = {}
+        batches: dict[ShardLeg, list[Stream]] = {}
         for priority, queue in enumerate(self._by_priority):
             reserved = RESERVED_FOR_FOLLOWED if priority < 2 else 0
             done = []

@@ -115,8 +115,8 @@ class LiveVenue:
         wallet.refusal = next(map(str, self.blocks()), None)
         return wallet
 
-    def settle(self, order: Order) -> None:
-        self._executor.settle(order)
+    def end_unknown(self, order: Order) -> None:
+        self._executor.end_unknown(order)
 
     def refusal(self, batch: Sequence[Placement]) -> Refusal | None:
         block = self._cluster_block()

@@ -219,7 +219,7 @@ class TraderRequests:
             raise RequestError("no_such_order", f"{request.account} has no live order {request.client_id}")
         if kept.order.state == "unknown":
             log.warning("an operator settled an unknown order", order=kept.order.id)
-            live.settle(kept.order)
+            live.end_unknown(kept.order)
         elif kept.order.is_open:
             raise RequestError("not_unknown", f"{kept.order.id} is {kept.order.state}; cancel it instead")
         await self._port.store(system)

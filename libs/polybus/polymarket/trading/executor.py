@@ -121,8 +121,8 @@ class PolymarketExecutor:
     def read_wallet(self, tokens: Sequence[str], *, at_once: bool) -> None:
         self._tracker.read_wallet(tokens, at_once, self._now())
 
-    def settle(self, order: Order) -> None:
-        self._tracker.settle(order, self._now())
+    def end_unknown(self, order: Order) -> None:
+        self._tracker.end_unknown(order, self._now())
 
     def stop(self) -> None:
         self._stopped = True

@@ -116,7 +116,7 @@ class OrderTracker:
                 self._report(StateChanged(order.id, "rejected", "timed_out", "the trader stopped before it was signed"))
         self._periodic_at = now
 
-    def settle(self, order: Order, now: float) -> None:
+    def end_unknown(self, order: Order, now: float) -> None:
         """End an order on an operator's word. It stays reserved if it could still arrive."""
         if (tracked := self._orders.reserved.get(order.id)) and tracked.is_open:
             tracked.unread.clear()

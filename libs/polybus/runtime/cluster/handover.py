@@ -92,7 +92,7 @@ class Handover:
         self._free: set[str] = set()
 
     @property
-    def settled(self) -> bool:
+    def is_complete(self) -> bool:
         return self.held == self._wanted
 
     def want(self, keys: Set[str], now: float) -> None:

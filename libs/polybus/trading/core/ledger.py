@@ -14,7 +14,7 @@ from polybus.trading.core.daily_loss import EventLoss
 from polybus.trading.core.exposure import Exposures
 from polybus.trading.core.fill_states import BOOKED, PENDING
 from polybus.trading.core.order_states import state_after_fill
-from polybus.trading.core.positions import EventPosition, Lot, Settlement, Shares, commitment_of
+from polybus.trading.core.positions import EventPosition, Lot, PaidMarket, Shares, commitment_of
 from polybus.trading.core.retired_ids import digest
 from polybus.trading.core.state import AccountState, LedgerState, OrderRecord, Transfer, WalletState, remember
 from polybus.wire.accounts import AccountUpdate, Order, Payout
@@ -322,7 +322,7 @@ class Ledger:
                 position.contenders = None
             self.reassess(name, event)
         for token, (lot, shares) in paid.items():
-            settlement = settlement or Settlement(event, lot.group, lot.slug, {})
+            settlement = settlement or PaidMarket(event, lot.group, lot.slug, {})
             settlement.shares[token] = settlement.shares.get(token, ZERO) + shares.size
         if settlement is None or not (paid or correction):
             return

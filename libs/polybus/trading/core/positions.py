@@ -47,7 +47,7 @@ class PendingFill(Struct):
     """While it is matched: what it has added to the cost of its lot. That of a sale is negative."""
 
 
-class Settlement(Struct):
+class PaidMarket(Struct):
     """What a market's shares were paid, kept in case the venue corrects its result."""
 
     event: str

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from polybus.book.money import ZERO
 from polybus.exchange.executor import Signed
-from polybus.trading.core.positions import EventPosition, Lot, Settlement
+from polybus.trading.core.positions import EventPosition, Lot, PaidMarket
 from polybus.trading.core.retired_ids import RetiredIds
 from polybus.wire.accounts import Conversion, Fill, Mode, Order, Session
 from polybus.wire.history import FillRow, Row
@@ -81,7 +81,7 @@ class AccountState(Struct, kw_only=True):
     deepest_loss: Decimal = ZERO
     """The most that its loss has been today."""
     events: dict[str, EventPosition] = {}
-    settlements: dict[str, Settlement] = {}
+    settlements: dict[str, PaidMarket] = {}
     """The latest, by market."""
     fills: list[Fill] = []
     """The latest, oldest first."""

@@ -36,7 +36,7 @@ from polybus.wire.market import Market
 REPLY_SECS = 4.0
 MARKETS = 10
 ANSWER_SECS = 5.0
-SETTLE_SECS = 0.5
+QUIET_SECS = 0.5
 REST_AFTER_SECS = 2.0
 ENOUGH_EVENTS = 50_000
 """On one socket. Listening ends there, and reading at twice as many."""
@@ -284,9 +284,9 @@ async def _unsubscribe(exchange: Exchange, tokens: list[str], socket: _Socket) -
         return CheckResult("unsubscribe", "skip", "no opening book came")
     await socket.connection.send(codec.unsubscribe(tokens))
     await _flush(exchange, socket)
-    await asyncio.sleep(SETTLE_SECS)
+    await asyncio.sleep(QUIET_SECS)
     quiet_from = len(capture.events)
-    await asyncio.sleep(SETTLE_SECS)
+    await asyncio.sleep(QUIET_SECS)
     late = len(capture.of(DELTA, since=quiet_from))
     await socket.connection.send(codec.subscribe(tokens, first=False))
     await _wait(lambda: capture.openings(quiet_from).keys() >= held)
