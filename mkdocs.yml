@@ -38,6 +38,7 @@ nav:
       - docs/reference/markets.md
       - docs/reference/prices.md
       - docs/reference/recording.md
+      - docs/reference/importing.md
       - docs/reference/handlers.md
       - docs/reference/gateway.md
   - Trading:

@@ -82,6 +82,25 @@ async def test_the_notebook_runs_from_its_first_cell_to_its_last(cluster):
         assert re.search(expected, done.stdout), done.stdout
 
 
+async def test_the_bot_in_the_readme_quotes_on_paper_and_in_a_backtest(cluster):
+    _, source = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    (cluster.folder / "bot.py").write_text(source)
+    argv = [sys.executable, "-m", "polybus.cli", "run", "bot.py"]
+    bot = await asyncio.create_subprocess_exec(*argv, env=cluster.environ(), cwd=cluster.folder)
+    async with connect(cluster.nats.url, timeout=30) as client:
+
+        async def has_quoted():
+            found = await client.request(GET_ACCOUNTS, None, Accounts)
+            return any(each.account == "readme" and (each.orders or each.fills) for each in found.accounts)
+
+        try:
+            await until(has_quoted)
+        finally:
+            bot.terminate()
+    assert await bot.wait() == 0
+    assert "Time in gaps" in (await cluster.command("backtest", "bot.py")).stdout
+
+
 async def test_the_market_maker_guide_runs_on_paper_and_then_as_a_backtest(cluster):
     first, comparison = blocks("market-maker", "python")
     (cluster.folder / "first.py").write_text(first)
