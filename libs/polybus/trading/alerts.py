@@ -30,7 +30,7 @@ def alerts(system: TradingSystem) -> list[str]:
         [_describe(block, blocks) for block in blocks if block.account or block.market],
         list(_unconfirmed(live, now_us)),
         list(_conversions(live)),
-        list(_low_wallet(live, now_us)),
+        list(low_wallet(live, now_us)),
         list(_unused_settings(system)),
     ]
     return [alert for kind in kinds for alert in list(dict.fromkeys(kind))[:MAX_OF_A_KIND]]
@@ -63,7 +63,7 @@ def _conversions(engine: Engine) -> Iterator[str]:
             yield f"redeeming {what} has failed {winnings.failures} times (`polybus redeem` tries again, and says why)"
 
 
-def _low_wallet(engine: Engine, now_us: int) -> Iterator[str]:
+def low_wallet(engine: Engine, now_us: int) -> Iterator[str]:
     """When the wallet, and not a budget, is what refuses orders or would refuse the largest."""
     if (free := engine.wallet.free()) is None:
         return

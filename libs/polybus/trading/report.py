@@ -164,6 +164,9 @@ def ledger_report(
         limits=settings.of[mode].limits if only is None else settings.of[mode].limits_of(only),
         blocks=stops.blocks,
         estimates=estimates(ledger, only),
+        limit_use=[],  # a running trader adds these three
+        refusals=[],
+        latest_refusals=[],
         **{name: spell(amount) for name, amount in totals(ledger, only).items()},
     )
 

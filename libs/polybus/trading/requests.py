@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from polybus.runtime.bus.requests import parse_request
 from polybus.trading.core.context import TradedBook, midpoint
 from polybus.trading.core.limits import ROOM_CODES
+from polybus.trading.limit_use import limit_use
+from polybus.trading.refusals import MAX_LATEST
 from polybus.trading.report import account_report
 from polybus.trading.system import TradingSystem
 from polybus.wire import accounts
@@ -88,11 +90,15 @@ class AccountRequests:
         return Placed(await self._place(system, parse_request(payload, PlaceBatch)))
 
     async def _place(self, system: TradingSystem, batch: PlaceBatch) -> list[Order]:
-        if (orders := system.bots_engine(batch.account).repeat_of(batch)) is None:
-            names = dict.fromkeys(terms.market for terms in batch.orders)
-            by_name = {name: await self._port.join(system, name) for name in names}
-            records = [by_name[terms.market] for terms in batch.orders]
-            orders = await self._place_when_room(system, batch, records)
+        try:
+            if (orders := system.bots_engine(batch.account).repeat_of(batch)) is None:
+                names = dict.fromkeys(terms.market for terms in batch.orders)
+                by_name = {name: await self._port.join(system, name) for name in names}
+                records = [by_name[terms.market] for terms in batch.orders]
+                orders = await self._place_when_room(system, batch, records)
+        except RequestError as error:
+            _note_refusal(system, batch.account, "order" if len(batch.orders) == 1 else "batch", error)
+            raise
         await self._port.store(system)
         return orders
 
@@ -119,9 +125,13 @@ class AccountRequests:
 
     async def _convert(self, kind: Literal["merge", "split"], system: TradingSystem, payload: bytes) -> Conversion:
         request = parse_request(payload, Convert)
-        if (conversion := system.bots_engine(request.account).converter.repeat_of(kind, request)) is None:
-            record = await self._port.look_up(system, request.market)
-            conversion = system.bots_engine(request.account).convert(kind, request, record)
+        try:
+            if (conversion := system.bots_engine(request.account).converter.repeat_of(kind, request)) is None:
+                record = await self._port.look_up(system, request.market)
+                conversion = system.bots_engine(request.account).convert(kind, request, record)
+        except RequestError as error:
+            _note_refusal(system, request.account, kind, error)
+            raise
         await self._port.store(system)
         return conversion
 
@@ -130,6 +140,12 @@ class AccountRequests:
         everyone = (name for ledger in system.ledgers.of.values() for name in ledger.state.accounts)
         names = [request.account] if request.account else everyone
         reply = Accounts([self.report(system, name, request.fills) for name in names])
+        modes = {report.mode for report in reply.accounts}
+        of_mode = {mode: limit_use(system.engines[mode]) for mode in modes}
+        for report in reply.accounts:
+            report.limit_use = limit_use(system.engines[report.mode], report.account) + of_mode[report.mode]
+            report.refusals = system.refusals.counts(report.account)
+            report.latest_refusals = system.refusals.latest(report.account, MAX_LATEST if request.account else 1)
         await self._port.store(system)
         return reply
 
@@ -146,3 +162,8 @@ class AccountRequests:
 
     def _mark(self, market: str, token: str) -> Decimal | None:
         return midpoint(self._port.book(market), token)
+
+
+def _note_refusal(system: TradingSystem, account: str, request: str, error: RequestError) -> None:
+    if system.ledgers.mode_of(account) is not None:
+        system.refusals.note(account, "refused", request, error.code, str(error), system.context.now_us())

@@ -12,6 +12,7 @@ from polybus.trading.ledgers import Announcement, Journals
 from polybus.trading.no_venue import NoVenue
 from polybus.trading.paper.executor import PaperExecutor
 from polybus.trading.paper.liquidity import Liquidity
+from polybus.trading.refusals import RefusalLog
 from polybus.trading.settings import TradingSettings
 from polybus.wire import subjects
 from polybus.wire.accounts import UNKNOWN_ACCOUNT, AccountUpdate, Block, Mode, OpenAccount, account_subject
@@ -38,6 +39,7 @@ class TradingSystem:
         """Without a `venue`, the live accounts are kept and their shares paid, but nothing is sent for them."""
         self.journals, self.ledgers, self.queue, self.settings = journals, journals.ledgers, journals.queue, settings
         self.context = context
+        self.refusals = RefusalLog()
         self._liquidity = Liquidity(journals.liquidity)
         self.paper_executor: PaperExecutor
 
@@ -116,6 +118,7 @@ class TradingSystem:
         if name == STRATEGY_ACCOUNTS["paper"] and self.ledgers.baskets.state.baskets:
             raise RequestError("has_orders", f"a basket is under way. `polybus halt --account {name}` ends it")
         engine.delete_account(name)
+        self.refusals.forget(name)
 
     def halt(self, reason: str, account: str | None = None) -> None:
         if account is not None:

@@ -28,6 +28,8 @@ FINAL_STATES: Final = frozenset({"filled", "cancelled", "expired", "rejected"})
 FillStatus = Literal["matched", "confirmed", "failed", "failed_for_good"]
 ConversionKind = Literal["merge", "split", "redeem"]
 ConversionState = Literal["sent", "unknown", "confirmed", "failed"]
+RefusalKind = Literal["refused", "rejected"]
+LimitName = Literal["max_trade_cost", "max_event_cost", "max_total_cost", "max_daily_loss"]
 
 ACCOUNT_NAME: Final = r"^[a-z0-9][a-z0-9_-]{0,39}(?!\n)$"
 AccountName = Annotated[str, Meta(pattern=ACCOUNT_NAME)]
@@ -302,6 +304,38 @@ class Limits(Struct, frozen=True, kw_only=True):
     max_daily_loss: Decimal | None = None
 
 
+class LimitUse(Struct, frozen=True, kw_only=True):
+    """One limit of an account, or of all accounts of its mode together."""
+
+    scope: Literal["account", "mode"]
+    name: LimitName
+    limit: Decimal | None
+    used: Decimal
+    """By the largest open purchase, the fullest event, all positions and orders, or today's loss with what open orders
+    can add to it."""
+
+
+class RefusalCount(Struct, frozen=True, kw_only=True):
+    """How often an account has met one cause, since the acting trader took the lead."""
+
+    account: str
+    kind: RefusalKind
+    """A request is `refused` by an error in reply, and `rejected` after it was accepted."""
+    code: str
+    count: int
+    last_us: int
+
+
+class RefusedRequest(Struct, frozen=True, kw_only=True):
+    account: str
+    kind: RefusalKind
+    request: str
+    """`order`, `batch`, `merge`, `split` or `redeem`."""
+    code: str
+    detail: str
+    at_us: int
+
+
 class Block(Struct, frozen=True, kw_only=True):
     """Something that refuses new orders: in a whole mode, or only in one `account` or `market`."""
 
@@ -366,6 +400,11 @@ class AccountReport(Struct, kw_only=True, tag="account"):
     may_fill: list[Order] = []
     """Live orders that have ended, of which a fill could still be reported."""
     estimates: Estimates = Estimates()
+    limit_use: list[LimitUse] = []
+    """Its own four limits, then its mode's. This and the refusals are only in the reply to `get.accounts`."""
+    refusals: list[RefusalCount] = []
+    latest_refusals: list[RefusedRequest] = []
+    """Newest first: up to ten if the request names the account, else one."""
 
 
 class Accounts(Struct, tag="accounts"):

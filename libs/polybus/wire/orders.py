@@ -4,7 +4,18 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
-from polybus.wire.accounts import AccountName, Block, Estimates, Limits, Mode, Order, Side
+from polybus.wire.accounts import (
+    AccountName,
+    Block,
+    Estimates,
+    Limits,
+    LimitUse,
+    Mode,
+    Order,
+    RefusalCount,
+    RefusedRequest,
+    Side,
+)
 from polybus.wire.arb import Leg
 from polybus.wire.books import Level
 from polybus.wire.subjects import PREFIX
@@ -208,3 +219,11 @@ class LedgerReport(Struct, kw_only=True, tag="ledger"):
     due: str = "0"
     """Winnings that have not been redeemed yet."""
     estimates: Estimates = Estimates()
+    limit_use: list[LimitUse] = []
+    """Of the mode's limits. For one account, its own come first."""
+    refusals: list[RefusalCount] = []
+    """Of the account, or of all accounts of both modes: the 200 most recent causes."""
+    latest_refusals: list[RefusedRequest] = []
+    """Up to ten, newest first."""
+    low_wallet: str | None = None
+    """Set while the wallet, and not a budget, is what keeps live accounts from buying."""

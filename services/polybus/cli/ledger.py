@@ -124,6 +124,18 @@ def _show_ledger(found: LedgerReport) -> None:
     earned = {"maker rebates": found.estimates.rebates, "liquidity rewards": found.estimates.rewards}
     amounts += [(f"Estimated {name}, not in the profit", f"{amount:f}") for name, amount in earned.items() if amount]
     tables = [table([title, ">$"], amounts)]
+    if limited := [use for use in found.limit_use if use.limit is not None]:
+        owners = {"account": found.account, "mode": f"all {found.mode} accounts"}
+        uses = [(use.name, owners[use.scope], f"{use.used:f}", f"{use.limit:f}") for use in limited]
+        tables.append(table(["limit", "of", ">used", ">allowed"], uses, "Limits used"))
+    if found.refusals:
+        counts = [(each.account, each.kind, each.code, str(each.count), _time(each.last_us)) for each in found.refusals]
+        tables.append(table(["account", "what", "cause", ">times", "last, UTC"], counts, "Refusals and rejections"))
+        latest = [
+            (_time(each.at_us), each.account, each.request, f"{each.code}: {each.detail}")
+            for each in found.latest_refusals
+        ]
+        tables.append(table(["UTC", "account", "request", "why"], latest, "The latest of them"))
     if found.positions:
         rows = [
             (held.account, held.slug, held.outcome, held.size, held.cost, "ended, not final" if held.ended else "")
@@ -142,8 +154,12 @@ def _show_ledger(found: LedgerReport) -> None:
         typer.echo(ENDED)
 
 
+def _time(at_us: int) -> str:
+    return f"{datetime.fromtimestamp(at_us // 10**6, UTC):%m-%d %H:%M:%S}"
+
+
 def _order_row(message: OrderMessage) -> tuple[str | None, ...]:
-    head = f"{datetime.fromtimestamp(message.sent_us // 10**6, UTC):%m-%d %H:%M:%S}", message.mode, message.group
+    head = _time(message.sent_us), message.mode, message.group
     if isinstance(message, Rejected):
         return *head, "rejected", None, f"{message.reason}: {message.detail}"
     if isinstance(message, Approved | Sent):

@@ -7,21 +7,45 @@ from functools import partial
 
 from msgspec.structs import asdict
 
+from polybus.book.money import total
 from polybus.runtime.log import Log
 from polybus.runtime.service.runner import Service
 from polybus.trader.journal_writer import JournalWriter
+from polybus.trading.baskets.ledger import STRATEGY_ACCOUNTS
 from polybus.trading.core.blocks import NOT_LIVE
 from polybus.trading.core.engine import Engine
 from polybus.trading.core.ledger import Ledger
 from polybus.trading.core.sending import TIMED_OUT
 from polybus.trading.ledgers import Announcement
+from polybus.trading.limit_use import limit_use
 from polybus.trading.paper.executor import NO_LIQUIDITY
+from polybus.trading.refusals import MAX_CAUSES
 from polybus.trading.report import switch, totals
 from polybus.trading.system import TradingSystem
-from polybus.wire.accounts import AccountUpdate, Conversion, Mode
+from polybus.wire.accounts import AccountUpdate, Conversion, Mode, RefusedRequest
 from polybus.wire.orders import Approved, Executed, Rejected, Sent, Switch
 
+REFUSAL_LOG_US = 60_000_000
+MAX_LOGGED_CAUSES = 100 * MAX_CAUSES
+
 log = Log(__name__)
+
+
+class RefusalLogger:
+    """Logs each cause of each account at most once a minute."""
+
+    def __init__(self) -> None:
+        self._quiet_until_us: dict[tuple[str, str, str], int] = {}
+
+    def write(self, refused: RefusedRequest, count: int) -> None:
+        key = refused.account, refused.kind, refused.code
+        if refused.at_us < self._quiet_until_us.get(key, 0):
+            return
+        if len(self._quiet_until_us) >= MAX_LOGGED_CAUSES:
+            self._quiet_until_us.clear()
+        self._quiet_until_us[key] = refused.at_us + REFUSAL_LOG_US
+        about = {"account": refused.account, "request": refused.request, "code": refused.code}
+        log.warning(f"a request was {refused.kind}", **about, detail=refused.detail, times=count)
 
 
 class TraderMetrics:
@@ -108,6 +132,53 @@ class TraderMetrics:
         about = "Merges, splits and redemptions that have ended"
         metrics.counter("trader_conversions", about, lambda: self._conversions, "mode", "kind", "state")
         metrics.counter("trader_settlements", "Markets of baskets settled", lambda: self._settlements)
+        _export_accounts(service, writer)
+
+
+def _export_accounts(service: Service, writer: JournalWriter) -> None:
+    def engines() -> dict[Mode, Engine]:
+        if (system := writer.system) is None:
+            return {}
+        return {mode: each for mode, each in system.engines.items() if mode == "paper" or system.settings.live.enabled}
+
+    def refusals() -> dict[tuple[str, str, str], int]:
+        """One series exists from the start, so that a dashboard can tell none from no data."""
+        counts = writer.system.refusals.counts() if writer.system else []
+        return {(STRATEGY_ACCOUNTS["paper"], "rejected", NOT_LIVE): 0} | {
+            (each.account, each.kind, each.code): each.count for each in counts
+        }
+
+    def profits() -> dict[tuple[str, str], float]:
+        return {
+            (mode, name): float(account.realised)
+            for mode, engine in engines().items()
+            for name, account in engine.ledger.state.accounts.items()
+        }
+
+    def used() -> dict[tuple[str, str, str], float]:
+        return {
+            (mode, account or "(all)", use.name): float(use.used / use.limit)
+            for mode, engine in engines().items()
+            for account in (None, *engine.ledger.state.accounts)
+            for use in limit_use(engine, account)
+            if use.limit
+        }
+
+    def funds() -> dict[tuple[str, str], float]:
+        amounts: dict[tuple[str, str], float] = {}
+        for mode, engine in engines().items():
+            accounts = engine.ledger.state.accounts
+            free = engine.wallet.free() if mode == "live" else total(map(engine.limits.available, accounts))
+            if free is not None:
+                amounts[mode, "free"] = float(free)
+            amounts[mode, "due"] = float(total(account.due for account in accounts.values()))
+        return amounts
+
+    metrics = service.metrics
+    metrics.counter("trader_refusals", "Requests refused or rejected", refusals, "account", "kind", "code")
+    metrics.gauge("trader_profit_dollars", "Each account's realised profit", profits, "mode", "account")
+    metrics.gauge("trader_limit_used_ratio", "The part of each limit that is used", used, "mode", "account", "limit")
+    metrics.gauge("trader_funds_dollars", "Free cash (live: the wallet's), and winnings due", funds, "mode", "kind")
 
 
 def _switch(system: TradingSystem) -> Switch:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
+import msgspec
 from msgspec.structs import replace
 
 from polybus.book.money import plain
@@ -15,8 +16,11 @@ from polybus.runtime.log import Log
 from polybus.trader.archive import Archiver
 from polybus.trader.live import LiveVenue
 from polybus.trader.markets import TradedMarkets
+from polybus.trading.alerts import low_wallet
 from polybus.trading.core.context import TradedBook, TradingContext
+from polybus.trading.limit_use import limit_use
 from polybus.trading.no_venue import LIVE_DISABLED
+from polybus.trading.refusals import MAX_LATEST
 from polybus.trading.report import ledger_report, switch, totals
 from polybus.trading.requests import AccountRequests, Answer
 from polybus.trading.system import TradingSystem
@@ -38,6 +42,7 @@ from polybus.wire.live import (
 from polybus.wire.market import Market
 from polybus.wire.orders import GET_LEDGER, MAX_PAGE, HaltRequest, LedgerReport, LedgerRequest, ResumeRequest, Switch
 
+MAX_REFUSAL_COUNTS = 200
 STORE_SECS = 3.0
 HALT_STORE_SECS = 0.2
 HALT_CONFIRM_SECS = 0.8
@@ -138,7 +143,20 @@ class TraderRequests:
 
     async def _ledger(self, bus: Bus, system: TradingSystem, payload: bytes) -> LedgerReport:
         request = parse_request(payload, LedgerRequest)
-        return ledger_report(system.ledgers, system.settings, request, bus.max_payload, system.venue_blocks())
+        counts = system.refusals.counts(request.account)[:MAX_REFUSAL_COUNTS]
+        refused = (each for name in {count.account for count in counts} for each in system.refusals.latest(name))
+        latest = sorted(refused, key=lambda each: -each.at_us)[:MAX_LATEST]
+        room = bus.max_payload - len(msgspec.json.encode([counts, latest]))
+        report = ledger_report(system.ledgers, system.settings, request, room, system.venue_blocks())
+        engine = system.engines[report.mode]
+        own_use = limit_use(engine, request.account) if request.account else []
+        return replace(
+            report,
+            limit_use=own_use + limit_use(engine),
+            refusals=counts,
+            latest_refusals=latest,
+            low_wallet=next(low_wallet(system.engines["live"], system.context.now_us()), None),
+        )
 
     async def _halt(self, system: TradingSystem, payload: bytes) -> Switch:
         request = parse_request(payload, HaltRequest)

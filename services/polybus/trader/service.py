@@ -23,7 +23,7 @@ from polybus.runtime.service.runner import Service
 from polybus.trader.journal_writer import JournalWriter
 from polybus.trader.live import LiveVenue
 from polybus.trader.markets import KEEP_SECS, TradedMarkets
-from polybus.trader.metrics import TraderMetrics
+from polybus.trader.metrics import RefusalLogger, TraderMetrics
 from polybus.trader.requests import TraderPort, TraderRequests
 from polybus.trader.store import Marker, Store
 from polybus.trading.alerts import alerts
@@ -34,6 +34,7 @@ from polybus.trading.report import switch, totals
 from polybus.trading.settings import TradingSettings
 from polybus.trading.system import TradingSystem, subject_of
 from polybus.wire import subjects
+from polybus.wire.accounts import AccountUpdate
 from polybus.wire.arb import Opportunity
 from polybus.wire.books import Trade
 from polybus.wire.errors import RequestError
@@ -128,6 +129,7 @@ class Trader:
         venue = partial(self._live.begin_term, journals.of["live"]) if self._live else None
         system = TradingSystem(journals, self._settings, self, venue)
         system.engines["live"].wallet.on_shortfall = self._note_shortfall
+        system.refusals.on_refusal = RefusalLogger().write
         return system
 
     def announce(self, message: Announcement) -> None:
@@ -136,6 +138,8 @@ class Trader:
             self._service.requests.send_after(POSTING_SECS)
         self._service.requests.publish(subject_of(message), msgspec.json.encode(message))
         self._metrics.note(message)
+        if system and isinstance(message, AccountUpdate):
+            system.refusals.note_update(message)
 
     def wake(self) -> None:
         self._wake.set()
