@@ -61,6 +61,11 @@ services:
       POLYBUS_NATS__PASSWORD: ${NATS_BOTS_PASSWORD:?run deploy/nats/make-secrets.sh}
       POLYBUS_NATS__BOT_PASSWORD: ${NATS_TRADER_PASSWORD:?run deploy/nats/make-secrets.sh}
 
+  notify:
+    environment:
+      <<: *secured
+      POLYBUS_NATS__PASSWORD: ${NATS_NOTIFIER_PASSWORD:?run deploy/nats/make-secrets.sh}
+
   recorder:
     environment:
       <<: *secured

@@ -16,6 +16,8 @@ x-simulated: &simulated
     POLYBUS_PRICES__CREDENTIALS_FILE: ""
     POLYBUS_RECORDER__GROUPS: "[]"
     POLYBUS_RECORDER__MAX_TOTAL_GB: "0.5"
+    # A made-up halt should not wake whoever watches the real cluster.
+    POLYBUS_NOTIFY__URLS: ${SIM_NOTIFY_URLS:-[]}
 
 services:
   sim:
@@ -35,6 +37,7 @@ services:
   prices: *simulated
   trader: *simulated
   bots: *simulated
+  notify: *simulated
   recorder: *simulated
   gateway: *simulated
 

@@ -113,6 +113,11 @@ services:
     # It stops before the trader, so that the bots can still cancel their orders.
     depends_on: [nats, redis, trader]
 
+  notify:
+    <<: *service
+    command: [notify, serve] # it does nothing without notify.urls
+    environment: {<<: *environment, POLYBUS_NATS__USER: notifier}
+
   recorder:
     <<: *service
     command: [recorder]

@@ -14,7 +14,7 @@ scrape_configs:
   # The final dots keep the host's search domains out of it.
   - job_name: polybus
     dns_sd_configs:
-      - names: [discovery., governor., ingestor., worker., prices., trader., bots., recorder., gateway.]
+      - names: [discovery., governor., ingestor., worker., prices., trader., bots., notify., recorder., gateway.]
         type: A
         port: 9100
         refresh_interval: 5s

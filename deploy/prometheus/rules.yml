@@ -19,7 +19,9 @@ groups:
   - name: feed
     rules:
       - alert: FollowedMarketNotLive
-        expr: max(polybus_followed_not_live) > 0
+        expr: | # unless the notify service reports it
+          max(polybus_followed_not_live) > 0
+          unless on () max(max_over_time(polybus_notify_replaces_alerts[1m])) == 1
         for: 10s
         labels: {severity: critical, scope: feed}
         annotations:
@@ -284,7 +286,9 @@ groups:
           runbook: docs/reference/runbook.md#pricesstale
 
       - alert: TradingStopped
-        expr: max(polybus_trader_halted) == 1 or max(polybus_trader_breaker_tripped) == 1
+        expr: | # unless the notify service reports it
+          (max(polybus_trader_halted) == 1 or max(polybus_trader_breaker_tripped) == 1)
+          unless on () max(max_over_time(polybus_notify_replaces_alerts[1m])) == 1
         for: 1m
         labels: {severity: warning, scope: trading}
         annotations:
@@ -306,7 +310,9 @@ groups:
           runbook: docs/reference/runbook.md#handlerdisabled
 
       - alert: BotDead
-        expr: max by (bot) (polybus_bot_state{state=~"failed|restarting|starting"}) == 1
+        expr: | # unless the notify service reports it
+          max by (bot) (polybus_bot_state{state=~"failed|restarting|starting"}) == 1
+          unless on () max(max_over_time(polybus_notify_replaces_alerts[1m])) == 1
         for: 2m
         labels: {severity: critical, scope: trading}
         annotations:
@@ -320,3 +326,11 @@ groups:
         annotations:
           summary: No bots service is acting, so no bot is running
           runbook: docs/reference/runbook.md#botsnotsupervised
+
+      - alert: NotificationsFailing
+        expr: max(polybus_notify_failing_receivers) > 0
+        for: 5m
+        labels: {severity: warning, scope: trading}
+        annotations:
+          summary: Notifications do not reach one of notify.urls
+          runbook: docs/reference/runbook.md#notificationsfailing

@@ -8,7 +8,11 @@ import pytest
 
 from polybus.client import connect
 from polybus.runtime.processes import landlock
+from polybus.wire import subjects
+from polybus.wire.accounts import GET_ACCOUNTS, Accounts, AccountsRequest
+from polybus.wire.orders import Switch
 from tests.cli.test_up import Up
+from tests.deploy.monitoring import webhook
 from tests.support.bots import BIDDER, bot_when, new_bid
 from tests.support.servers import free_port
 from tests.support.waiting import until
@@ -20,13 +24,25 @@ params = {{size = 200, files = {files}}}
 """
 
 
-async def test_a_bot_trades_again_after_it_is_killed_and_after_nats_and_the_cluster_restart(tmp_path):
+@pytest.fixture
+def receiver():
+    with webhook() as (url, bodies):
+        yield url.replace("http://", "json://") + "/secret-token", bodies
+
+
+async def test_a_bot_trades_again_after_a_kill_and_restarts_and_its_owner_is_told(tmp_path, receiver):
+    url, bodies = receiver
+
+    def told(text):
+        return sum(body["message"].count(text) for body in bodies)
+
     files = [tmp_path / name for name in ("polybus.toml", "polybus.toml~", ".env")[: 3 * landlock.is_available()]]
     for path in files:
         path.touch()
     (tmp_path / "bidder.py").write_text(BIDDER)
     (file := tmp_path / "polybus.toml").write_text(config := CONFIG.format(files=json.dumps(list(map(str, files)))))
     values = {"config": file, "sim.markets": 3, "sim.rate": 20, "sim.port": free_port(), "gateway.port": free_port()}
+    values |= {"notify.urls": url, "notify.min_interval_secs": 0}
     arguments, runs = ("up", "--demo", "--workers", "1"), set()
 
     with Up(tmp_path, *arguments, values=values) as up:
@@ -39,6 +55,8 @@ async def test_a_bot_trades_again_after_it_is_killed_and_after_nats_and_the_clus
             assert bot.restarts >= 1 and (bot.accounts, bot.error) == (["bidder"], "it was ended by signal 9")
             log = await up.command("bots", "LOG", "bidder", "--lines", "1000")
             assert "variables: []" in log and ("readable: []" in log or not landlock.is_available())
+
+            await until(lambda: told("The bot bidder has crashed: it was ended by signal 9"))
 
             [nats] = up.children("nats-server")
             nats.kill()
@@ -64,6 +82,15 @@ async def test_a_bot_trades_again_after_it_is_killed_and_after_nats_and_the_clus
             await until(lambda: not account.open_orders())  # its bid could lose $2
             assert (await bot_when(client, "bidder", "running")).started_us == started_us
             assert "finished" in await up.command("bots")
+
+            await until(lambda: told("Limit reached: daily_loss refuses requests of bidder"))
+            ledger = await up.command("ledger", "--account", "bidder")
+            assert "Limits used" in ledger and "daily_loss: it can lose" in ledger
+            [report] = (await client.request(GET_ACCOUNTS, AccountsRequest(account="bidder"), Accounts)).accounts
+            assert report.latest_refusals[0].code == report.refusals[0].code == "daily_loss"
+            assert [use.limit for use in report.limit_use if use.name == "max_daily_loss"] == [1, 77]
+            await client.request(subjects.HALT, {"reason": "lunch"}, Switch)
+            await until(lambda: told("Trading is halted: lunch"))
         await up.stop()
     assert not [log.name for log in tmp_path.rglob("*.log") if "permissions violation" in log.read_text().lower()]
 
@@ -71,5 +98,11 @@ async def test_a_bot_trades_again_after_it_is_killed_and_after_nats_and_the_clus
     with Up(tmp_path, *arguments, values=values) as up:
         await up.says("SIMULATED")
         async with connect(up.chosen["POLYBUS_NATS_URL"]) as client:
+            await client.request(GET_ACCOUNTS, None, Accounts, timeout=60)
+            await client.request(subjects.RESUME, None, Switch)
             await new_bid(client, runs)
+            await until(lambda: told("the halt has ended"))
         await up.stop()
+    assert (told("is halted"), told("the halt has ended")) == (1, 1)
+    logs = "".join(log.read_text() for log in tmp_path.rglob("*.log"))
+    assert "a request was refused" in logs and "secret-token" not in logs

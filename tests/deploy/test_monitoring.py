@@ -35,7 +35,8 @@ async def test_queries_find_their_metrics_and_an_outage_reaches_the_webhook(tmp_
         webhook() as (hook, received),
         alertmanager(tmp_path, hook) as notifier,
     ):
-        processes = {name: cluster.start(name) for name in (*FEED, "prices", "trader", "bots", "recorder", "gateway")}
+        names = (*FEED, "prices", "trader", "bots", "notify", "recorder", "gateway")
+        processes = {name: cluster.start(name) for name in names}
         await until(lambda: all(map(cluster.http_url, processes.values())))
         services = {name: cluster.http_url(process) for name, process in processes.items()}
         with prometheus(tmp_path, services, notifier.url) as server:

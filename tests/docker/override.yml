@@ -9,3 +9,7 @@ services:
     environment:
       PYTHONPATH: /handlers
       POLYBUS_HANDLERS__CLASSES: large_trades:LargeTrades
+
+  # A test runs this receiver on the container's own loopback.
+  notify:
+    volumes: ["./tests/docker/receiver.py:/receiver.py:ro"]

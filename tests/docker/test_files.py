@@ -14,7 +14,7 @@ from tests.support.cluster import ROOT
 
 pytestmark = pytest.mark.docker
 
-OURS = {"discovery", "governor", "ingestor", "worker", "prices", "trader", "bots", "recorder", "gateway"}
+OURS = {"discovery", "governor", "ingestor", "worker", "prices", "trader", "bots", "notify", "recorder", "gateway"}
 THEIRS = {"nats", "redis", "prometheus", "alertmanager", "grafana"}
 
 

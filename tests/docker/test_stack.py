@@ -28,6 +28,7 @@ sim = {{markets = {MARKETS}, rate = 100, depth = 5, history = true}}
 # Starting containers can starve the others, which would rightly shed markets or flag books.
 governor.enabled = false
 worker.max_lag_secs = 5
+notify.min_interval_secs = 0
 
 [bots.bidder]
 file = "bidder.py"
@@ -41,7 +42,8 @@ def stack(tmp_path_factory):
     folder.chmod(0o755)
     (folder / "polybus.toml").write_text(CONFIG)
     (folder / "bidder.py").write_text(BIDDER)
-    stack = Stack(folder, stand_ins() | {"WORKER_REPLICAS": 1, "POLYBUS_SIM__SERIES": "[]"})
+    variables = {"WORKER_REPLICAS": 1, "POLYBUS_SIM__SERIES": "[]", "SIM_NOTIFY_URLS": "json://127.0.0.1:8700"}
+    stack = Stack(folder, stand_ins() | variables)
     try:
         stack.start()  # builds the image, and waits for every health check
         yield stack
@@ -90,6 +92,22 @@ async def scraped(stack, **counts):
         return counts.items() <= {each["metric"]["service"]: int(each["value"][1]) for each in series}.items()
 
     await until(found, what=f"Prometheus to scrape {counts}")
+
+
+async def test_a_receiver_gets_one_message_for_a_halt_and_one_for_its_end(stack):
+    def in_container(*args):
+        return asyncio.to_thread(stack.compose, "exec", "-T", *args)
+
+    async def told(text):
+        return (await in_container("notify", "sh", "-c", "touch /tmp/received; cat /tmp/received")).count(text)
+
+    await in_container("--detach", "notify", "python", "/receiver.py")
+    await in_container("trader", "polybus", "halt")
+    await until(lambda: told("Trading is halted"))
+    await in_container("trader", "polybus", "resume")
+    await until(lambda: told("the halt has ended"))
+    assert (await told("is halted"), await told("the halt has ended")) == (1, 1)
+    await until(lambda: query(stack.url("PROMETHEUS"), "polybus_notify_replaces_alerts == 1"))
 
 
 async def test_it_comes_up_healthy_with_the_users_file(stack, witness):

@@ -69,7 +69,7 @@ class Cluster:
         for name in names:
             path = self.folder / f"{name}-{len(self._logs)}.log"
             with path.open("wb") as log:
-                argv = [sys.executable, "-m", module, name, *(["serve"] if name == "bots" else [])]
+                argv = [sys.executable, "-m", module, name, *(["serve"] if name in ("bots", "notify") else [])]
                 process = subprocess.Popen(argv, env=self.environ(values), stdout=log, stderr=log, cwd=self.folder)
             self._logs[process] = path
             self.running.setdefault(name, []).append(process)

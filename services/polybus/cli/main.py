@@ -38,6 +38,7 @@ COMMANDS = {
     "redeem": ("wallet:redeem", "Redeem the live accounts' winnings now, without waiting for more."),
     "delete-account": ("ledger:delete_account", "Remove a paper account, with its cash and positions."),
     "bots": ("bot_control:bots", "Show the configured bots or the log of one, or stop, start or restart one."),
+    "notify": ("notify:notify", "Send a trial message to each of `notify.urls`, or run the notify service."),
     "run": ("bots:run", "Run a bot against the cluster. It trades on paper unless its account is set to be live."),
     "backtest": ("bots:run_backtest", "Run a bot on recordings, with latency, queue position and fees."),
     "sweep": ("sweep:run_sweep", "Backtest every combination of some parameters, on all cores, and rank them."),
@@ -54,6 +55,7 @@ PANELS = {
     "bots": "Bots",
     "bot_control": "Bots",
     "importing": "Recordings",
+    "notify": "Bots",
     "recordings": "Recordings",
 }
 SERVICES = {

@@ -14,7 +14,7 @@ from polybus.runtime.messages.reports import Report, ShardReport
 from polybus.runtime.service.runner import Service
 from polybus.wire.health import ClusterStatus, GovernorStatus, Health, MemberStatus, ShardStatus
 
-ROLES = ("discovery", "governor", "ingestor", "worker", "prices", "trader", "bots", "recorder", "gateway")
+ROLES = ("discovery", "governor", "ingestor", "worker", "prices", "trader", "bots", "notify", "recorder", "gateway")
 COVERAGE = ("catalogue", "eligible", "subscribed", "live", "followed", "shed")
 
 

@@ -536,3 +536,31 @@ tests:
       - {series: polybus_bots_configured, values: 0 0 stale}
     alert_rule_test:
       - {alertname: BotsNotSupervised, eval_time: 7m}
+
+  - name: "What the notify service reports is held back, until it stops delivering"
+    interval: 1m
+    input_series:
+      - {series: polybus_notify_replaces_alerts, values: 1x5 0x10}
+      - {series: polybus_notify_failing_receivers, values: 0x5 1x10}
+      - {series: polybus_trader_halted, values: 1x15}
+      - {series: polybus_followed_not_live, values: 1x15}
+      - {series: 'polybus_bot_state{bot="maker", state="failed"}', values: 1x15}
+    alert_rule_test:
+      - {alertname: TradingStopped, eval_time: 5m}
+      - {alertname: FollowedMarketNotLive, eval_time: 5m}
+      - {alertname: BotDead, eval_time: 5m}
+      - {alertname: NotificationsFailing, eval_time: 8m}
+      - alertname: TradingStopped
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: trading}
+            exp_annotations:
+              summary: The trader is halted, or has reached its daily loss
+              runbook: docs/reference/runbook.md#tradingstopped
+      - alertname: NotificationsFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: trading}
+            exp_annotations:
+              summary: Notifications do not reach one of notify.urls
+              runbook: docs/reference/runbook.md#notificationsfailing

@@ -12,6 +12,7 @@ from polybus.runtime.config.bots import BotSettings, check_bots
 from polybus.runtime.config.feed import ConnectionSettings, DedupSettings, PoolSettings, WorkerSettings
 from polybus.runtime.config.gateway import GatewaySettings
 from polybus.runtime.config.live import LiveSettings
+from polybus.runtime.config.notify import NotifySettings
 from polybus.runtime.config.prices import PriceSettings
 from polybus.runtime.config.recorder import RecorderSettings
 from polybus.runtime.config.section import Hosts, Names, Section, as_choice, check_url
@@ -121,6 +122,7 @@ class Settings(Section):
     live: LiveSettings = LiveSettings()
     accounts: Annotated[dict[str, AccountSettings], AfterValidator(check_account_names)] = Field(default_factory=dict)
     bots: Annotated[dict[str, BotSettings], AfterValidator(check_bots)] = Field(default_factory=dict)
+    notify: NotifySettings = NotifySettings()
     recorder: RecorderSettings = RecorderSettings()
     backtest: BacktestSettings = BacktestSettings()
     gateway: GatewaySettings = GatewaySettings()

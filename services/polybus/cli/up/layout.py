@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from polybus.cli.terminal import CommandError
 from polybus.cli.up import logins
+from polybus.notify.receivers import make_receivers
 from polybus.runtime.config import Loaded, Settings
 from polybus.runtime.config.layers import DEMO_VARIABLE, FILE_VARIABLE, variable
 from polybus.runtime.config.running import DEMO_FOLDER, DEMO_STATE_FOLDER, RUNNING_FILE
@@ -64,6 +65,10 @@ class Layout:
 
 def lay_out(loaded: Loaded, *, demo: bool, workers: int | None, consumers: Sequence[str]) -> Layout:
     settings = loaded.settings
+    if not settings.notify.urls:
+        consumers = [name for name in consumers if name != "notify"]
+    elif "notify" in consumers:
+        make_receivers(settings.notify.urls)  # refuses a bad URL before anything is started
     data_dir = settings.data_dir.absolute()
     layout = Layout(data_dir / DEMO_FOLDER if demo else data_dir, demo)
     if loaded.file:
@@ -170,7 +175,7 @@ def _services(tiers: list[list[str]], settings: Settings) -> list[list[Program]]
     def service(name: str) -> Program:
         port = {variable("http.port"): str(first_port + order.index(name))} if first_port else {}
         kind = name.partition("-")[0]
-        command = [kind, "serve"] if kind == "bots" else [kind]
+        command = [kind, "serve"] if kind in ("bots", "notify") else [kind]
         return Program(
             name, [sys.executable, "-m", "polybus.cli", *command], port, ready_line if kind == "worker" else ""
         )

@@ -29,7 +29,7 @@ def up(
     ] = None,
     record: Annotated[bool, typer.Option(help="Run the recorder.")] = True,
 ) -> None:
-    consumers = ["prices", "trader", "bots", "gateway", *(["recorder"] if record else [])]
+    consumers = ["prices", "trader", "bots", "notify", "gateway", *(["recorder"] if record else [])]
     asyncio.run(
         run_cluster(config, os.environ, demo=demo, workers=workers, consumers=consumers, foreground=show, notify=notify)
     )

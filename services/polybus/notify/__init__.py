@@ -1,0 +1,1 @@
+"""Tells people what needs their attention, through Apprise."""
