@@ -91,6 +91,8 @@ async def test_a_bot_trades_again_after_a_kill_and_restarts_and_its_owner_is_tol
             assert [use.limit for use in report.limit_use if use.name == "max_daily_loss"] == [1, 77]
             await client.request(subjects.HALT, {"reason": "lunch"}, Switch)
             await until(lambda: told("Trading is halted: lunch"))
+            await client.request(subjects.RESUME, None, Switch)
+            await until(lambda: told("the halt has ended"))
         await up.stop()
     assert not [log.name for log in tmp_path.rglob("*.log") if "permissions violation" in log.read_text().lower()]
 
@@ -98,10 +100,7 @@ async def test_a_bot_trades_again_after_a_kill_and_restarts_and_its_owner_is_tol
     with Up(tmp_path, *arguments, values=values) as up:
         await up.says("SIMULATED")
         async with connect(up.chosen["POLYBUS_NATS_URL"]) as client:
-            await client.request(GET_ACCOUNTS, None, Accounts, timeout=60)
-            await client.request(subjects.RESUME, None, Switch)
             await new_bid(client, runs)
-            await until(lambda: told("the halt has ended"))
         await up.stop()
     assert (told("is halted"), told("the halt has ended")) == (1, 1)
     logs = "".join(log.read_text() for log in tmp_path.rglob("*.log"))

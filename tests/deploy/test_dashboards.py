@@ -11,7 +11,7 @@ DASHBOARDS = dashboards()
 
 
 def test_each_dashboard_has_its_own_uid():
-    names = {"overview", "connections", "workers", "governor", "arbitrage"}
+    names = {"overview", "connections", "workers", "governor", "arbitrage", "trading"}
     assert {name: each["uid"] for name, each in DASHBOARDS.items()} == {name: f"polybus-{name}" for name in names}
 
 

@@ -102,9 +102,10 @@ async def test_a_receiver_gets_one_message_for_a_halt_and_one_for_its_end(stack)
         return (await in_container("notify", "sh", "-c", "touch /tmp/received; cat /tmp/received")).count(text)
 
     await in_container("--detach", "notify", "python", "/receiver.py")
-    await in_container("trader", "polybus", "halt")
-    await until(lambda: told("Trading is halted"))
-    await in_container("trader", "polybus", "resume")
+    async with connect(stack.url("NATS", "nats")) as client:
+        await client.request(subjects.HALT, {"reason": "lunch"}, Switch)
+        await until(lambda: told("Trading is halted: lunch"))
+        await client.request(subjects.RESUME, None, Switch)
     await until(lambda: told("the halt has ended"))
     assert (await told("is halted"), await told("the halt has ended")) == (1, 1)
     await until(lambda: query(stack.url("PROMETHEUS"), "polybus_notify_replaces_alerts == 1"))

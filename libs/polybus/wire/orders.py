@@ -164,6 +164,10 @@ class LedgerRequest(Struct, forbid_unknown_fields=True):
     """Only this account, whatever its mode."""
 
 
+LEDGER_WITHOUT_ROWS: Final = LedgerRequest(orders=0, positions_from=2**31)
+"""Asks for the totals, blocks and refusals alone."""
+
+
 class Position(Struct, frozen=True, kw_only=True):
     account: str
     group: str

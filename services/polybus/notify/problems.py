@@ -14,6 +14,8 @@ from polybus.wire.orders import LedgerReport
 LIMIT_CODES: Final = ("trade_limit", "event_limit", "total_limit", "daily_loss", "not_enough_cash")
 LIMIT_QUIET_MINUTES: Final = 10
 """A limit counts as reached until it has refused nothing for this long."""
+RECENT_REFUSAL_SECS: Final = 60
+"""The tracker times the rest of those minutes, because a new trader has forgotten the refusals."""
 BOT_STABLE_US: Final = 60_000_000
 BOT_STARTING_SECS: Final = 120.0
 UNKNOWN_ORDER_SECS: Final = 10.0
@@ -45,12 +47,13 @@ def of_trading(ledger: LedgerReport, now_us: int) -> Iterator[Problem]:
     """Of problems with the same key, the first counts."""
     yield from map(_of_block, sorted(ledger.blocks, key=lambda block: block.mode != "paper"))
     for count in ledger.refusals:
-        if count.code in LIMIT_CODES and now_us - count.last_us < LIMIT_QUIET_MINUTES * 60_000_000:
+        if count.code in LIMIT_CODES and now_us - count.last_us < RECENT_REFUSAL_SECS * 10**6:
             yield Problem(
                 f"limit/{count.account}/{count.code}",
                 f"Limit reached: {count.code} refuses requests of {count.account}."
                 f" See polybus ledger --account {count.account}",
                 f"{count.code} has refused nothing of {count.account} for {LIMIT_QUIET_MINUTES} minutes",
+                end_after_secs=60 * LIMIT_QUIET_MINUTES - RECENT_REFUSAL_SECS,
             )
     if ledger.low_wallet:
         text = f"The wallet is too low to trade: {ledger.low_wallet}"

@@ -29,7 +29,7 @@ from polybus.wire.bots import GET_BOTS, Bots
 from polybus.wire.catalogue import MarketReply, MarketRequest
 from polybus.wire.health import Health
 from polybus.wire.history import GET_HISTORY, HistoryPage, HistoryRequest
-from polybus.wire.orders import GET_LEDGER, LedgerReport, LedgerRequest
+from polybus.wire.orders import GET_LEDGER, LEDGER_WITHOUT_ROWS, LedgerReport
 
 POLL_SECS = 1.0
 ASK_SECS = 1.0
@@ -43,7 +43,6 @@ MAX_MISSED_DAYS = 7
 MAX_LOOK_UPS = 20
 SOURCES = ("trading", "bots", "feed")
 TITLES = {"sim": "polybus (SIMULATED)", "replay": "polybus (REPLAY)"}
-WITHOUT_ROWS = LedgerRequest(orders=0, positions_from=2**31)
 
 log = Log(__name__)
 
@@ -98,7 +97,7 @@ class Notifier:
             await self._take_over()
             return
         ledger, bots = await asyncio.gather(
-            self._ask(GET_LEDGER, WITHOUT_ROWS, LedgerReport), self._ask(GET_BOTS, None, Bots)
+            self._ask(GET_LEDGER, LEDGER_WITHOUT_ROWS, LedgerReport), self._ask(GET_BOTS, None, Bots)
         )
         if ledger:
             await self._observe("trading", problems.of_trading(ledger, self._clock.wall_us()))
