@@ -10,11 +10,27 @@ from playwright.async_api import expect
 
 from polybus.gateway import views
 from polybus.wire import subjects
-from polybus.wire.accounts import GET_ACCOUNTS, AccountPosition, AccountReport, Accounts, Fill, Order
+from polybus.wire.accounts import (
+    GET_ACCOUNTS,
+    AccountPosition,
+    AccountReport,
+    Accounts,
+    Block,
+    Fill,
+    LimitUse,
+    Order,
+    RefusalCount,
+    RefusedRequest,
+)
+from polybus.wire.bots import GET_BOTS, Bots, BotStatus
+from polybus.wire.history import GET_HISTORY, HistoryPage
+from polybus.wire.live import GET_WALLET, Wallet
 from polybus.wire.market import Lifecycle, Outcome
+from polybus.wire.orders import GET_LEDGER, LedgerReport
 from tests.client.publisher import Source, windows
-from tests.gateway.browser import PHONE, cells, visiting
+from tests.gateway.browser import DESKTOP, PHONE, cells, visiting
 from tests.gateway.harness import gateway
+from tests.history.test_profit import fill
 from tests.support.markets import make_price
 from tests.support.waiting import until
 
@@ -159,10 +175,69 @@ async def test_accounts_are_marked_paper_or_live_and_their_orders_are_on_the_lad
             await expect(page.locator(".middle b")).to_have_text(["0.50", "0.20"])
             assert [row[-1] for row in await cells(page.locator(".own tbody tr"))] == ["+$0.40", "\N{EN DASH}"]
             await page.keyboard.press("4")
-            await expect(page.locator(".account > header .tag")).to_have_text(["paper", "live"])
-            fills = page.locator(".account").first.locator("article").last.locator("tbody tr")
-            assert await cells(fills) == [["00:00:01", "market-1", "101", "buy", "0.45", "4.00", "$0.00", "maker"]]
+            await expect(page.locator(".account-list .tag")).to_have_text(["paper", "live"])
             assert await page.locator("html, #header, .card").evaluate_all(TOO_WIDE) == []
             harness.replies[GET_ACCOUNTS] = Accounts([])
             await expect(page.locator("#accounts")).to_contain_text("None yet")
         assert all(subject.startswith("pm.v1.get.") for subject, _ in harness.publisher.requests)
+
+
+MARKUP = "<b>=lunch</b>"
+SCROLLING = """all => all.filter(each => each.scrollWidth > each.clientWidth + 1 && each.clientWidth
+    || each.scrollHeight > each.clientHeight && getComputedStyle(each).overflowY !== "visible"
+).map(each => each.className)"""
+
+
+def script_a_halted_live_account(harness, source):
+    report = account("real", "live", source, source.yes, "0.45")
+    cause = {"account": "real", "kind": "refused", "code": "daily_loss"}
+    report.refusals = [RefusalCount(**cause, count=1234, last_us=10**6)]
+    report.latest_refusals = [RefusedRequest(**cause, request="order", detail=MARKUP + "x" * 200, at_us=10**6)]
+    report.limit_use = [LimitUse(scope="account", name="max_daily_loss", limit=Decimal(25), used=Decimal("24.5"))]
+    report.due = Decimal(7)
+    totals = dict.fromkeys(("realised", "fees", "open_cost", "open_payout", "exposure", "at_risk", "worst_case"), "0")
+    halts = [Block(mode=mode, code="halted", cause=MARKUP, remedy="resume") for mode in ("paper", "live")]
+    stops = {"halted": True, "halt_reason": MARKUP, "breaker_tripped": False, "blocks": halts, "daily_loss": "0"}
+    harness.replies |= {
+        GET_ACCOUNTS: Accounts([report]),
+        GET_LEDGER: LedgerReport(mode="paper", sources=[], counts={}, positions=[], orders=[], **totals, **stops),
+        GET_BOTS: Bots(bots=[BotStatus(name="maker", state="failed", accounts=["real"], error=MARKUP, error_us=1)]),
+        GET_WALLET: Wallet(address="0x1", venue="", simulated=True, cash=Decimal(90), redeemable=[], refusal=None),
+    }
+    fills = [replace(row, slug=MARKUP[3:]) for row in (fill(1, "BUY", 10, "0.4"), fill(2, "SELL", 10, "0.5"))]
+    others = harness.publisher._reply
+
+    def reply(subject, body):
+        return HistoryPage(rows=[] if "table" in body else fills) if subject == GET_HISTORY else others(subject, body)
+
+    harness.publisher._reply = reply
+
+
+async def test_one_account_says_why_its_bot_has_stopped_and_every_view_shows_the_halt(browser):
+    source = Source()
+    async with gateway(source) as harness:
+        script_a_halted_live_account(harness, source)
+        async with visiting(browser, harness.url) as page:
+            for key in "1234":
+                await page.keyboard.press(key)
+                await expect(page.locator("#halts p")).to_have_text([f"Trading is halted: {MARKUP} (resume)"])
+                await expect(page.locator("a.health.bad")).to_have_text("halted")
+                await expect(page.locator(".levels .good")).to_have_count(0)
+            await page.get_by_role("link", name="real").click()
+            await expect(page.locator(".summary .bot")).to_contain_text(["Bot maker failed"])
+            await expect(page.locator(".limits")).to_contain_text("$24.50 of $25.00")
+            await expect(page.locator(".refusals")).to_contain_text(f"order refused: {MARKUP}")
+            await expect(page.locator(".wallet dd").first).to_have_text("$90.00")
+            await expect(page.locator(".by-market td")).to_have_text([MARKUP[3:], "+$1.00", "$9.00", "2"])
+            fills = await cells(page.locator(".fills tbody tr"))
+            assert fills == [["00:00:01", "market-1", "101", "buy", "0.45", "4.00", "$0.00", "maker"]]
+            for viewport in DESKTOP, PHONE:
+                await page.set_viewport_size(viewport)
+                assert await page.locator("html, #accounts :is(.card, .scroll)").evaluate_all(SCROLLING) == []
+            async with page.expect_download() as started:
+                await page.get_by_role("link", name="fills").click()
+            heading, bought, _ = (await (await started.value).path()).read_text().splitlines()
+            assert heading.startswith("time,account,mode,slug") and ",'=lunch</b>," in bought
+            harness.replies[GET_LEDGER].blocks = []
+            await expect(page.locator("#halts p")).to_have_count(0)
+        assert (await harness.get("/api/v1/accounts/No%22pe/history.csv"))[0] == 400

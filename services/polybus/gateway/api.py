@@ -1,6 +1,8 @@
 """The HTTP API. Each route is one request on the bus, and its body is that request's reply."""
 
+import json
 import re
+from decimal import Decimal
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -8,10 +10,12 @@ from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from polybus.book import spell
 from polybus.client import RequestError, Unavailable
 from polybus.client.requests import ask_once
 from polybus.runtime.bus.connection import Bus
 from polybus.wire import errors, subjects
+from polybus.wire.accounts import UNKNOWN_ACCOUNT
 from polybus.wire.books import Levels, Snapshot
 from polybus.wire.catalogue import EventReply, Found, MarketPage, MarketRequest, SearchRequest, SeriesReply
 from polybus.wire.errors import BAD_REQUEST, NOT_READY, UNKNOWN_MARKET
@@ -22,6 +26,7 @@ PREFIX = "/api/v1"
 STATUSES = {
     errors.BAD_REQUEST: 400,
     errors.UNKNOWN_MARKET: 404,
+    UNKNOWN_ACCOUNT: 404,
     errors.NOT_SUBSCRIBED: 409,
     errors.OVER_LIMIT: 429,
     errors.NOT_READY: 503,
@@ -45,7 +50,17 @@ def reply(body: object, status: int = 200) -> web.Response:
     return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json", headers=headers)
 
 
-def _parse(values: dict[str, str], shape: type[T]) -> T:
+def spelled_json(body: object) -> bytes:
+    """The page reads decimals without an exponent or needless zeros."""
+    parts = msgspec.to_builtins(body, builtin_types=[Decimal])
+    return json.dumps(parts, default=spell, separators=(",", ":")).encode()
+
+
+def spelled_reply(body: object) -> web.Response:
+    return reply(msgspec.Raw(spelled_json(body)))
+
+
+def parse(values: dict[str, str], shape: type[T]) -> T:
     if unknown := sorted(values.keys() - set(shape.__struct_fields__)):
         known = ", ".join(shape.__struct_fields__) or "none"
         raise RequestError(BAD_REQUEST, f"unknown parameter {unknown[0][:100]!a}; this route takes {known}")
@@ -55,10 +70,10 @@ def _parse(values: dict[str, str], shape: type[T]) -> T:
         raise RequestError(BAD_REQUEST, str(error).replace("$.", "")) from None
 
 
-def _query(request: web.Request, shape: type[T]) -> T:
+def query(request: web.Request, shape: type[T]) -> T:
     if len(values := dict(request.query)) != len(request.query):
         raise RequestError(BAD_REQUEST, "a parameter is given twice")
-    return _parse(values, shape)
+    return parse(values, shape)
 
 
 class Api:
@@ -76,25 +91,25 @@ class Api:
         ]
 
     async def _markets(self, request: web.Request) -> web.Response:
-        return reply(await self._ask(subjects.GET_MARKETS, _query(request, SearchRequest), MarketPage))
+        return reply(await self.ask(subjects.GET_MARKETS, query(request, SearchRequest), MarketPage))
 
     async def _market(self, request: web.Request) -> web.Response:
-        _query(request, NoQuery)
+        query(request, NoQuery)
         return reply(await self._find(request.match_info["name"]))
 
     async def _book(self, request: web.Request) -> web.Response:
-        depth = _query(request, BookQuery).depth
+        depth = query(request, BookQuery).depth
         market = await self._one_market(request.match_info["name"])
-        snapshot: Snapshot = await self._ask(f"{subjects.GET_BOOK}.{market}", None, Snapshot)
+        snapshot: Snapshot = await self.ask(f"{subjects.GET_BOOK}.{market}", None, Snapshot)
         books = [Levels(book.token, book.bids[:depth], book.asks[:depth]) for book in snapshot.books]
         return reply(replace(snapshot, books=books))
 
     async def _status(self, request: web.Request) -> web.Response:
-        _query(request, NoQuery)
-        return reply(await self._ask(subjects.GET_STATUS, None, ClusterStatus))
+        query(request, NoQuery)
+        return reply(await self.ask(subjects.GET_STATUS, None, ClusterStatus))
 
     async def _find(self, name: str) -> Found:
-        found: Found = await self._ask(subjects.GET_MARKET, _parse({"market": name}, MarketRequest), Found)
+        found: Found = await self.ask(subjects.GET_MARKET, parse({"market": name}, MarketRequest), Found)
         return found
 
     async def _one_market(self, name: str) -> str:
@@ -111,7 +126,7 @@ class Api:
             raise RequestError(BAD_REQUEST, f"{found.event} is an event of {len(found.markets)} markets; name one")
         return found.markets[0].market
 
-    async def _ask(self, subject: str, body: object, shape: Any) -> Any:
+    async def ask(self, subject: str, body: object, shape: Any) -> Any:
         if not self._bus.current:
             raise RequestError(NOT_READY, "the gateway is not connected to NATS")
         try:

@@ -180,7 +180,7 @@ class Server:
             response.headers["Allow"] = "GET, HEAD"
             return response
         except web.HTTPNotFound:
-            routes = f"{api.PREFIX}/markets, /markets/NAME, /books/NAME and /status"
+            routes = f"{api.PREFIX}/markets, /markets/NAME, /books/NAME, /accounts/NAME, /bots, /wallet and /status"
             return api.reply(Failure(f"no such route; the API has {routes}", BAD_REQUEST), 404)
 
     async def _add_headers(self, _: web.Request, response: web.StreamResponse) -> None:

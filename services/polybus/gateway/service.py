@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from polybus.client.client import DEFAULT_URL
+from polybus.gateway.accounts import AccountsApi
 from polybus.gateway.api import Api
 from polybus.gateway.server import Counts, Server, page_routes
 from polybus.gateway.stream import PageSockets
@@ -26,7 +27,9 @@ async def run(service: Service) -> None:
     server = Server(settings.gateway, counts)
     _export(service, server, stream, counts)
     service.not_ready = lambda: "starting"
-    async with server.serving([*page_routes(), *Api(bus).routes(), web.get("/stream", stream.handle)]) as port:
+    api = Api(bus)
+    routes = [*page_routes(), *api.routes(), *AccountsApi(api.ask).routes(), web.get("/stream", stream.handle)]
+    async with server.serving(routes) as port:
         log.info("serving", url=f"http://{settings.gateway.host}:{port}")
         service.not_ready = lambda: None if bus.current else "waiting for NATS"
         service.every(1, server.connections.sweep)

@@ -2,32 +2,29 @@
 
 import asyncio
 import contextlib
-import json
 import time
 from collections.abc import Callable, Collection
-from decimal import Decimal
 from typing import Any, TypeVar
 
-import msgspec
 from msgspec.json import encode
 
-from polybus.book import spell
 from polybus.client import requests
 from polybus.client.follower import BookFollower, RetryQueue
 from polybus.client.timeline import ClientClock
 from polybus.client.tracker import Tracker
+from polybus.gateway.api import spelled_json
 from polybus.gateway.prices import ReferencePrices
 from polybus.gateway.views import FrameRequest, MarketTable, Opportunities, Panel, depth_view
 from polybus.runtime.bus.connection import Bus, Subscription
 from polybus.wire import replay, subjects
-from polybus.wire.accounts import GET_ACCOUNTS, Accounts, AccountsRequest, account_subject
+from polybus.wire.accounts import GET_ACCOUNTS, Accounts, AccountsRequest, Block, account_subject
 from polybus.wire.arb import Opportunity
 from polybus.wire.books import Top, Trade
 from polybus.wire.catalogue import MarketReply, MarketRequest, SearchRequest
 from polybus.wire.errors import NOT_READY, Failure
 from polybus.wire.health import ClusterStatus, Health
 from polybus.wire.market import Lifecycle, Market
-from polybus.wire.orders import GET_LEDGER, LedgerReport, LedgerRequest
+from polybus.wire.orders import GET_LEDGER, LEDGER_WITHOUT_ROWS, LedgerReport, LedgerRequest
 from polybus.wire.prices import Price, PriceGap, PriceMessage
 from polybus.wire.replay import ReplayClock, ReplayEnd
 
@@ -94,6 +91,8 @@ class Subscriber:
         self._new_feed = asyncio.Event()
         self._opportunities, self._prices = Opportunities(), ReferencePrices()
         self._account_changed = False
+        self._halts: list[Block] = []
+        self._has_pages = asyncio.Event()
         self._listeners: list[Subscription] = []
         self._health: Health | None = None
         self._replay: ReplayClock | ReplayEnd | None = None
@@ -113,7 +112,8 @@ class Subscriber:
         self._listen(subjects.price(), PriceMessage, self._on_price)
         self._listeners.append(self._bus.subscribe(account_subject(), self._on_account))
         try:
-            await asyncio.gather(self._keep_tops(), self.depths.run(), self._look_ups.run(), *map(self._poll, _PANELS))
+            polls = self._poll_halts(), *map(self._poll, _PANELS)
+            await asyncio.gather(self._keep_tops(), self.depths.run(), self._look_ups.run(), *polls)
         finally:
             self._close_depths(keep=())
             for listener in self._listeners:
@@ -121,6 +121,7 @@ class Subscriber:
 
     def prepare(self, want: FrameRequest) -> None:
         """Start on what a page has asked for, so that it is there by the next refresh."""
+        self._has_pages.set()
         if want.panel:
             self._wanted[want.panel].set()
         if want.market:
@@ -130,6 +131,9 @@ class Subscriber:
         """Read the present state, and stop following whatever no page shows."""
         now, now_ms = time.monotonic(), self._now_ms
         self._close_depths(keep={want.market for want in wants})
+        if not wants:
+            self._has_pages.clear()
+            self._halts = []
         for panel in _PANELS.keys() - {want.panel for want in wants}:
             self._wanted[panel].clear()
             self._answers.pop(panel, None)
@@ -143,6 +147,7 @@ class Subscriber:
             "bus": {"connected": connected, "url": self._nats_url, "sources": sorted(sources)},
             "replay": self._replay,
             "health": health,
+            "halts": self._halts,
             "opportunities": self._opportunities.shown(),
         }
         self._shared, self._of_market = {name: encode(part) for name, part in parts.items()}, {}
@@ -214,13 +219,19 @@ class Subscriber:
                 answer = await requests.ask_once(self._bus, subject, body, shape, ASK_SECS)
             except requests.FAILURES as error:
                 answer = Failure(str(error), NOT_READY)
-            # The page reads decimals without an exponent or needless zeros.
-            parts = msgspec.to_builtins(answer, builtin_types=[Decimal])
-            self._answers[panel] = json.dumps(parts, default=spell, separators=(",", ":")).encode()
+            self._answers[panel] = spelled_json(answer)
             for _ in range(round(POLL_SECS / LEAST_POLL_SECS)):
                 await asyncio.sleep(LEAST_POLL_SECS)
                 if panel == "accounts" and self._account_changed:
                     break
+
+    async def _poll_halts(self) -> None:
+        """A halt outlasts the trader, so the last ones stay while that does not answer."""
+        while await self._has_pages.wait():
+            with contextlib.suppress(*requests.FAILURES):
+                ledger = await requests.ask_once(self._bus, GET_LEDGER, LEDGER_WITHOUT_ROWS, LedgerReport, ASK_SECS)
+                self._halts = [block for block in ledger.blocks if block.code == "halted"]
+            await asyncio.sleep(POLL_SECS)
 
     def _on_account(self, subject: str, payload: bytes, reply: str) -> None:
         self._account_changed = True

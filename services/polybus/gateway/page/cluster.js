@@ -2,7 +2,7 @@
 
 import { draw, h } from "./dom.js";
 import { clock, compact, count, duration, megabytes, millis, words } from "./format.js";
-import { LEVELS, healthTone } from "./header.js";
+import { LEVELS, healthTone, isHalted } from "./header.js";
 import { card, figures, grid, marketLink, note, tag } from "./parts.js";
 
 const PARTITIONS = 64;
@@ -35,8 +35,9 @@ function whyNoStatus({ trusted, sections: { status } }) {
 }
 
 function healthCard(health, store) {
+  const tone = health?.level === 0 && isHalted(store) ? "warn" : healthTone(health);
   const step = (name, level) =>
-    h("li", { class: level === health?.level ? healthTone(health) : null }, `${level} ${name}`);
+    h("li", { class: level === health?.level ? tone : null }, `${level} ${name}`);
   const scale = h("ol.levels", LEVELS.map(step));
   if (!health) return card("health", "Health", null, scale, note("Unknown: no health message is arriving."));
   const { coverage, followed_not_live: missing } = health;

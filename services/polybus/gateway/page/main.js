@@ -1,9 +1,11 @@
 // Joins the stream, the address and the views. Whatever happens, the page is drawn at most once a screen frame.
 
-import { drawAccounts } from "./accounts.js";
+import { accountList } from "./account-list.js";
+import { accountView } from "./account.js";
 import { drawArbitrage } from "./arbitrage.js";
 import { drawCluster } from "./cluster.js";
 import { Connection } from "./connection.js";
+import { draw } from "./dom.js";
 import { drawHeader, setTitle } from "./header.js";
 import { listenToKeys } from "./keys.js";
 import { drawMarket } from "./market.js";
@@ -58,12 +60,16 @@ function drawNow() {
 function drawView() {
   for (const view of VIEWS) document.getElementById(view).hidden = view !== route.view;
   if (route.view === "arbitrage") return drawArbitrage(store);
-  if (route.view === "accounts") return drawAccounts(store);
+  if (route.view === "accounts") return drawAccounts();
   if (route.view === "cluster") return drawCluster(store);
   document.getElementById("market").hidden = !route.name;
   document.getElementById("markets").classList.toggle("split", Boolean(route.name));
   table.draw(selected.market);
   if (route.name) drawMarket(selected, store);
+}
+
+function drawAccounts() {
+  draw(document.getElementById("accounts"), route.account ? accountView(route.account, store) : accountList(store));
 }
 
 restoreTheme();

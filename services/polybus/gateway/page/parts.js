@@ -31,8 +31,9 @@ export function figures(...entries) {
 /** A heading that starts with ">" makes its column one of numbers. A row is its cells. */
 export function grid(headings, rows) {
   const kinds = headings.map((heading) => (heading.startsWith(">") ? "num" : null));
-  const head = headings.map((heading, at) => h("th", { class: kinds[at], scope: "col" }, heading.replace(">", "")));
-  const line = (cells) => h("tr", cells.map((cell, at) => h("td", { class: kinds[at] }, cell)));
+  const labels = headings.map((heading) => heading.replace(">", ""));
+  const head = labels.map((label, at) => h("th", { class: kinds[at], scope: "col" }, label));
+  const line = (cells) => h("tr", cells.map((cell, at) => h("td", { class: kinds[at], "data-label": labels[at] }, cell)));
   return h(".scroll", h("table", h("thead", h("tr", head)), h("tbody", rows.map(line))));
 }
 

@@ -1,7 +1,7 @@
 // The address holds the whole view, so any view can be linked: #/markets/SLUG?q=btc&sort=-spread&outcome=1
 
 export const VIEWS = ["markets", "arbitrage", "cluster", "accounts"];
-const DEFAULTS = { q: "", sort: "-volume", show: "all", outcome: "0", levels: "best" };
+const DEFAULTS = { q: "", sort: "-volume", show: "all", outcome: "0", levels: "best", account: "" };
 
 export const route = {};
 let changed = () => {};
@@ -18,6 +18,7 @@ function read() {
 
 export function link(changes) {
   const next = { ...route, ...changes };
+  if (next.view !== "accounts") next.account = "";
   const unusual = Object.keys(DEFAULTS).filter((key) => next[key] !== DEFAULTS[key]);
   const query = new URLSearchParams(unusual.map((key) => [key, next[key]]));
   return `#/${next.view}${next.name && `/${encodeURIComponent(next.name)}`}${query.size ? `?${query}` : ""}`;
