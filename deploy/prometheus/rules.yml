@@ -21,7 +21,7 @@ groups:
       - alert: FollowedMarketNotLive
         expr: | # unless the notify service reports it
           max(polybus_followed_not_live) > 0
-          unless on () max(max_over_time(polybus_notify_replaces_alerts[1m])) == 1
+          unless max(max_over_time(polybus_notify_replaces_alerts[1m])) == 1
         for: 10s
         labels: {severity: critical, scope: feed}
         annotations:
@@ -288,7 +288,7 @@ groups:
       - alert: TradingStopped
         expr: | # unless the notify service reports it
           (max(polybus_trader_halted) == 1 or max(polybus_trader_breaker_tripped) == 1)
-          unless on () max(max_over_time(polybus_notify_replaces_alerts[1m])) == 1
+          unless max(max_over_time(polybus_notify_replaces_alerts[1m])) == 1
         for: 1m
         labels: {severity: warning, scope: trading}
         annotations:
@@ -312,7 +312,7 @@ groups:
       - alert: BotDead
         expr: | # unless the notify service reports it
           max by (bot) (polybus_bot_state{state=~"failed|restarting|starting"}) == 1
-          unless on () max(max_over_time(polybus_notify_replaces_alerts[1m])) == 1
+          unless ignoring (bot) max(max_over_time(polybus_notify_replaces_alerts[1m])) == 1
         for: 2m
         labels: {severity: critical, scope: trading}
         annotations:

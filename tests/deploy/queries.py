@@ -8,7 +8,7 @@ from tests.support.cluster import ROOT
 
 GRAFANA_VARIABLES = {"$__rate_interval": "20s", "$__range": "30m"}
 KEYWORDS = {"and", "or", "unless", "bool"}
-_GROUPING = re.compile(r"\b(?:by|on) \(([^)]*)\)")
+_GROUPING = re.compile(r"\b(?:by|on|ignoring) \(([^)]*)\)")
 _NOT_METRICS = re.compile(rf"\w* ?{_GROUPING.pattern}|\[\w+\]|\w+\s*\(")
 _SELECTOR = re.compile(r"(?<![\w.])[A-Za-z_][\w:]*(?:\{[^}]*\})?")
 _TEMPLATE_LABEL = re.compile(r"\{\{\s*(?:\$labels\.)?(\w+)\s*\}\}")
