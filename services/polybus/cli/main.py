@@ -54,6 +54,7 @@ PANELS = {
     "history": "Trading",
     "bots": "Bots",
     "bot_control": "Bots",
+    "sweep": "Bots",
     "importing": "Recordings",
     "notify": "Bots",
     "recordings": "Recordings",
