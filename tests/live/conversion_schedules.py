@@ -25,6 +25,8 @@ FAULTS = [
     ("relayer_row", ["blank", "unknown_state", "new_fields"]),
 ]
 LONGEST_END_MS = 120_000
+DEPOSIT_MS = 10_000
+HOUR_MS = 3_600_000
 
 
 class ConversionWorld(World):
@@ -138,6 +140,16 @@ class ConversionWorld(World):
             self.trader.engine.converter.redemption.ask(self.trader.now_us())
             self._pass_time()
         for _ in range(10_000 // STEP_MS):
+            self._pass_time()
+        self._await_deposits()
+
+    def _await_deposits(self):
+        """Conversions can have hidden one until now. A failed sale hides its own amount until it has failed for good."""
+        ledger = self.trader.engine.ledger
+        has_failed_fill = any(fill.status == "failed" for fill in ledger.pending_fills())
+        for _ in range((DEPOSIT_MS + has_failed_fill * HOUR_MS) // STEP_MS):
+            if ledger.state.wallet.cash >= self.wallet.cash - Decimal("0.01"):
+                break
             self._pass_time()
 
     def _check_end(self):

@@ -364,7 +364,7 @@ class World:
     def _check_history(self, state):
         latest = {row.key: row for row in state.unarchived if isinstance(row, FillRow)}.values()
         ours = [trade for trade in self.wallet.trades if trade.order.key == KEY]
-        assert {(row.venue_trade_id, row.status) for row in latest} == {
+        assert {(row.venue_trade_id, row.status.removesuffix("_for_good")) for row in latest} == {
             (trade.json["id"], trade.json["status"].lower()) for trade in ours
         }
 

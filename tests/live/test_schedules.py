@@ -21,6 +21,11 @@ def test_it_stays_so_with_transactions_that_are_lost_late_failed_or_made_by_hand
     assert [name for name in hard if not seen[name]] == []
 
 
+@pytest.mark.parametrize("seed", [453, 841])
+def test_a_smaller_merge_by_hand_is_not_taken_for_ours_whose_reply_was_lost(seed):
+    assert conversion_schedules.run([seed])["outside merge confirmed"]
+
+
 def forget_late_orders(patch):
     def end(self, tracked, ending, now, is_certain=False, end=OrderLifecycles.end):
         end(self, tracked, ending, now, is_certain=True)

@@ -1,6 +1,6 @@
 """Tells from the wallet's balances that a merge, a split or a redemption has happened.
 
-That settles a transaction of ours whose reply was lost, and books what the wallet's owner or the venue did. Shares of
+That decides a transaction of ours whose reply was lost, and books what the wallet's owner or the venue did. Shares of
 one token are all alike, so it does no harm to take one of those for the other.
 """
 
@@ -80,7 +80,7 @@ class ConversionRecognition:
         """`spent_outside` is the most that other people's purchases can have taken from the cash."""
         self._spent_outside, self.awaits_second_read = spent_outside, False
         for name, transaction in list(self._state.transactions.items()):
-            self._settle(name, transaction, read)
+            self._decide(name, transaction, read)
         for market, tokens in self._winning_tokens().items():
             self._examine_winnings(market, tokens, read)
         lots, winning = self._lots(), self._winning_tokens()
@@ -128,7 +128,7 @@ class ConversionRecognition:
 
     # Our own transactions
 
-    def _settle(self, name: str, transaction: TransactionRecord, read: WalletRead) -> None:
+    def _decide(self, name: str, transaction: TransactionRecord, read: WalletRead) -> None:
         members = [self._state.conversions[each] for each in transaction.conversions]
         if members[0].conversion.state != "unknown":
             return
@@ -151,9 +151,10 @@ class ConversionRecognition:
         shares = _readings(read, kept.record.tokens, with_conversions=False)
         if not shares or _is_ruled_out(kept, read):
             return False
-        if conversion.kind == "merge":
-            return any(each.missing for each in shares)
-        return any(each.surplus for each in shares)
+        shown = max(each.missing if conversion.kind == "merge" else each.surplus for each in shares)
+        # A smaller change could be one made by hand. Once earlier changes have had time to show, that is ruled out.
+        has_waited = read.started_us > conversion.updated_us + self._lag_us
+        return shown > 0 and (shown >= conversion.size - TOLERANCE or has_waited)
 
     # Other people's
 
