@@ -20,6 +20,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from polybus.recording.arrow import ArrowSink
+from polybus.recording.collection import NEW_OBJECTS_BETWEEN_COLLECTIONS
 from polybus.recording.format import Instant, RecordingError
 from polybus.recording.playback import Message, Playback, Unrepaired
 from polybus.recording.reader import Recording
@@ -148,6 +149,6 @@ def _prepare_process() -> None:
         parent.join()
         os._exit(1)
 
-    gc.set_threshold(100_000)  # reading makes next to no cycles
+    gc.set_threshold(NEW_OBJECTS_BETWEEN_COLLECTIONS)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=end_with_parent, daemon=True).start()

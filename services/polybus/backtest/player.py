@@ -106,6 +106,8 @@ class Player:
 
                 is_news = False
                 for book, streams in path.followers:
+                    if not streams.references:
+                        continue
                     for reference in streams.references:
                         if (stream := reference()) is not None:
                             stream.put(book)

@@ -15,6 +15,7 @@ from polybus.client import Client
 from polybus.client.bot import Bot, BotError, load_bot
 from polybus.recording import Recording
 from polybus.recording.cache import PreparedCache
+from polybus.recording.collection import rare_collections
 from polybus.recording.format import Instant
 from polybus.runtime.config import Settings, load_settings
 from polybus.runtime.config.trading import StrategySettings
@@ -68,7 +69,7 @@ def backtest(
     cluster = RecordedCluster(recording, playback, rows, enabled, trader, settings.accounts)
 
     def run() -> None:
-        with closing(recording.cache), asyncio.Runner(loop_factory=lambda: cluster.loop) as runner:
+        with rare_collections(), closing(recording.cache), asyncio.Runner(loop_factory=lambda: cluster.loop) as runner:
             runner.run(_run(main, cluster))
 
     if asyncio._get_running_loop():  # as in a notebook

@@ -26,6 +26,7 @@ from polybus.importer.sockets import find_sockets, play_frames, play_prices
 from polybus.importer.spool import Spool, Spooled
 from polybus.importer.survey import Survey
 from polybus.importer.timeline import Timeline
+from polybus.recording.collection import rare_collections
 from polybus.recording.playback import names_of
 from polybus.runtime.config import Settings
 from polybus.wire.ids import canonical_id, is_condition_id
@@ -58,7 +59,7 @@ def import_files(
     if not isinstance(exchange, ArchiveExchange):
         raise ArchiveError(f"the exchange {settings.exchange} has no formats to import")
     try:
-        with staging(out) as folder, tempfile.TemporaryFile(dir=folder) as scratch:
+        with rare_collections(), staging(out) as folder, tempfile.TemporaryFile(dir=folder) as scratch:
             return _Import(exchange, settings, options, Spool(scratch), on_progress).run(paths, folder)
     except OSError as error:
         raise ArchiveError(f"cannot import to {out}: {error}") from None
