@@ -144,7 +144,7 @@ class ConversionWorld(World):
         self._await_deposits()
 
     def _await_deposits(self):
-        """Conversions can have hidden one until now. A failed sale hides its own amount until it has failed for good."""
+        """Conversions can have hidden one until now, and a failed sale hides its own amount for an hour."""
         ledger = self.trader.engine.ledger
         has_failed_fill = any(fill.status == "failed" for fill in ledger.pending_fills())
         for _ in range((DEPOSIT_MS + has_failed_fill * HOUR_MS) // STEP_MS):
