@@ -23,9 +23,10 @@ async def main(
     max_inventory=Decimal(30),
     merge_pairs=Decimal(50),
     stop_secs=15,
+    account_name="maker",
 ):
     feed = await client.follow(series)
-    account = await client.account("maker")
+    account = await client.account(account_name)
     quoted = None
 
     async for event in feed.events(account, timer_secs=1):

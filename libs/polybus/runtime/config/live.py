@@ -32,7 +32,7 @@ class LiveSettings(Section):
     max_event_cost: Amount | None = Field(None, gt=0, description="Required. The most that is live in one event")
     max_total_cost: Amount | None = Field(None, gt=0, description="Required. The most in all live positions and orders")
     max_daily_loss: Amount | None = Field(
-        None, gt=0, description="Required. The live loss that stops trading for the day"
+        None, gt=0, description="Required. The most that a day's live trades may put at risk or lose"
     )
     reconcile_secs: float = Field(15, ge=0.5, le=300, description="Between reads of orders, trades and balances")
     balance_lag_secs: float = Field(30, ge=1, le=600, description="How long a settlement may take to show in a balance")
