@@ -131,6 +131,31 @@ async def test_the_example_market_maker_trades_live_unchanged(cluster, client):
     await cluster.assert_journal_equals_venue(client)
 
 
+async def test_halt_says_what_the_venue_confirmed_and_an_operator_settles_the_rest(cluster, client):
+    """It runs before any request is lost, since `halt` fails for as long as such an order could still arrive."""
+    first, second = await still_markets(cluster, client, 2)
+    await buy(client, first, "halted", "0.41")
+    await reaches(cluster, client, halted="open")
+    halted = await cluster.command("halt")
+    assert halted.returncode == 0, halted.stderr
+    assert "bot/halted: cancelled" in halted.stdout
+    assert (await cluster.command("resume")).returncode == 0
+
+    await cluster.sim("inject", kind="cancel_error", variant="lose_request")
+    await cluster.sim("inject", kind="order_error", variant="lose_request", count=1)
+    await buy(client, second, "lost", "0.41")
+    await reaches(cluster, client, lost="unknown")
+    with pytest.raises(RequestError, match="not known what became of bot/lost"):
+        await buy(client, second, "blocked", "0.41")
+    halted = await cluster.command("halt")
+    assert halted.returncode == 1
+    assert "bot/lost: NOT confirmed" in halted.stdout
+    assert "rejected" in (await cluster.command("settle", "bot", "lost")).stdout
+    await cluster.sim("heal")
+    assert (await cluster.command("resume")).returncode == 0
+    assert await open_states(cluster, client) == {}
+
+
 async def test_a_trader_is_killed_with_an_order_at_each_step_of_its_life(cluster, client):
     markets = await still_markets(cluster, client, 6)
     for name in "resting", "cancelling":
@@ -183,30 +208,6 @@ async def test_a_trader_is_killed_with_an_order_at_each_step_of_its_life(cluster
     await cluster.assert_journal_equals_venue(client)
     assert [(await repeated(*key)).filled for key in ((2, "failing", "0.5"), (1, "partial", "0.45"))] == [0, 7]
     assert not (await client.request(GET_LEDGER, None, LedgerReport)).halted
-
-
-async def test_halt_says_what_the_venue_confirmed_and_an_operator_settles_the_rest(cluster, client):
-    first, second = await still_markets(cluster, client, 2)
-    await buy(client, first, "halted", "0.41")
-    await reaches(cluster, client, halted="open")
-    halted = await cluster.command("halt")
-    assert halted.returncode == 0, halted.stderr
-    assert "bot/halted: cancelled" in halted.stdout
-    assert (await cluster.command("resume")).returncode == 0
-
-    await cluster.sim("inject", kind="cancel_error", variant="lose_request")
-    await cluster.sim("inject", kind="order_error", variant="lose_request", count=1)
-    await buy(client, second, "lost", "0.41")
-    await reaches(cluster, client, lost="unknown")
-    with pytest.raises(RequestError, match="not known what became of bot/lost"):
-        await buy(client, second, "blocked", "0.41")
-    halted = await cluster.command("halt")
-    assert halted.returncode == 1
-    assert "bot/lost: NOT confirmed" in halted.stdout
-    assert "rejected" in (await cluster.command("settle", "bot", "lost")).stdout
-    await cluster.sim("heal")
-    assert (await cluster.command("resume")).returncode == 0
-    assert await open_states(cluster, client) == {}
 
 
 async def test_missing_shares_halt_trading_and_the_key_is_shown_nowhere(cluster, client):

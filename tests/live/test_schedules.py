@@ -35,7 +35,7 @@ def forget_late_orders(patch):
 
 def overlook_shortfalls(patch):
     def judge(self, wallet, asset, reading, detail, waits, judge=WalletCheck._judge):
-        return judge(self, wallet, asset, reading._replace(least=0), detail, waits=waits)
+        return judge(self, wallet, asset, reading, detail, waits=True)
 
     patch.setattr(WalletCheck, "_judge", judge)
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from polybus.client import RequestError
+from polybus.client import Bid, RequestError
 from tests.live.cluster import LiveCluster
 from tests.live.trading_rig import STILL_VENUE, about, holds, once_taken, open_rig, sell_once_confirmed
 from tests.support.cluster import FEED
@@ -97,15 +97,18 @@ async def test_a_trade_that_stays_matched_wins_nothing_until_it_is_confirmed(rig
     account, (market, outcome) = await rig.account(), await first_outcome(rig)
     realised, wallet_cash = account.realised, await rig.cash()
     await rig.inject("hold_settlement")
-    order = await account.buy(outcome, size=100, price="0.5")
-    await until(lambda: account.position(outcome) == about(100), 30)
+    # One matched trade in ten has blank numbers, and cannot be booked until it is confirmed.
+    orders = await account.place([Bid(outcome, "0.5", 15) for _ in range(6)])
+    await until(lambda: account.position(outcome), 30)
 
     await rig.cluster.sim("resolve", market=market, winner=0)
 
-    assert order.id in await rig.alert("not confirmed")
+    alert = await rig.alert("not confirmed")
+    assert any(order.id in alert for order in orders)
     assert (await account.report()).realised == realised
     assert outcome.token not in (await rig.wallet())["shares"]
     await rig.cluster.sim("heal")
+    assert {(await rig.ended(order)).state for order in orders} == {"filled"}
     await holds(account, outcome, 0)
     cost = wallet_cash - await rig.cash()
     assert abs(account.realised - realised - (await rig.shares(outcome) - cost)) < Decimal("0.01")

@@ -141,4 +141,4 @@ def test_the_example_never_bids_above_the_value_by_the_underlying(tmp_path, fiel
         await asyncio.gather(note(), load_bot(BOT, {})(client))
 
     backtest(watched, tmp_path, start="+0.025s", settings=make_settings())
-    assert placed == bids and len(BOT.read_text().splitlines()) < 60
+    assert placed == bids

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from polybus.exchange.executor import FillReport, Signed, StateChanged
 from polybus.trading.core.sending import SEND_WITHIN_US
 from tests.support.judge import Token
+from tests.support.trading import FakeTransactions
 
 DAY_SECS = 8
 SKEW_SECS = 0.3
@@ -68,9 +69,11 @@ class OrderVenue:
 
 class VenueExecutor:
     max_batch = None
+    shows_in_book = False
 
     def __init__(self, node, report):
         self.node, self.venue, self.report, self.tracked = node, node.world.venue, report, {}
+        self.transactions = FakeTransactions()
         self._reported = set()
 
     def refusal(self, batch):

@@ -50,6 +50,10 @@ class PreparedCache:
         self._folder, self._max_bytes = folder if max_bytes else None, max_bytes
         self._preparing = weakref.WeakSet[Generator[Block, None, None]]()
 
+    def __reduce__(self) -> tuple[type["PreparedCache"], tuple[Path | None, float]]:
+        """Another process gets the same folder, and none of the work that is under way."""
+        return PreparedCache, (self._folder, self._max_bytes)
+
     def contents(self, reader: FileReader) -> Contents | None:
         """Of a file that has been prepared to its end."""
         with contextlib.suppress(OSError, _Damaged, msgspec.DecodeError), self._path(reader).open("rb") as file:
