@@ -18,7 +18,7 @@ up: $(VENV)/.run servers ## Run the cluster on Polymarket
 
 test: $(VENV)/.dev ## Run the tests; they need no Docker and no network
 	@$(SYSTEM) nats-server redis-server chromium prometheus prometheus-alertmanager
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev ## Check style, types and layering
 	$(BIN)/ruff check .
