@@ -36,10 +36,11 @@ async def test_two_services_send_each_event_once_whatever_other_receivers_do(tmp
 
         with Cluster(tmp_path, values) as cluster, Redis.from_url(cluster.settings.redis_url) as redis:
             redis.set(KEY, msgspec.json.encode(State(summary_day=int(time.time() // 86400) - 2)))
-            cluster.start("trader", "notify", "notify")
+            cluster.start("trader")
             async with connect(cluster.nats.url) as client:
                 await client.request(GET_LEDGER, None, LedgerReport, timeout=60)
                 await (await client.account("maker")).report()
+                cluster.start("notify", "notify")  # now that there is an account for the summary
                 await client.request(subjects.HALT, {"reason": "@everyone"}, Switch)
                 await until(lambda: told("Trading is halted") and told("maker (paper): realised profit $0.00"))
                 [leader] = [each for each in cluster.running["notify"] if has_logged(each, "reporting")]
