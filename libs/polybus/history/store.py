@@ -11,15 +11,13 @@ from typing import Final
 from polybus.history.database import FileDatabase, HistoryError, MemoryDatabase
 from polybus.history.paging import PageQuery
 from polybus.history.schema import ROW_TYPES, TABLE_OF, to_columns
-from polybus.wire.accounts import FillStatus
+from polybus.wire.accounts import FILL_STATUS_RANKS
 from polybus.wire.history import HistoryPage, HistoryRequest, Row, Table
 
 __all__ = ["FILE_NAME", "History", "HistoryError"]
 
 FILE_NAME: Final = "history.sqlite3"
 """Directly in the trader's `data_dir`."""
-
-_STATUS_RANKS: Final[dict[FillStatus, int]] = {"matched": 0, "failed": 1, "failed_for_good": 2, "confirmed": 3}
 
 
 class History:
@@ -97,5 +95,5 @@ def _may_replace(table: Table) -> str:
 
 
 def _rank(column: str) -> str:
-    cases = " ".join(f"WHEN '{status}' THEN {rank}" for status, rank in _STATUS_RANKS.items())
+    cases = " ".join(f"WHEN '{status}' THEN {rank}" for status, rank in FILL_STATUS_RANKS.items())
     return f"CASE {column} {cases} END"

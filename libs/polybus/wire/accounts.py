@@ -26,6 +26,8 @@ TimeInForce = Literal["GTC", "GTD", "FOK", "FAK"]
 OrderState = Literal["sent", "open", "partly_filled", "unknown", "filled", "cancelled", "expired", "rejected"]
 FINAL_STATES: Final = frozenset({"filled", "cancelled", "expired", "rejected"})
 FillStatus = Literal["matched", "confirmed", "failed", "failed_for_good"]
+FILL_STATUS_RANKS: Final[dict[FillStatus, int]] = {"matched": 0, "failed": 1, "failed_for_good": 2, "confirmed": 3}
+"""The status of a fill only ever moves to a higher rank."""
 ConversionKind = Literal["merge", "split", "redeem"]
 ConversionState = Literal["sent", "unknown", "confirmed", "failed"]
 RefusalKind = Literal["refused", "rejected"]

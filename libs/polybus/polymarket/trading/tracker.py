@@ -38,7 +38,7 @@ from polybus.polymarket.trading.messages import (
 from polybus.polymarket.trading.refusals import NO_LIQUIDITY, NOT_ENOUGH_BALANCE
 from polybus.polymarket.trading.tracked import TOLERANCE, Ending, Phase, TrackedFill, TrackedOrder
 from polybus.runtime.config.live import LiveSettings
-from polybus.wire.accounts import FillStatus, Order
+from polybus.wire.accounts import FILL_STATUS_RANKS, Order
 
 BETWEEN_READS_SECS: Final = 0.25
 RETRY_SECS: Final = 0.5
@@ -51,8 +51,6 @@ MAX_LOOK_UPS: Final = 500
 MAX_REFRESHED: Final = 1000
 MOST_FEE: Final = Decimal("0.025")
 """For a share."""
-_RANKS: Final[dict[FillStatus, int]] = {"matched": 0, "failed": 1, "failed_for_good": 2, "confirmed": 3}
-"""A report never takes a fill back to a status of lower rank, so their order does not matter."""
 _NO_ID: Final = ""
 
 
@@ -355,7 +353,7 @@ class OrderTracker:
             tracked.unread.setdefault(trade.id, listed_after)
         for fill in fills:
             known, status = tracked.fills.get(fill.id), trade.status or fill.status
-            if known is None or _RANKS[status] > _RANKS[known.report.status]:
+            if known is None or FILL_STATUS_RANKS[status] > FILL_STATUS_RANKS[known.report.status]:
                 report = replace(fill, status=status, transaction=trade.transaction)
                 tracked.fills[fill.id] = TrackedFill(report, now, known.listed_after if known else listed_after)
                 if not tracked.is_open:
