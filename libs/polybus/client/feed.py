@@ -318,7 +318,7 @@ class Feed:
         bus, pinned = self._bus, self._scope.markets.__contains__
         tracker = self._trackers[tops] = Tracker(bus, bus, self._heartbeat_secs, tops=tops, pinned=pinned)
         for record in self.records:
-            tracker.expect(record)
+            tracker.join(record.market, record)
         if self._closed:
             return tracker
         self.spawn(tracker.run())

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from polybus.client.follower import FETCH_SECS, RetryQueue, as_snapshot, fetch_snapshot
 from polybus.client.replica import Replica
 from polybus.client.requests import FAILURES, ask_once
+from polybus.client.retries import RetryQueue
+from polybus.client.snapshots import FETCH_SECS, as_snapshot, fetch_snapshot
 from polybus.client.streams import Every, Streams
 from polybus.client.timeline import ClientClock
 from polybus.client.views import MarketBook, is_open
@@ -28,18 +29,35 @@ class _Entry:
     needs_record: bool
     unwanted: bool = False
     """The cluster says that it does not carry the market."""
+    refusal: str | None = None
+    """Why the last request for its snapshot failed."""
     awaits_opening: bool = False
     """It is a window of a series, and was not open when last looked at."""
 
 
 class Tracker:
-    """Give it either the `book` subjects in `receive` or, with `tops`, the `top` subjects in `receive_top`."""
+    """Joins each market's books by a snapshot, and joins them again after a gap. `run` must be running.
+
+    Give it either the `book` subjects in `receive` or, with `tops`, the `top` subjects in `receive_top`. A book that
+    has changed goes to `streams`, or to `on_change` if that is given. A market that has ended, or that the cluster does
+    not carry, is forgotten after `FORGET_SECS` unless it is `pinned`.
+    """
 
     def __init__(
-        self, bus: Bus, clock: ClientClock, heartbeat_secs: float, *, tops: bool, pinned: Callable[[str], bool]
+        self,
+        bus: Bus,
+        clock: ClientClock,
+        heartbeat_secs: float,
+        *,
+        tops: bool,
+        pinned: Callable[[str], bool],
+        fetches_records: bool = True,
+        on_change: Callable[[MarketBook], None] | None = None,
     ) -> None:
         self.streams = Streams[MarketBook]()
-        self._bus, self._heartbeat_secs, self._tops, self._pinned = bus, heartbeat_secs, tops, pinned
+        self._on_change = on_change or self.streams.put
+        self._bus, self._heartbeat_secs = bus, heartbeat_secs
+        self._tops, self._pinned, self._fetches_records = tops, pinned, fetches_records
         self._clock, self._now, self._now_us = clock, clock.now, clock.now_us
         self._entries: dict[str, _Entry] = {}
         # Apart, so that a catalogue that does not answer never holds up a snapshot.
@@ -62,15 +80,32 @@ class Tracker:
         """Even one with no levels yet."""
         return entry.book if (entry := self._entries.get(market)) else None
 
+    def refusal(self, market: str) -> str | None:
+        """Why the last request for the market's snapshot failed, if it did."""
+        return entry.refusal if (entry := self._entries.get(market)) else None
+
+    def answered(self, market: str) -> Replica | None:
+        """None until the market's worker has given a book, or has failed to."""
+        entry = self._entries.get(market)
+        if entry is None or (not entry.book.replica.books and entry.refusal is None):
+            return None
+        return entry.book.replica
+
     def live_book(self, market: str) -> MarketBook | None:
         """One that is live and has its record, so that an update needs only to be applied and shown."""
         entry = self._entries.get(market)
-        is_live = entry and entry.book.replica.status == LIVE and not (entry.unwanted or entry.needs_record)
-        return entry.book if entry and is_live else None
+        if entry is None or entry.unwanted or entry.needs_record:
+            return None
+        return entry.book if entry.book.replica.status == LIVE else None
 
-    def expect(self, record: Market) -> None:
-        """Join a market without waiting to hear of it."""
-        self._fetch_if_needed(self._entry(record.market, record), self._now())
+    def join(self, market: str, record: Market | None = None) -> None:
+        """Ask for a market's books without waiting to hear of it."""
+        self._fetch_if_needed(self._entry(market, record), self._now())
+
+    def forget(self, market: str) -> None:
+        del self._entries[market]
+        self._snapshots.reset(market)
+        self._records.reset(market)
 
     def describe(self, record: Market) -> None:
         self._quiet_until_us = 0
@@ -96,14 +131,14 @@ class Tracker:
             self._snapshots.reset(body.market)
         replica = entry.book.replica
         if replica.receive(body, now) and replica.books:
-            self.streams.put(entry.book)
+            self._on_change(entry.book)
         if replica.status != LIVE or entry.needs_record:  # a live book is joined
             self._quiet_until_us = 0
             self._fetch_if_needed(entry, now)
 
     def on_loss(self, _reason: str) -> None:
         self._quiet_until_us = 0
-        for market, entry in self._entries.items():
+        for market, entry in list(self._entries.items()):
             self._snapshots.reset(market)
             if entry.book.replica.lose():
                 self._show(entry)
@@ -126,14 +161,15 @@ class Tracker:
             book = MarketBook(
                 market, Replica(self._heartbeat_secs), lambda: self._bus.current, record, self._now_us, self._now
             )
-            self._entries[market] = _Entry(book, self._now(), needs_record=record is None)
-            if record is None:
+            needs_record = record is None and self._fetches_records
+            self._entries[market] = _Entry(book, self._now(), needs_record)
+            if needs_record:
                 book.await_record(FETCH_SECS)
         return self._entries[market]
 
     def _show(self, entry: _Entry) -> None:
         if entry.book.replica.books:
-            self.streams.put(entry.book)
+            self._on_change(entry.book)
 
     def _show_if_opened(self, entry: _Entry) -> None:
         """A reader that skips windows until they open must not wait for the next change. A replay's must be exact."""
@@ -152,22 +188,24 @@ class Tracker:
             if replica.tick(now) or was_current != self._current:
                 self._show(entry)
             self._show_if_opened(entry)
-            gone = entry.unwanted or replica.status == CLOSED
             self._quiet_until_us = min(self._quiet_until_us, self._needs_tick_us(entry))
-            if gone and now - max(replica.heard, entry.since) > FORGET_SECS and not self._pinned(market):
-                del self._entries[market]
-                self._snapshots.reset(market)
-                self._records.reset(market)
+            if self._is_to_be_forgotten(entry) and now - max(replica.heard, entry.since) > FORGET_SECS:
+                self.forget(market)
             else:
                 self._fetch_if_needed(entry, now)
+
+    def _is_to_be_forgotten(self, entry: _Entry) -> bool:
+        is_gone = entry.unwanted or entry.book.replica.status == CLOSED
+        return is_gone and not self._pinned(entry.book.market)
 
     def _needs_tick_us(self, entry: _Entry) -> int:
         """When a tick will next have work for it, where no book can fall silent and no message comes meanwhile."""
         book, now_us = entry.book, self._now_us()
-        is_to_be_forgotten = (entry.unwanted or book.replica.status == CLOSED) and not self._pinned(book.market)
-        if is_to_be_forgotten or entry.needs_record or book.replica.needs_snapshot:
+        if self._is_to_be_forgotten(entry) or entry.needs_record or book.replica.needs_snapshot:
             return now_us
-        opens_us = 1000 * (book.record.start_ms or 0) if book.record and entry.awaits_opening else 0
+        if book.record is None or not entry.awaits_opening:
+            return NEVER
+        opens_us = 1000 * (book.record.start_ms or 0)
         return opens_us if opens_us > now_us else NEVER
 
     def _fetch_if_needed(self, entry: _Entry, now: float) -> None:
@@ -194,8 +232,13 @@ class Tracker:
         if (entry := self._entries.get(market)) is None or not entry.book.replica.needs_snapshot:
             return True
         try:
-            if entry.book.replica.reply(await fetch_snapshot(self._bus, market, tops=self._tops), self._now()):
-                self._show(entry)
+            snapshot = await fetch_snapshot(self._bus, market, tops=self._tops)
         except FAILURES as error:
+            entry.refusal = str(error)
             entry.unwanted = isinstance(error, RequestError) and error.code in (NOT_SUBSCRIBED, UNKNOWN_MARKET)
-        return market not in self._entries or not entry.book.replica.needs_snapshot
+        else:
+            entry.refusal = None
+            is_still_tracked = self._entries.get(market) is entry
+            if is_still_tracked and entry.book.replica.reply(snapshot, self._now()):
+                self._show(entry)
+        return self._entries.get(market) is not entry or not entry.book.replica.needs_snapshot

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from msgspec.json import encode
 
 from polybus.client import requests
-from polybus.client.follower import BookFollower, RetryQueue
+from polybus.client.book_subscriptions import BookSubscriptions
+from polybus.client.retries import RetryQueue
 from polybus.client.timeline import ClientClock
 from polybus.client.tracker import Tracker
 from polybus.gateway.api import spelled_json
@@ -56,7 +57,7 @@ class Tops:
         volumes = {}
         with contextlib.suppress(*requests.FAILURES):
             async for row in requests.search(self._bus, SearchRequest(state="subscribed"), ASK_SECS):
-                self.tracker.expect(row.record)
+                self.tracker.join(row.record.market, row.record)
                 volumes[row.record.market] = row.volume_24h
             self.volumes = volumes
 
@@ -83,7 +84,7 @@ class Subscriber:
 
     def __init__(self, bus: Bus, heartbeat_secs: float, nats_url: str | None) -> None:
         self.table = MarketTable()
-        self.depths = BookFollower(bus, heartbeat_secs, lambda market, replica: None)
+        self.depths = BookSubscriptions(bus, heartbeat_secs)
         self._records: dict[str, Market] = {}  # of markets on view that the cluster does not carry
         self._look_ups = RetryQueue(self._look_up)
         self._bus, self._heartbeat_secs, self._nats_url = bus, heartbeat_secs, nats_url
@@ -113,7 +114,7 @@ class Subscriber:
         self._listeners.append(self._bus.subscribe(account_subject(), self._on_account))
         try:
             polls = self._poll_halts(), *map(self._poll, _PANELS)
-            await asyncio.gather(self._keep_tops(), self.depths.run(), self._look_ups.run(), *polls)
+            await asyncio.gather(self._keep_tops(), self.depths.tracker.run(), self._look_ups.run(), *polls)
         finally:
             self._close_depths(keep=())
             for listener in self._listeners:
@@ -125,7 +126,7 @@ class Subscriber:
         if want.panel:
             self._wanted[want.panel].set()
         if want.market:
-            self.depths.follow({*self.depths.replicas, want.market})
+            self.depths.set_markets({*self.depths.markets, want.market})
 
     def refresh(self, wants: Collection[FrameRequest]) -> None:
         """Read the present state, and stop following whatever no page shows."""
@@ -173,13 +174,13 @@ class Subscriber:
         underlying = record and self._prices.view(record, time.monotonic(), self._now_ms, connected=connected)
         return {
             "underlying": encode(underlying),
-            "depth": encode(depth_view(market, record, self.depths, connected)),
+            "depth": encode(depth_view(market, record, self.depths.tracker)),
             "prices": encode({"market": market, "since_ms": since_ms, "points": points}),
             "trades": encode({"market": market, "since_ms": since_ms, "trades": trades}),
         }
 
     def _close_depths(self, keep: Collection[str | None]) -> None:
-        self.depths.follow({market for market in self.depths.replicas if market in keep})
+        self.depths.set_markets({market for market in self.depths.markets if market in keep})
         self._records = {market: record for market, record in self._records.items() if market in keep}
 
     async def _look_up(self, market: str) -> bool:
@@ -188,7 +189,7 @@ class Subscriber:
             self._records[market] = await requests.ask_once(
                 self._bus, subjects.GET_MARKET, request, MarketReply, ASK_SECS
             )
-        return market in self._records or market not in self.depths.replicas
+        return market in self._records or market not in self.depths.markets
 
     def _listen(
         self, subject: str, shape: Any, handle: Callable[[T], None], lose: Callable[[str], None] = lambda _: None

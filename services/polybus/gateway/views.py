@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from polybus.book import spell
 from polybus.client import MarketBook
-from polybus.client.follower import BookFollower
+from polybus.client.tracker import Tracker
 from polybus.wire.arb import Opportunity
 from polybus.wire.books import LIVE, Level, Trade
 from polybus.wire.market import Market, Outcome
@@ -222,10 +222,11 @@ def _side(levels: list[Level]) -> Side:
     return Side(levels[:MAX_LEVELS], len(levels))
 
 
-def depth_view(market: str, record: Market | None, books: BookFollower, connected: bool) -> DepthView:
-    replica = books.replicas[market]
-    status = MarketBook(market, replica, lambda: connected, record).status
-    reason = None if status == LIVE else replica.reason or books.refusals.get(market)
+def depth_view(market: str, record: Market | None, tracker: Tracker) -> DepthView:
+    book = tracker.book(market)
+    assert book, "a market is joined when a page asks for it"
+    replica, status = book.replica, book.status
+    reason = None if status == LIVE else replica.reason or tracker.refusal(market)
     ladders = [OutcomeDepth(t, _side(b.bid_levels()), _side(b.ask_levels())) for t, b in replica.books.items()]
     state = replica.epoch, replica.seq, replica.event_ms, replica.verified_ms
     return DepthView(market, record, status, reason, *state, ladders, outcomes_of(record) if record else None)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Set
 
 import msgspec
 
-from polybus.client import Replica
-from polybus.client.follower import BookFollower
+from polybus.client import MarketBook
+from polybus.client.book_subscriptions import BookSubscriptions
 from polybus.client.requests import FAILURES, ask_once
 from polybus.runtime.bus.connection import Bus, Subscription
 from polybus.runtime.ports import Clock
@@ -26,21 +26,21 @@ _decode_trade = msgspec.json.Decoder(Trade).decode
 
 
 class TradedMarkets:
-    """`books.run` must be running."""
+    """`books.tracker.run` must be running."""
 
     def __init__(
         self,
         bus: Bus,
         clock: Clock,
         heartbeat_secs: float,
-        on_change: Callable[[str, Replica], None],
+        on_change: Callable[[MarketBook], None],
         on_trade: Callable[[Trade], None],
         on_record: Callable[[Market], None],
         on_end: Callable[[Market], None],
     ) -> None:
         self._bus, self._clock, self._on_trade, self._on_end = bus, clock, on_trade, on_end
         self._on_record = on_record
-        self.books = BookFollower(bus, heartbeat_secs, on_change)
+        self.books = BookSubscriptions(bus, heartbeat_secs, on_change)
         self._records: dict[str, Market] = {}
         self._asked_until: dict[str, float] = {}
         self._trades: dict[str, Subscription] = {}
@@ -50,8 +50,8 @@ class TradedMarkets:
         """These, and those that were lately given to `join`."""
         now = self._clock.now()
         self._asked_until = {market: until for market, until in self._asked_until.items() if now < until}
-        self.books.follow(markets | self._asked_until.keys())
-        followed = self.books.replicas.keys()
+        self.books.set_markets(markets | self._asked_until.keys())
+        followed = self.books.markets
         for market in self._trades.keys() - followed:
             self._bus.unsubscribe(self._trades.pop(market))
             self._records.pop(market, None)
@@ -68,8 +68,9 @@ class TradedMarkets:
         market, deadline = record.market, self._clock.now() + WAIT_SECS
         self._records[market], self._asked_until[market] = record, self._clock.now() + KEEP_SECS
         if market not in self._trades:
-            self.follow(self.books.replicas.keys() | {market})
-        while self.books.answered(market) is None and self._clock.now() < deadline:  # noqa: ASYNC110 (it is brief)
+            self.follow(self.books.markets | {market})
+        tracker = self.books.tracker
+        while tracker.answered(market) is None and self._clock.now() < deadline:  # noqa: ASYNC110 (it is brief)
             await asyncio.sleep(0.002)
         return self._records.get(market, record)
 

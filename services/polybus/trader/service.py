@@ -9,7 +9,7 @@ import msgspec
 from redis.asyncio import Redis
 
 from polybus.book import spell
-from polybus.client import Replica
+from polybus.client import MarketBook, Replica
 from polybus.history.store import FILE_NAME, History
 from polybus.registry import connect_redis
 from polybus.registry.applied import AppliedSettings
@@ -87,7 +87,7 @@ class Trader:
 
     def start(self) -> None:
         service, books = self._service, self._markets.books
-        service.spawn(books.run())
+        service.spawn(books.tracker.run())
         self._bus.subscribe(subjects.arb(), self._on_opportunity)
         self._bus.subscribe(subjects.HEALTH, self._on_health)
         TraderRequests(self, self._port, self._live).serve(service.requests)
@@ -95,7 +95,7 @@ class Trader:
         serve(service.requests, GET_LIMITS, self._answer_limits)
         service.not_ready = lambda: None if self._writer.can_store else "waiting for Redis"
         service.stats, service.extend_report = self._stats, self._add_alerts
-        self._metrics.export(service, self._writer, books.replicas.__len__)
+        self._metrics.export(service, self._writer, lambda: len(books.markets))
         about = "Blank, new or unreadable things that the venue has sent"
         service.metrics.counter("trader_venue_oddities", about, self._oddities, "what")
         service.every(TICK_SECS, self._tick)
@@ -123,7 +123,7 @@ class Trader:
         return self.system is not None
 
     def book(self, market: str) -> Replica | None:
-        return self._markets.books.answered(market)
+        return self._markets.books.tracker.answered(market)
 
     def start_system(self, journals: Journals) -> TradingSystem:
         venue = partial(self._live.begin_term, journals.of["live"]) if self._live else None
@@ -235,9 +235,9 @@ class Trader:
             async with asyncio.timeout(secs):
                 await self._wake.wait()
 
-    def _changed(self, market: str, replica: Replica) -> None:
+    def _changed(self, book: MarketBook) -> None:
         if system := self.system:
-            system.paper_executor.observe(market, replica)
+            system.paper_executor.observe(book.market, book.replica)
             for engine in system.engines.values():
                 engine.advance()
 
@@ -303,7 +303,7 @@ class Trader:
             await asyncio.sleep(self._settings.trader.settle_check_secs)
 
     def _stats(self) -> dict[str, object]:
-        stats: dict[str, object] = {"active": self.system is not None, "books": len(self._markets.books.replicas)}
+        stats: dict[str, object] = {"active": self.system is not None, "books": len(self._markets.books.markets)}
         if system := self.system:
             stats |= {"switch": switch(system.ledgers, system.settings), "counts": system.ledgers.baskets.state.counts}
             stats |= {name: spell(amount) for name, amount in totals(system.ledgers.of["paper"]).items()}

@@ -1,6 +1,6 @@
 import asyncio
 
-from polybus.client.follower import BACKOFF, RetryQueue
+from polybus.client.retries import BACKOFF, RetryQueue
 from tests.support.waiting import until
 
 
