@@ -13,6 +13,7 @@ from polybus.cli.ledger import _all_pages
 from polybus.cli.main import app
 from polybus.cli.terminal import CommandError
 from polybus.client import RequestError, connect
+from polybus.runtime.cluster.membership import TICK_SECS
 from polybus.trader.service import run
 from polybus.wire import subjects
 from polybus.wire.books import Snapshot, Update
@@ -75,7 +76,8 @@ class Stage:
 async def test_the_trader_on_the_bus(nats_url, nc, tmp_path):
     with redis_server() as redis:
         values = {"nats_url": nats_url, "redis_url": redis.url, "data_dir": tmp_path, "heartbeat_secs": 60}
-        settings = make_settings(values | {"trader.fill_delay_ms": 0})
+        # The trader reviews its markets while each basket is under way, and must keep them once it has filled.
+        settings = make_settings(values | {"trader.fill_delay_ms": int(2000 * TICK_SECS)})
         async with running("trader", settings, run) as service, connect(nats_url, timeout=30) as client:
             stage = await Stage(nc).open()
             assert not (await client.request(GET_LEDGER, None, LedgerReport)).halted

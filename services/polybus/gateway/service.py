@@ -51,7 +51,7 @@ def shareable_url(url: str) -> str | None:
 
 def _export(service: Service, server: Server, stream: PageSockets, counts: Counts) -> None:
     def viewed() -> int:
-        return len(stream.subscriber.depths.replicas) if stream.subscriber else 0
+        return len(stream.subscriber.depths.markets) if stream.subscriber else 0
 
     metrics = service.metrics
     metrics.gauge("gateway_browsers", "Open pages", lambda: len(stream.browsers))

@@ -192,8 +192,12 @@ class Trader:
         ledgers, now = system.ledgers, self._clock.now()
         states = [ledger.state for ledger in ledgers.of.values()]
         legs = {leg.market for basket in ledgers.baskets.state.baskets.values() for leg in basket.decision.legs}
-        watched = (self._watched_until | dict.fromkeys(legs, now + KEEP_SECS)).items()
-        self._watched_until = {market: at for market, at in watched if now < at and market in ledgers.liquidity.used}
+        self._watched_until |= dict.fromkeys(legs, now + KEEP_SECS)
+        # A basket can fill and finish between two calls, so its markets are kept before any of their shares are used.
+        needed = legs | ledgers.liquidity.used.keys()
+        self._watched_until = {
+            market: until for market, until in self._watched_until.items() if now < until and market in needed
+        }
         bots = (each for state in states for name, each in state.accounts.items() if name != STRATEGY_ACCOUNTS["paper"])
         held = {lot.market for account in bots for lot in account.lots.values() if not lot.ended}
         ordered = {kept.order.market for state in states for kept in state.open.values()}
