@@ -38,7 +38,7 @@ async def adjustments(rig):
 async def test_resting_orders_are_refused_while_the_venue_takes_no_heartbeat(rig):
     account, outcome = await rig.account(), await rig.outcome()
     await rig.inject("heartbeat_error", variant="lose_request")
-    assert "ends with the next heartbeat" in await rig.alert("heartbeat")
+    assert "ends with the next heartbeat" in await rig.alert("has stopped taking our heartbeat")
 
     with pytest.raises(RequestError, match="heartbeat") as refused:
         await account.buy(outcome, size=10, price="0.4")

@@ -80,7 +80,8 @@ class Availability:
             remedy = "it ends with the next read; `polybus doctor --trading` checks the venue"
             yield Obstacle("the account has not been reconciled with the venue", remedy)
         if self._heartbeat_taken_at is None or now > self._heartbeat_taken_at + HEARTBEAT_LASTS_SECS:
-            cause = "the venue is not taking our heartbeat, so a resting order would outlive the trader"
+            state = "has not yet taken" if self._heartbeat_taken_at is None else "has stopped taking"
+            cause = f"the venue {state} our heartbeat, so a resting order would outlive the trader"
             yield Obstacle(cause, "it ends with the next heartbeat that succeeds", stops_immediate=False)
 
     def refusal(self, orders: Sequence[Order], now: float) -> str | None:
