@@ -33,6 +33,8 @@ from polybus.wire.market import Lifecycle
 TARGET = Path(__file__).parents[1] / "docs/reference/asyncapi.json"
 Json = dict[str, Any]
 
+PUBLISHED_NAMES = {"TradeMessage": "Trade", "PriceUpdate": "Price"}
+"""In Python, the short names belong to the client's classes, whose numbers are decimals."""
 PARAMETERS = {
     "group": "The series of a rolling window, else the event's slug, else the market's, reduced to [a-z0-9_-].",
     "market": "The condition id.",
@@ -54,9 +56,9 @@ _OF_MARKET = "{group}", "{market}"
 CHANNELS = [
     Channel(subjects.top(*_OF_MARKET), "The best bid and ask of each outcome", (books.Top,)),
     Channel(subjects.book(*_OF_MARKET), "Full depth", (books.Snapshot, books.Update, books.Status)),
-    Channel(subjects.trade(*_OF_MARKET), "Each trade, once", (books.Trade,)),
+    Channel(subjects.trade(*_OF_MARKET), "Each trade, once", (books.TradeMessage,)),
     Channel(subjects.lifecycle(*_OF_MARKET), "Changes to a market's record, and gaps", (Lifecycle,)),
-    Channel(subjects.price("{symbol}"), "Reference prices", (prices.Price, prices.PriceGap)),
+    Channel(subjects.price("{symbol}"), "Reference prices", (prices.PriceUpdate, prices.PriceGap)),
     Channel(subjects.arb("{group}"), "Arbitrage opportunities", (arb.Opportunity,)),
     Channel(
         subjects.order("{group}"),
@@ -188,7 +190,8 @@ def _as_draft_7(node: Any) -> Any:
 
 
 def render() -> str:
-    return json.dumps(document(), indent=1) + "\n"
+    text = json.dumps(document(), indent=1) + "\n"
+    return re.sub(r"\w+", lambda word: PUBLISHED_NAMES.get(word[0], word[0]), text)
 
 
 if __name__ == "__main__":

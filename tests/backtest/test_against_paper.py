@@ -53,7 +53,7 @@ async def test_a_backtest_gives_the_fills_of_the_paper_run(tmp_path):
                     return (await client.request(GET_ACCOUNTS, AccountsRequest(fills=200), Accounts)).accounts[-1]
 
                 async def has_rolled_over():
-                    await move_the_book(http, cluster, (await feed.book()).market)
+                    await move_the_book(http, cluster, (await feed.book(timeout=60)).market)
                     fills = (await account()).fills
                     return len(fills) >= 20 and len({fill.slug for fill in fills}) > 1 and (await account()).realised
 

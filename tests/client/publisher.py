@@ -9,7 +9,7 @@ import nats
 
 from polybus.book import Book
 from polybus.wire import subjects
-from polybus.wire.books import Levels, Quote, Snapshot, Status, Top, Trade, Update
+from polybus.wire.books import Levels, Quote, Snapshot, Status, Top, TradeMessage, Update
 from polybus.wire.catalogue import Factors, Following, MarketPage, MarketReply, MarketRow, Unfollowed
 from polybus.wire.errors import UNKNOWN_MARKET, Failure
 from tests.support.markets import make_market
@@ -47,7 +47,7 @@ class Source:
         return Top("sim", record.market, record.slug, None, None, *self._head()[2:7], "0.01", quotes)
 
     def trade(self, number):
-        return Trade("sim", str(number), self.record.market, self.yes, "Yes", "0.07", "2.01", "BUY", number, 0)
+        return TradeMessage("sim", str(number), self.record.market, self.yes, "Yes", "0.07", "2.01", "BUY", number, 0)
 
     def matches(self, books):
         return books.keys() == self.books.keys() and all(books[t].same_as(book) for t, book in self.books.items())
@@ -71,7 +71,7 @@ class Publisher:
         return [body for name, body in self.requests if name.startswith(subject)]
 
     async def send(self, source, message):
-        kind = {Top: subjects.top, Trade: subjects.trade}.get(type(message), subjects.book)
+        kind = {Top: subjects.top, TradeMessage: subjects.trade}.get(type(message), subjects.book)
         await self.nc.publish(kind(source.record.group, source.record.market), msgspec.json.encode(message))
 
     async def beat(self):

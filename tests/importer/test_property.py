@@ -10,7 +10,7 @@ from random import Random
 import pytest
 
 from polybus.importer.layouts import Keys
-from polybus.wire.books import Trade
+from polybus.wire.books import TradeMessage
 from tests.importer.captures import KEYS, LAYOUTS, START_MS, Imported, events_of, simulate, write
 
 SEEDS = range(int(os.environ.get("IMPORT_SEEDS", "3")))
@@ -47,7 +47,7 @@ def assert_whole(venue, frames, imported):
             if state.settled and before.settled and levels(state) != levels(before) and state.ms > states[0].ms:
                 assert shown[market, state.ms] == levels(state)
     trades = {event.get("transaction_hash") for _, frame in frames for event in events_of(frame)} - {None}
-    assert {trade.tx for _, trade in imported.of(Trade)} == trades
+    assert {trade.tx for _, trade in imported.of(TradeMessage)} == trades
 
 
 def refuted_spans(frames):
@@ -125,7 +125,7 @@ def test_files_that_follow_or_overlap_are_one_recording(tmp_path, seed, layout):
     files = [[each for each in frames if start <= each[0] < end] for start, end in rng.sample(spans, 3)]
     imported = run(tmp_path, layout, *files)
     assert_whole(venue, frames, imported)
-    assert len({trade.id for _, trade in imported.of(Trade)}) == imported.report.trades
+    assert len({trade.id for _, trade in imported.of(TradeMessage)}) == imported.report.trades
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -16,7 +16,7 @@ from polybus.polymarket.archives.rtds import read_prices
 from polybus.sim import SimSettings
 from polybus.sim.server import serve
 from polybus.wire.market import Lifecycle, Market
-from polybus.wire.prices import Price
+from polybus.wire.prices import PriceUpdate
 from tests.end_to_end.test_guides import commands
 from tests.importer.captures import START_MS, Imported, iso, listen, write
 from tests.importer.test_books import at, book, change
@@ -109,12 +109,14 @@ def test_captured_prices_name_their_provider_and_set_the_price_to_beat(tmp_path)
         ticks.append(tick(ms, "crypto_prices", "ethusdt", value=2))
     result = imported(tmp_path, BOOKS, ticks)
     live = {
-        (each.symbol, each.kind, each.provider, each.value) for _, each in result.of(Price) if each.status == "live"
+        (each.symbol, each.kind, each.provider, each.value)
+        for _, each in result.of(PriceUpdate)
+        if each.status == "live"
     }
     chainlink = {("btcusd", kind, "chainlink", "67000.5") for kind in ("spot", "twap")}
     assert live == {*chainlink, ("ethusd", "spot", "binance", "2")} and result.report.prices == 18
     assert first_ms(result, lambda record: record.price_to_beat_source == "chainlink") == OPENS_MS + 900
-    at_us, last = result.of(Price)[-1]
+    at_us, last = result.of(PriceUpdate)[-1]
     assert last.status == "stale" and at_us // 1000 - START_MS <= OPENS_MS + 8000
 
 

@@ -92,7 +92,7 @@ async def note_prices(client, seen):
 async def test_a_replay_and_a_backtest_give_the_recorded_prices_at_their_times(nats_url):
     recording, recorded, tested, replayed = Recording(V2), [], [], []
     for at_us, message in recording.messages("+5s"):
-        if isinstance(message, wire.Price) and message.status == "live":
+        if isinstance(message, wire.PriceUpdate) and message.status == "live":
             recorded.append((at_us, message.kind, Decimal(message.value)))
         elif isinstance(message, PriceGap):
             recorded.append((at_us, message.kind, message.from_ms))

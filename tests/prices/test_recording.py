@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
-from polybus.wire.prices import Price, PriceGap
+from polybus.wire.prices import PriceGap, PriceUpdate
 from tests.recording.harness import RecorderHarness, encode
 from tests.support.markets import make_market, make_price
 
@@ -34,7 +34,7 @@ def test_prices_come_with_their_markets_and_every_file_has_the_last(harness):
     assert [len(recording.prices(only)) for only in ((), "market-1", "btcusd", "market-2")] == [3, 2, 2, 0]
     assert recording.prices()["value"][-1] == Decimal("65000.123456789012345678")
     playback = harness.read(harness.paths[1]).seek("+0s", only="market-1", source="replay").playback
-    assert [(each.symbol, each.source) for each in playback.opening() if isinstance(each, Price)] == [
+    assert [(each.symbol, each.source) for each in playback.opening() if isinstance(each, PriceUpdate)] == [
         ("btcusd", "replay")
     ]
 
@@ -52,7 +52,7 @@ def test_what_the_recorder_missed_is_a_gap(harness, trouble):
         harness.start()
     tick(harness, 5)
     harness.stop()
-    (first, *_, last), [gap] = harness.messages(Price), harness.messages(PriceGap)
+    (first, *_, last), [gap] = harness.messages(PriceUpdate), harness.messages(PriceGap)
     assert (gap.from_ms, gap.to_ms) == (first.event_ms, last.event_ms)
     assert harness.read().prices()["value"].null_count() == (trouble != "skip")
     assert len(harness.read().table("price_gaps")) == 1

@@ -13,7 +13,7 @@ from polybus.polymarket.scorer import PolymarketScorer
 from polybus.prices.streams import PriceStreams
 from polybus.sim import SimSettings, Venue
 from polybus.sim.prices import PriceSocket
-from polybus.wire.prices import Price, PriceGap
+from polybus.wire.prices import PriceGap, PriceUpdate
 from tests.recording.harness import START_US, ManualClock
 from tests.support.settings import make_settings
 
@@ -69,7 +69,7 @@ class Rig:
 
     def _publish(self, message):
         self.heard.append(message)
-        if isinstance(message, Price):
+        if isinstance(message, PriceUpdate):
             self.inventory.price(message)
 
 
@@ -77,7 +77,7 @@ def test_every_tick_is_exact_and_only_a_fresh_one_is_live():
     rig = Rig()
     rig.run(10)
     for key, true in (SPOT, rig.coin.spot), (TWAP, rig.coin.twap):
-        ticks = {price.seq: price for price in rig.of(Price, key)}
+        ticks = {price.seq: price for price in rig.of(PriceUpdate, key)}
         assert list(ticks) == list(range(1, 131))
         assert [Decimal(price.value) for price in ticks.values()] == [true(START + at) for at in range(-119, 11)]
         assert [price.status for price in ticks.values()] == ["stale"] * 119 + ["live"] * 11
@@ -89,12 +89,12 @@ def test_a_stalled_socket_goes_stale_with_heartbeats_and_a_new_one_repairs_two_m
     rig = Rig()
     rig.venue.inject("price_stall", count=1)
     rig.run(4)
-    assert rig.of(Price)[-1].status == "live" and not rig.streams.is_stalled([SPOT, TWAP], 4)
+    assert rig.of(PriceUpdate)[-1].status == "live" and not rig.streams.is_stalled([SPOT, TWAP], 4)
     rig.run(secs - 4)
-    assert rig.of(Price)[-1].status == "stale" and rig.streams.is_stalled([SPOT, TWAP], secs)
-    assert len(rig.of(Price)) >= 120 + secs - 1
+    assert rig.of(PriceUpdate)[-1].status == "stale" and rig.streams.is_stalled([SPOT, TWAP], secs)
+    assert len(rig.of(PriceUpdate)) >= 120 + secs - 1
     rig.dial()
-    assert rig.of(Price)[-1].status == "live" and rig.gaps() == gaps
+    assert rig.of(PriceUpdate)[-1].status == "live" and rig.gaps() == gaps
     held = rig.inventory.index.listings[rig.venue.market(NEXT).id].record
     assert held.price_to_beat_source == (None if gaps else "chainlink")
 
@@ -123,7 +123,7 @@ def test_repeated_lagging_and_future_ticks_are_never_live():
     rig.run(20)
     for second in 0, 3, 10**6:
         rig.streams.receive(Ticks(TWAP, "chainlink", [(1000 * (START + second), "1")]))
-    assert (rig.of(Price)[-1].status, rig.of(Price)[-1].event_ms) == ("stale", 1000 * (START + 3))
+    assert (rig.of(PriceUpdate)[-1].status, rig.of(PriceUpdate)[-1].event_ms) == ("stale", 1000 * (START + 3))
 
 
 def test_the_price_to_beat_is_the_boundary_tick_and_then_the_venues_figure():
@@ -165,13 +165,13 @@ def test_a_difference_from_the_venue_is_counted_and_the_venue_wins():
 
 def test_another_providers_price_is_named_and_opens_no_window():
     rig = Rig()
-    before = rig.of(Price)[-1]
+    before = rig.of(PriceUpdate)[-1]
     rig.venue.inject("price_fallback")
     rig.dial()
     rig.run(35)
-    after = rig.of(Price)[-1]
+    after = rig.of(PriceUpdate)[-1]
     assert (after.provider, after.status) == ("binance", "live") and after.epoch > before.epoch
-    assert all(price.provider == "binance" for price in rig.of(Price) if price.event_ms > before.event_ms)
+    assert all(price.provider == "binance" for price in rig.of(PriceUpdate) if price.event_ms > before.event_ms)
     assert "changed the provider" in rig.gaps()[0][2] and rig.record().price_to_beat is None
 
 
@@ -192,7 +192,7 @@ def test_a_refused_login_is_the_reason():
     rig = Rig()
     rig.venue.inject("price_login")
     rig.dial()
-    assert any("refuses the credentials" in (price.reason or "") for price in rig.of(Price))
+    assert any("refuses the credentials" in (price.reason or "") for price in rig.of(PriceUpdate))
     rig.streams.receive(Refused(SPOT, "no"))
     assert [price.reason == "no" for price in rig.streams.prices.values()] == [True, False]
 

@@ -12,7 +12,7 @@ from polybus.recording import Recording, VenueEvent
 from polybus.recording.export import export
 from polybus.recording.file import FileReader
 from polybus.runtime.messages import feed
-from polybus.wire.books import Snapshot, Trade, Update
+from polybus.wire.books import Snapshot, TradeMessage, Update
 from polybus.wire.market import Lifecycle
 from tests.recording.harness import START_US, ScriptedWorker, encode
 from tests.support.markets import make_market
@@ -59,9 +59,9 @@ class Run:
         self.archive.release()
 
     def deliver(self, worker, message):
-        handlers = {Trade: self.writer.on_trade, Lifecycle: self.writer.on_lifecycle}
+        handlers = {TradeMessage: self.writer.on_trade, Lifecycle: self.writer.on_lifecycle}
         handlers.get(type(message), self.writer.on_book)(worker.subject(message), encode(message))
-        self.trades += [message.id] if isinstance(message, Trade) else []
+        self.trades += [message.id] if isinstance(message, TradeMessage) else []
 
     def publish(self):
         rng, worker = self.rng, self.rng.choice(self.workers)
@@ -137,7 +137,7 @@ async def test_the_reader_opens_whatever_the_recorder_writes(tmp_path, seed):
     recording = Recording(tmp_path, warn=lambda text: None)
     times, messages = zip(*recording.messages(), strict=True)
     assert list(times) == sorted(times)
-    assert sorted(each.id for each in messages if isinstance(each, Trade)) == sorted(run.trades)
+    assert sorted(each.id for each in messages if isinstance(each, TradeMessage)) == sorted(run.trades)
     assert sum(isinstance(each, VenueEvent) for each in messages) == run.events
     states, books, live = {worker.record.market: worker.states for worker in run.workers}, {}, 0
     for message in messages:

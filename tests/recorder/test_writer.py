@@ -6,7 +6,7 @@ from polybus.client import Replica
 from polybus.recording import Gap, VenueEvent
 from polybus.recording.format import Line
 from polybus.runtime.messages import feed
-from polybus.wire.books import BookMessage, Snapshot, Status, Top, Trade, Update
+from polybus.wire.books import BookMessage, Snapshot, Status, Top, TradeMessage, Update
 from polybus.wire.market import Market
 from tests.recording.harness import RecorderHarness, ScriptedWorker, encode
 from tests.support.markets import make_market
@@ -27,7 +27,7 @@ def test_messages_come_back_as_they_were_sent_without_heartbeats(harness):
     sent = [worker.update(bids=[("0.41", "2.01")]), worker.trade(), worker.status("suspect"), worker.status("live")]
     harness.hear(*sent, worker.status(), worker.status())
     harness.stop()
-    assert harness.messages(BookMessage | Trade)[1:] == sent
+    assert harness.messages(BookMessage | TradeMessage)[1:] == sent
     assert not harness.warnings
 
 
@@ -130,7 +130,7 @@ def test_a_message_that_cannot_be_read_spoils_nothing_else(harness, payload):
         getattr(harness.writer, handler)(first.subject(trade), encode(trade) if payload == "price" else payload)
     harness.hear(update := second.update(bids=[("0.5", "1")]))
     harness.stop()
-    assert harness.messages(Update | Trade) == [update]
+    assert harness.messages(Update | TradeMessage) == [update]
     assert [gap.record.slug for gap in harness.messages(Gap)] == ["market-1"]
 
 

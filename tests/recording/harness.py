@@ -9,7 +9,7 @@ from polybus.recording import Recording
 from polybus.recording.file import FileWriter, file_name
 from polybus.recording.format import FORMAT, VERSION, Header, Line
 from polybus.wire import subjects
-from polybus.wire.books import Levels, Snapshot, Status, Trade, Update
+from polybus.wire.books import Levels, Snapshot, Status, TradeMessage, Update
 from polybus.wire.market import Lifecycle
 
 START_US = 1_800_000_000_000_000
@@ -40,7 +40,7 @@ class ScriptedWorker:
         self.states, self.trades = {}, 0
 
     def subject(self, message):
-        kinds = {Trade: subjects.trade, Lifecycle: subjects.lifecycle}
+        kinds = {TradeMessage: subjects.trade, Lifecycle: subjects.lifecycle}
         return kinds.get(type(message), subjects.book)(self.record.group, self.record.market)
 
     def current(self):
@@ -68,7 +68,7 @@ class ScriptedWorker:
         self.trades += 1
         record, us = self.record, self.clock.us
         name = f"{record.slug}-{self.trades}"
-        return Trade("sim", name, record.market, record.tokens[0], "Yes", price, size, "BUY", us // 1000, us)
+        return TradeMessage("sim", name, record.market, record.tokens[0], "Yes", price, size, "BUY", us // 1000, us)
 
     def news(self, kind, changes=None, **fields):
         self.record = record = msgspec.structs.replace(self.record, **(changes or {}))
@@ -104,7 +104,7 @@ class RecorderHarness:
     def hear(self, *messages, after=0.01):
         writer = self.writer
         for message in messages:
-            handler = {Trade: writer.on_trade, Lifecycle: writer.on_lifecycle}.get(type(message), writer.on_book)
+            handler = {TradeMessage: writer.on_trade, Lifecycle: writer.on_lifecycle}.get(type(message), writer.on_book)
             handler(self.workers[message.market].subject(message), encode(message))
             self.clock.advance(after)
 

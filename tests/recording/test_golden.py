@@ -29,7 +29,13 @@ def test_it_gives_the_same_messages():
     with pytest.warns(UserWarning, match="00001.jsonl.zst is cut at 2026-12-25T14:10:13.122Z"):
         messages = [message for _, message in Recording(GOLDEN).messages()]
     counts = Counter(type(message).__name__ for message in messages)
-    assert [counts[kind] for kind in ("Snapshot", "Update", "Trade", "VenueEvent", "Health")] == [12, 66, 6, 132, 8]
+    assert [counts[kind] for kind in ("Snapshot", "Update", "TradeMessage", "VenueEvent", "Health")] == [
+        12,
+        66,
+        6,
+        132,
+        8,
+    ]
     assert Counter(gap.origin for gap in messages if isinstance(gap, Gap)) == {"feed": 4, "recorder": 5}
     records = {record.slug: record for record in messages if isinstance(record, Market)}
     assert records[COMET].tick_size == "0.001"
@@ -81,14 +87,14 @@ def test_a_file_whose_time_goes_back_opens_whole():
     times, messages = zip(*Recording(path).messages(), strict=True)
     assert written != sorted(written) and list(times) == sorted(times)
     counts = Counter(type(message).__name__ for message in messages)
-    assert [counts[kind] for kind in ("Snapshot", "Update", "Trade", "VenueEvent", "Gap")] == [2, 2, 2, 2, 0]
+    assert [counts[kind] for kind in ("Snapshot", "Update", "TradeMessage", "VenueEvent", "Gap")] == [2, 2, 2, 2, 0]
     assert Recording(path).book_at("market-2", times[-1]).books[0].bids == [("0.45", "3"), ("0.4", "10")]
 
 
 def test_version_2_opens_whole():
     recording = Recording(V2)
     counts = Counter(type(message).__name__ for _, message in recording.messages())
-    assert [counts[kind] for kind in ("Snapshot", "Update", "Trade", "Price", "PriceGap", "Gap")] == [
+    assert [counts[kind] for kind in ("Snapshot", "Update", "TradeMessage", "PriceUpdate", "PriceGap", "Gap")] == [
         8,
         103,
         49,

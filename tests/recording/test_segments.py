@@ -9,7 +9,7 @@ from polybus.recorder import writer
 from polybus.recording import Recording, RecordingError, segments
 from polybus.recording.export import export
 from polybus.recording.tables import TABLES
-from polybus.wire.prices import Price
+from polybus.wire.prices import PriceUpdate
 from tests.recorder.test_any_order import Run
 from tests.recording.harness import START_US, encode
 from tests.recording.test_checkpoints import record
@@ -42,7 +42,7 @@ class RunWithPrices(Run):
 
 def price(worker, seq, at_us):
     what = {"source": "sim", "symbol": worker.record.slug, "kind": "spot", "provider": "pyth"}
-    return Price(
+    return PriceUpdate(
         **what, epoch=1, seq=seq, status="live", value=str(seq), event_ms=at_us // 1000, recv_us=at_us, sent_us=at_us
     )
 

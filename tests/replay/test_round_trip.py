@@ -14,7 +14,7 @@ import pytest
 
 from polybus.book import Book
 from polybus.recording import Gap, Recording, RecordingError, VenueEvent
-from polybus.wire.books import Snapshot, Trade, Update
+from polybus.wire.books import Snapshot, TradeMessage, Update
 from tests.support.cluster import FEED, Cluster
 from tests.support.servers import nats_server
 from tests.support.waiting import until
@@ -125,7 +125,7 @@ async def live_through_faults(cluster, witness, http):
     await until(lambda: witness.of("arb", "opened"))
     await until_recorded(Snapshot, lambda books: len({book.market for book in books}) > MARKETS, "the new market")
     kept = await trade()
-    await until_recorded(Trade, lambda trades: kept["id"] in {each.id for each in trades}, "a trade")
+    await until_recorded(TradeMessage, lambda trades: kept["id"] in {each.id for each in trades}, "a trade")
 
     recorder.kill()
     recorder.wait()

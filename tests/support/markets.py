@@ -1,7 +1,7 @@
 """Made-up market records."""
 
 from polybus.wire.market import Fee, Market, Outcome
-from polybus.wire.prices import Price
+from polybus.wire.prices import PriceUpdate
 
 
 def make_market(number=1, **fields):
@@ -25,4 +25,4 @@ def make_market(number=1, **fields):
 def make_price(seq, at_us, **fields):
     defaults = {"source": "sim", "symbol": "btcusd", "kind": "twap", "window_secs": 60, "provider": "chainlink"}
     defaults |= {"epoch": 1, "seq": seq, "status": "live", "value": f"6500{seq}"}
-    return Price(**defaults | {"event_ms": at_us // 1000, "recv_us": at_us, "sent_us": at_us} | fields)
+    return PriceUpdate(**defaults | {"event_ms": at_us // 1000, "recv_us": at_us, "sent_us": at_us} | fields)

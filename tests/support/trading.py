@@ -18,7 +18,7 @@ from polybus.trading.report import account_report, ledger_report, switch
 from polybus.trading.settings import TradingSettings
 from polybus.trading.system import TradingSystem
 from polybus.wire.accounts import AccountUpdate, CancelOrders, Convert, OpenAccount, PlaceOrder
-from polybus.wire.books import Trade
+from polybus.wire.books import TradeMessage
 from polybus.wire.errors import RequestError
 from polybus.wire.orders import LedgerRequest
 from tests.support.arbitrage import START_US, opportunity
@@ -185,7 +185,7 @@ class Harness:
         token = next(each.token for each in view.record.outcomes if each.name == outcome)
         at_ms = self.at_us // 1000
         self.system.paper_executor.traded(
-            Trade("sim", "id", view.record.market, token, outcome, price, size, side, at_ms, 0)
+            TradeMessage("sim", "id", view.record.market, token, outcome, price, size, side, at_ms, 0)
         )
         self.commit()
 

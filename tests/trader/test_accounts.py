@@ -11,7 +11,7 @@ import pytest
 from polybus.client import Fill, Gap, Order, RequestError, connect
 from polybus.trader.service import run
 from polybus.wire import accounts, subjects
-from polybus.wire.books import Snapshot, Trade
+from polybus.wire.books import Snapshot, TradeMessage
 from polybus.wire.catalogue import MarketReply
 from polybus.wire.health import Coverage, Health
 from polybus.wire.orders import Switch
@@ -80,7 +80,9 @@ async def test_an_order_s_life(client, nc):
     assert (await next_of(events, Fill)).size == account.position(book["Yes"]) == 100
 
     async def sell_until_filled():
-        trade = Trade("sim", "id", book.market, book["No"].token, "No", "0.55", "4", "BUY", time.time_ns() // 10**6, 0)
+        trade = TradeMessage(
+            "sim", "id", book.market, book["No"].token, "No", "0.55", "4", "BUY", time.time_ns() // 10**6, 0
+        )
         await nc.publish(subjects.trade(book.record.group, book.market), encode(trade))
         return not account.open_orders()
 

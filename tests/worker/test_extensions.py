@@ -8,7 +8,7 @@ import pytest
 from polybus.runtime.config import ConfigError
 from polybus.runtime.service.metrics import Metrics
 from polybus.wire.arb import Opportunity
-from polybus.wire.books import Snapshot, Status, Trade, Update
+from polybus.wire.books import Snapshot, Status, TradeMessage, Update
 from polybus.worker.extensions import Extensions
 from tests.support.arbitrage import START_US, View, event
 from tests.support.settings import make_settings
@@ -95,7 +95,7 @@ def taking(secs):
 
 
 def trade(view, size):
-    return Trade("sim", "id", view.record.market, view.record.tokens[0], "Yes", "0.5", size, "BUY", 0, 0)
+    return TradeMessage("sim", "id", view.record.market, view.record.tokens[0], "Yes", "0.5", size, "BUY", 0, 0)
 
 
 def test_opportunities_are_published_repeated_and_counted():

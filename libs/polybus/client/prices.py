@@ -52,7 +52,7 @@ class PriceTracker:
                 if price := self.latest(key):
                     self._keep(key, price)
 
-    def _take(self, message: wire.Price) -> None:
+    def _take(self, message: wire.PriceUpdate) -> None:
         last = self._prices.get(message.key)
         if last and last.seq and message.seq > (last.seq + 1 if message.epoch == last.epoch else 1):
             self._put(message.gap_since(last.event_ms, "this client missed a message"))

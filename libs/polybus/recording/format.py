@@ -7,10 +7,10 @@ from typing import Annotated, Final
 from msgspec import Meta, Struct
 
 from polybus.book import USUAL_PRICES, exact_price, exact_size, is_canonical
-from polybus.wire.books import BookMessage, Status, Trade
+from polybus.wire.books import BookMessage, Status, TradeMessage
 from polybus.wire.health import Health
 from polybus.wire.market import Lifecycle, Market
-from polybus.wire.prices import Price, PriceMessage, is_amount
+from polybus.wire.prices import PriceMessage, PriceUpdate, is_amount
 from polybus.wire.subjects import is_part
 
 FORMAT: Final = "polybus-recording"
@@ -84,7 +84,7 @@ class Line(Struct, omit_defaults=True, gc=False):
     """When the recorder received it. The reader takes a time that goes back for that of the line before."""
     book: BookMessage | None = None
     venue: VenueEvent | None = None
-    trade: Trade | None = None
+    trade: TradeMessage | None = None
     lifecycle: Lifecycle | None = None
     health: Health | None = None
     record: Market | None = None
@@ -124,7 +124,7 @@ def check(*lines: Line) -> None:
 def _check_price(message: PriceMessage) -> None:
     if not is_part(message.symbol):
         raise ValueError("a price's symbol cannot stand in a subject")
-    if isinstance(message, Price) and message.value is not None and not is_amount(message.value):
+    if isinstance(message, PriceUpdate) and message.value is not None and not is_amount(message.value):
         raise ValueError("a price is not a plain decimal")
 
 

@@ -8,11 +8,23 @@ from msgspec.structs import replace
 
 from polybus.book import Book, BookState
 from polybus.recording.format import ENDINGS, Line, Loss, VenueEvent
-from polybus.wire.books import CLOSED, LIVE, STALE, SUSPECT, BookMessage, Quote, Snapshot, Status, Top, Trade, Update
+from polybus.wire.books import (
+    CLOSED,
+    LIVE,
+    STALE,
+    SUSPECT,
+    BookMessage,
+    Quote,
+    Snapshot,
+    Status,
+    Top,
+    TradeMessage,
+    Update,
+)
 from polybus.wire.health import Health
 from polybus.wire.ids import canonical_id
 from polybus.wire.market import Fee, Lifecycle, Market
-from polybus.wire.prices import Price, PriceGap
+from polybus.wire.prices import PriceGap, PriceUpdate
 
 
 class RecordedMarket(BookState[Book]):
@@ -101,7 +113,20 @@ class Gap(Struct, kw_only=True):
     to_ms: int | None = None
 
 
-Message = Snapshot | Update | Status | Top | Trade | Lifecycle | Market | Health | Gap | VenueEvent | Price | PriceGap
+Message = (
+    Snapshot
+    | Update
+    | Status
+    | Top
+    | TradeMessage
+    | Lifecycle
+    | Market
+    | Health
+    | Gap
+    | VenueEvent
+    | PriceUpdate
+    | PriceGap
+)
 """A `Market` is the record of a market that has entered the recording, or whose record has changed."""
 
 
@@ -109,7 +134,7 @@ class Unrepaired(NamedTuple):
     """Losses that a checkpoint does not restate once their markets and prices have left the recording."""
 
     gaps: dict[str | None, Gap]
-    prices: dict[tuple[str, str, int], tuple[Price, str]]
+    prices: dict[tuple[str, str, int], tuple[PriceUpdate, str]]
     """The last before the loss, and the reason."""
 
 
@@ -125,7 +150,7 @@ class Playback:
         self.at_us = 0
         self.markets: dict[str, RecordedMarket] = {}
         """The chosen markets that are published at this point."""
-        self.prices: dict[tuple[str, str, int], Price] = {}
+        self.prices: dict[tuple[str, str, int], PriceUpdate] = {}
         """The latest of each reference price, chosen or not."""
         self.tops = True
         """Whether to give a `Top` after each change of one."""
@@ -199,7 +224,7 @@ class Playback:
         books = [message for market in self.markets.values() for message in self._current_state(market)]
         return [*books, *self.chosen_prices()]
 
-    def chosen_prices(self) -> list[Price]:
+    def chosen_prices(self) -> list[PriceUpdate]:
         return [price for price in self.prices.values() if self._wants(price.symbol)]
 
     def unrepaired(self) -> list[Message]:
@@ -244,9 +269,9 @@ class Playback:
         """A price is chosen by its symbol, or with a market that resolves by it."""
         return not self._only or symbol in self._only or symbol in self._underlyings
 
-    def _price(self, message: Price | PriceGap) -> None:
+    def _price(self, message: PriceUpdate | PriceGap) -> None:
         out = self._out if self._wants(message.symbol) else []
-        if isinstance(message, Price):
+        if isinstance(message, PriceUpdate):
             last = self.prices.get(message.key)
             if last == message:  # a new file restates it
                 return

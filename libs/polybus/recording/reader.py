@@ -96,7 +96,11 @@ class Recording:
     def messages(
         self, start: Instant | None = None, end: Instant | None = None, only: Names = (), *, venue_events: bool = True
     ) -> Iterator[tuple[int, Message]]:
-        """Each message with its time, beginning with the state at `start`. `only` takes slugs, ids and groups."""
+        """Each message with its time, beginning with the state at `start`. `only` takes slugs, ids and groups.
+
+        A message has its type from `polybus.wire`, such as `books.Update` or `books.TradeMessage`, and its prices and
+        sizes are strings. It can also be a `VenueEvent` or a `Gap`.
+        """
         return _messages(self.seek(start, end, only, venue_events=venue_events))
 
     def trades(self, only: Names = (), start: Instant | None = None, end: Instant | None = None) -> "DataFrame":

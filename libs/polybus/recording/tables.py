@@ -6,9 +6,9 @@ from typing import Final, Literal
 
 from polybus.recording.format import RecordingError, to_duration_us
 from polybus.recording.playback import Gap, Message
-from polybus.wire.books import LIVE, Snapshot, Status, Top, Trade, Update
+from polybus.wire.books import LIVE, Snapshot, Status, Top, TradeMessage, Update
 from polybus.wire.market import Lifecycle, Market
-from polybus.wire.prices import Price, PriceGap
+from polybus.wire.prices import PriceGap, PriceUpdate
 
 Kind = Literal["text", "integer", "flag", "price", "size", "decimal", "time"]
 Columns = dict[str, Kind]
@@ -180,7 +180,7 @@ class Tabulator:
         elif isinstance(message, Status):
             if (cells := chosen("levels")) is not None:
                 self._status(cells, at_us, message)
-        elif isinstance(message, Trade):
+        elif isinstance(message, TradeMessage):
             if (cells := chosen("trades")) is not None:
                 cells += _trade(at_us, message)
                 self._add_names("trades", cells, message.market, at_us, _us(message.event_ms))
@@ -207,7 +207,7 @@ class Tabulator:
                     message.origin,
                     message.reason,
                 )
-            case Price():
+            case PriceUpdate():
                 value = message.value if message.status == LIVE else None
                 return "prices", (at_us, _us(message.event_ms), *_price(message), message.status, value)
             case PriceGap():
@@ -258,11 +258,11 @@ def _us(ms: int | None) -> int | None:
     return ms * 1000 if ms and 0 < ms < 2**43 else None
 
 
-def _price(message: Price | PriceGap) -> tuple[Cell, ...]:
+def _price(message: PriceUpdate | PriceGap) -> tuple[Cell, ...]:
     return message.symbol, message.kind, message.provider, message.window_secs
 
 
-def _trade(at_us: int, trade: Trade) -> tuple[Cell, ...]:
+def _trade(at_us: int, trade: TradeMessage) -> tuple[Cell, ...]:
     where = at_us, trade.event_ms, trade.recv_us, trade.market, trade.token, trade.outcome
     return *where, trade.side, trade.price, trade.size, trade.id, trade.tx
 

@@ -14,7 +14,7 @@ from polybus.trading.system import TradingSystem, subject_of
 from polybus.wire import subjects
 from polybus.wire.accounts import AccountUpdate
 from polybus.wire.arb import Opportunity
-from polybus.wire.books import Trade
+from polybus.wire.books import TradeMessage
 from polybus.wire.health import HEALTHY
 from polybus.wire.market import Market
 from polybus.wire.orders import LedgerReport, LedgerRequest, OrderMessage
@@ -112,7 +112,7 @@ class Backtest:
         if self._queue.stored < self._queue.length:
             self.commit()
 
-    def traded(self, trade: Trade) -> None:
+    def traded(self, trade: TradeMessage) -> None:
         if trade.market in self._executor.markets:
             self._executor.traded(trade)
             self.commit()

@@ -79,7 +79,7 @@ class Top(Struct, tag="top", gc=False):
     books: list[Quote]
 
 
-class Trade(Struct, tag="trade", gc=False):
+class TradeMessage(Struct, tag="trade", gc=False):
     """One trade; `side` is the taker's."""
 
     source: str

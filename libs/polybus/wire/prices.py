@@ -47,7 +47,7 @@ class _OfPrice(Struct, kw_only=True, gc=False):
         return self.symbol, self.kind, self.window_secs
 
 
-class Price(_OfPrice, kw_only=True, tag="price"):
+class PriceUpdate(_OfPrice, kw_only=True, tag="price"):
     """It stands alone. `seq` rises by one with each tick; a heartbeat or a change of status repeats it."""
 
     epoch: int
@@ -85,4 +85,4 @@ class PriceGap(_OfPrice, kw_only=True, tag="price_gap"):
     reason: str
 
 
-PriceMessage = Price | PriceGap
+PriceMessage = PriceUpdate | PriceGap

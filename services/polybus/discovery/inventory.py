@@ -20,7 +20,7 @@ from polybus.registry.records import Assignment, unit_of
 from polybus.runtime.config import Settings
 from polybus.wire.catalogue import CLOSED, LISTED, RESOLVED
 from polybus.wire.market import Basket, Market
-from polybus.wire.prices import Price
+from polybus.wire.prices import PriceUpdate
 from polybus.wire.subjects import group_name, is_part
 
 MAX_ANNOUNCEMENTS = 50_000
@@ -79,7 +79,7 @@ class Inventory:
             elif listing.ended:
                 self._revise_result(old, listing, now)
 
-    def price(self, price: Price) -> None:
+    def price(self, price: PriceUpdate) -> None:
         for market in self.prices_to_beat.tick(price) if price.source == self.source else ():
             if listing := self.index.listings.get(market):
                 self._set_price_to_beat(listing, self.prices_to_beat.complete(listing.record, None))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from polybus.runtime.log import Log
 from polybus.wire.market import Market
-from polybus.wire.prices import CHAINLINK, FROM_CATALOGUE, FROM_TICK, TWAP, Price, is_amount
+from polybus.wire.prices import CHAINLINK, FROM_CATALOGUE, FROM_TICK, TWAP, PriceUpdate, is_amount
 
 MAX_TICKS = 10_000
 """Some minutes of every coin, for a window that the catalogue shows only after it has opened."""
@@ -45,7 +45,7 @@ class PricesToBeat:
             if not waiting:
                 del self._waiting[_boundary(record)]
 
-    def tick(self, price: Price) -> set[str]:
+    def tick(self, price: PriceUpdate) -> set[str]:
         """Returns the markets that it opens."""
         if price.kind != TWAP or price.provider != FROM_TICK or not (price.value and is_amount(price.value)):
             return set()

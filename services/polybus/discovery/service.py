@@ -20,7 +20,7 @@ from polybus.runtime.service.runner import Service
 from polybus.wire import subjects
 from polybus.wire.catalogue import KINDS, FollowRequest, MarketRequest, SearchRequest, UnfollowRequest
 from polybus.wire.errors import NOT_READY, RequestError
-from polybus.wire.prices import Price, PriceMessage
+from polybus.wire.prices import PriceMessage, PriceUpdate
 
 STEP_SECS = 0.25
 ANSWER_SECS = 4.5
@@ -138,7 +138,7 @@ class Discovery:
             inventory.opportunity(leg.market for leg in opportunity.legs)
 
     def _on_price(self, subject: str, payload: bytes, reply: str) -> None:
-        if self._crawling and isinstance(price := _decode_price(payload), Price):
+        if self._crawling and isinstance(price := _decode_price(payload), PriceUpdate):
             self._sync.inventory.price(price)
 
     def _stats(self) -> dict[str, object]:

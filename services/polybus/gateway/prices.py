@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from polybus.wire.books import STALE
 from polybus.wire.market import Market
-from polybus.wire.prices import SILENT_SECS, SPOT, TWAP, Price, is_amount
+from polybus.wire.prices import SILENT_SECS, SPOT, TWAP, PriceUpdate, is_amount
 
 MAX_POINTS = 960
 """A quarter of an hour's window, and the minute before it."""
@@ -30,10 +30,10 @@ class UnderlyingView(Struct):
 
 class ReferencePrices:
     def __init__(self) -> None:
-        self._latest: dict[tuple[str, str, int], tuple[Price, float]] = {}
+        self._latest: dict[tuple[str, str, int], tuple[PriceUpdate, float]] = {}
         self._points: dict[tuple[str, str, int], deque[tuple[int, str]]] = {}
 
-    def receive(self, price: Price, now: float) -> None:
+    def receive(self, price: PriceUpdate, now: float) -> None:
         last, _ = self._latest.get(price.key, (None, 0))
         if (last is None and len(self._latest) >= MAX_PRICES) or not is_amount(price.value or "0"):
             return

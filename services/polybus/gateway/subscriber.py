@@ -20,13 +20,13 @@ from polybus.runtime.bus.connection import Bus, Subscription
 from polybus.wire import replay, subjects
 from polybus.wire.accounts import GET_ACCOUNTS, Accounts, AccountsRequest, Block, account_subject
 from polybus.wire.arb import Opportunity
-from polybus.wire.books import Top, Trade
+from polybus.wire.books import Top, TradeMessage
 from polybus.wire.catalogue import MarketReply, MarketRequest, SearchRequest
 from polybus.wire.errors import NOT_READY, Failure
 from polybus.wire.health import ClusterStatus, Health
 from polybus.wire.market import Lifecycle, Market
 from polybus.wire.orders import GET_LEDGER, LEDGER_WITHOUT_ROWS, LedgerReport, LedgerRequest
-from polybus.wire.prices import Price, PriceGap, PriceMessage
+from polybus.wire.prices import PriceGap, PriceMessage, PriceUpdate
 from polybus.wire.replay import ReplayClock, ReplayEnd
 
 CATALOGUE_SECS = 30.0
@@ -108,7 +108,7 @@ class Subscriber:
         self._listen(replay.CLOCK, ReplayClock, self._on_replay)
         self._listen(replay.END, ReplayEnd, self._on_replay)
         self._listen(subjects.arb(), Opportunity, self._on_opportunity, self._lose_opportunities)
-        self._listen(subjects.trade(), Trade, self._on_trade, self._lose_trades)
+        self._listen(subjects.trade(), TradeMessage, self._on_trade, self._lose_trades)
         self._listen(subjects.lifecycle(), Lifecycle, self._on_lifecycle, lambda _: self._tops.tracker.doubt_records())
         self._listen(subjects.price(), PriceMessage, self._on_price)
         self._listeners.append(self._bus.subscribe(account_subject(), self._on_account))
@@ -237,8 +237,8 @@ class Subscriber:
     def _on_account(self, subject: str, payload: bytes, reply: str) -> None:
         self._account_changed = True
 
-    def _on_price(self, message: Price | PriceGap) -> None:
-        if isinstance(message, Price):
+    def _on_price(self, message: PriceUpdate | PriceGap) -> None:
+        if isinstance(message, PriceUpdate):
             self._prices.receive(message, time.monotonic())
 
     def _on_health(self, health: Health) -> None:
@@ -258,7 +258,7 @@ class Subscriber:
     def _lose_opportunities(self, _reason: str) -> None:
         self._opportunities.expire(float("inf"))
 
-    def _on_trade(self, trade: Trade) -> None:
+    def _on_trade(self, trade: TradeMessage) -> None:
         if row := self.table.rows.get(trade.market):
             row.add_trade(trade, self._now_ms)
 

@@ -20,7 +20,7 @@ from polybus.book import spell
 from polybus.client import MarketBook
 from polybus.client.tracker import Tracker
 from polybus.wire.arb import Opportunity
-from polybus.wire.books import LIVE, Level, Trade
+from polybus.wire.books import LIVE, Level, TradeMessage
 from polybus.wire.market import Market, Outcome
 from polybus.wire.subjects import MAX_PART
 
@@ -123,7 +123,7 @@ class Row:
             if changes != self.quote.changes:
                 self.quote.changes, self.quoted = changes, version
 
-    def add_trade(self, trade: Trade, now_ms: int) -> None:
+    def add_trade(self, trade: TradeMessage, now_ms: int) -> None:
         made = trade.token, trade.outcome, trade.side, trade.price, trade.size
         self.trades.append(TradeEntry(now_ms, trade.event_ms, *made))
         if trade.token in self._tokens:

@@ -31,7 +31,7 @@ from polybus.runtime.cluster.membership import TICK_SECS
 from polybus.runtime.config.feed import DedupSettings
 from polybus.runtime.messages import feed, reports
 from polybus.runtime.ports import Handler
-from polybus.wire.books import LIVE, STALE, SUSPECT, Trade
+from polybus.wire.books import LIVE, STALE, SUSPECT, TradeMessage
 from polybus.worker.context import WorkerContext
 from polybus.worker.feed_reader import FeedReader
 from polybus.worker.market import MarketState
@@ -41,7 +41,7 @@ NAME = "import"
 TICK_US = int(TICK_SECS * 1e6)
 UNREADABLE = "a line could not be read"
 
-_decode_trade = msgspec.json.Decoder(Trade).decode
+_decode_trade = msgspec.json.Decoder(TradeMessage).decode
 _decode_notice = msgspec.json.Decoder(Notice).decode
 
 

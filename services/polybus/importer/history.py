@@ -9,7 +9,7 @@ from msgspec import Struct
 from polybus.book import MarketView
 from polybus.importer.clock import VirtualClock
 from polybus.importer.spool import Spooled
-from polybus.wire.books import CLOSED, LIVE, BookMessage, Snapshot, Trade, Update
+from polybus.wire.books import CLOSED, LIVE, BookMessage, Snapshot, TradeMessage, Update
 from polybus.worker.market import MarketState
 from polybus.worker.status import Cause
 
@@ -23,7 +23,7 @@ class TickSize(Struct, tag="tick_size"):
     tick_size: str
 
 
-Message = Snapshot | Update | Trade | TickSize
+Message = Snapshot | Update | TradeMessage | TickSize
 Published = tuple[int, Message]
 
 

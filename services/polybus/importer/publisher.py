@@ -9,7 +9,7 @@ from polybus.importer.records import ImportedMarket
 from polybus.importer.report import ImportReport
 from polybus.recorder.writer import Writer
 from polybus.wire import subjects
-from polybus.wire.books import CLOSED, LIVE, STALE, Snapshot, Status, Trade, Update
+from polybus.wire.books import CLOSED, LIVE, STALE, Snapshot, Status, TradeMessage, Update
 from polybus.wire.catalogue import PENDING, SUBSCRIBED
 from polybus.wire.market import Lifecycle, Market
 from polybus.worker.status import Cause, Outage
@@ -66,7 +66,7 @@ class MarketPublisher:
             self._end_gap(message.event_ms)
         self._event_ms, self._recv_us = message.event_ms, message.recv_us
 
-    def trade(self, trade: Trade) -> None:
+    def trade(self, trade: TradeMessage) -> None:
         if not self.has_left:
             self._writer.on_trade(subjects.trade(self.record.group, trade.market), _encode(trade))
             self._report.trades += 1

@@ -19,8 +19,8 @@ from polybus.prices.streams import PriceStreams
 from polybus.recorder.writer import Writer
 from polybus.recording.format import ALIVE_US
 from polybus.wire import subjects
-from polybus.wire.books import LIVE, Trade
-from polybus.wire.prices import FROM_CATALOGUE, SILENT_SECS, Price, PriceMessage
+from polybus.wire.books import LIVE, TradeMessage
+from polybus.wire.prices import FROM_CATALOGUE, SILENT_SECS, PriceMessage, PriceUpdate
 
 MAX_TAIL_US = 600_000_000
 """The recording goes on past the input for results that come within this time, so that its last windows settle."""
@@ -77,7 +77,7 @@ class Timeline:
         self._clock.at_us = at_us
         self._played += 1
         publisher = self._publishers[message.market]
-        if isinstance(message, Trade):
+        if isinstance(message, TradeMessage):
             publisher.trade(message)
         elif isinstance(message, TickSize):
             publisher.state_tick_size(message.tick_size)
@@ -141,6 +141,6 @@ class Timeline:
 
     def _hear_price(self, message: PriceMessage) -> None:
         self._writer.prices.on_price(subjects.price(message.symbol), msgspec.json.encode(message))
-        for name in sorted(self._prices_to_beat.tick(message)) if isinstance(message, Price) else ():
+        for name in sorted(self._prices_to_beat.tick(message)) if isinstance(message, PriceUpdate) else ():
             if not (publisher := self._publishers[name]).has_left:
                 publisher.announce("price_to_beat", self._prices_to_beat.complete(publisher.record, None))

@@ -14,7 +14,7 @@ from polybus.runtime.log import Log
 from polybus.runtime.messages import feed
 from polybus.runtime.ports import Clock
 from polybus.wire import subjects
-from polybus.wire.books import Trade
+from polybus.wire.books import TradeMessage
 
 MAX_KEPT_BYTES = 2**23
 MAX_KEPT_FRAMES = 4096
@@ -94,7 +94,9 @@ class Dispatcher:
             self._pass_on(stream, notice, ms, now)
         stream.held_notices.clear()
 
-    def _publish_trade(self, stream: Stream, trade: Trade, now: float, sent_after: float = float("-inf")) -> bool:
+    def _publish_trade(
+        self, stream: Stream, trade: TradeMessage, now: float, sent_after: float = float("-inf")
+    ) -> bool:
         """Returns whether it was the first copy. The venue is known to have sent it after `sent_after`."""
         ceiling_ms = stream.arbiter.watermark  # a nonsensical timestamp must not shut out later trades
         forgotten = stream.recent.may_have_forgotten(trade.event_ms, sent_after)
@@ -156,14 +158,14 @@ class Dispatcher:
             else:
                 self._pass_on(stream, notice, event.ms, now)
 
-    def _read_trade(self, leg: ShardLeg, stream: Stream, event: Event) -> Trade:
+    def _read_trade(self, leg: ShardLeg, stream: Stream, event: Event) -> TradeMessage:
         trade, record = self._codec.trade(event.raw), stream.record
         outcome = next((outcome.name for outcome in record.outcomes if outcome.token == trade.token), None)
         if outcome is None:
             raise BadEvent("a trade in a token that is not the market's")
         # Without a transaction, only their number on one socket tells equal trades from copies.
         ordinal = 1 if trade.tx else leg.count_fill(trade.id)
-        return Trade(
+        return TradeMessage(
             source=record.source,
             id=trade.id if ordinal == 1 else f"{trade.id}-{ordinal}",
             market=stream.id,

@@ -14,7 +14,7 @@ from polybus.ingestor.recent import Recent
 from polybus.runtime.cluster.assignment import partition_of
 from polybus.runtime.messages import feed
 from polybus.runtime.service.metrics import Latency, zeros
-from polybus.wire.books import Trade
+from polybus.wire.books import TradeMessage
 from polybus.wire.market import Market
 
 MAX_HELD_TRADES = 5000
@@ -70,7 +70,7 @@ class Stream:
         # A weak reference, because a dropped market is freed by reference counting alone.
         self.arbiter = Arbiter(self.tokens, weakref.proxy(self), rule, paused=True, dedup=dedup)
         self.recent = Recent()
-        self.held_trades: deque[Trade] | None = None
+        self.held_trades: deque[TradeMessage] | None = None
         self.held_notices: dict[str, tuple[Notice, int]] = {}
         self.events = 0
         self.progress: list[tuple[int, int]] | None = None
@@ -92,7 +92,7 @@ class Stream:
         """The stream suggests that the market has ended, which only discovery can confirm."""
         self._publisher.notify(Notice("recheck", self.id))
 
-    def hold(self, trade: Trade) -> None:
+    def hold(self, trade: TradeMessage) -> None:
         """Keep a trade that the present owner may not get to publish. It has long published the oldest."""
         if self.held_trades is None:
             self.held_trades = deque(maxlen=MAX_HELD_TRADES)

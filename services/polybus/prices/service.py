@@ -20,7 +20,7 @@ from polybus.runtime.pacing import Backoff
 from polybus.runtime.service.runner import Service
 from polybus.wire import subjects
 from polybus.wire.books import LIVE, STALE
-from polybus.wire.prices import Price, PriceMessage
+from polybus.wire.prices import PriceMessage, PriceUpdate
 
 STEP_SECS = 0.25
 BACKOFF = Backoff(0.5, 30)
@@ -117,7 +117,7 @@ class PriceService:
     def _publish(self, message: PriceMessage) -> None:
         self._service.bus.publish(subjects.price(message.symbol), msgspec.json.encode(message))
 
-    def _expected(self) -> list[Price]:
+    def _expected(self) -> list[PriceUpdate]:
         """Those that the user's credentials should give."""
         source, prices = self._source, self._streams.prices.items()
         return [price for key, price in prices if self._is_configured and not (source and source.obstacle(key))]

@@ -9,7 +9,7 @@ from polybus.exchange.prices import Lost, PriceKey, Refused, Ticks
 from polybus.runtime.ports import Clock
 from polybus.wire.books import LIVE, STALE
 from polybus.wire.market import Market
-from polybus.wire.prices import HEARTBEAT_SECS, SPOT, TWAP, Price, PriceMessage
+from polybus.wire.prices import HEARTBEAT_SECS, SPOT, TWAP, PriceMessage, PriceUpdate
 
 MAX_PRICES = 64
 """On one socket."""
@@ -33,7 +33,7 @@ def keys_of(records: Iterable[Market]) -> list[PriceKey]:
 
 
 class _PriceState:
-    def __init__(self, price: Price, now: float) -> None:
+    def __init__(self, price: PriceUpdate, now: float) -> None:
         self.price = price
         self.sent_at = float("-inf")
         self.ticked_at = now
@@ -54,7 +54,7 @@ class PriceStreams:
         self._epoch = 0
 
     @property
-    def prices(self) -> dict[PriceKey, Price]:
+    def prices(self) -> dict[PriceKey, PriceUpdate]:
         return {key: stream.price for key, stream in self._streams.items()}
 
     def want(self, keys: Iterable[PriceKey], source: str, reason: str = "no followed series needs it") -> None:
@@ -64,7 +64,7 @@ class PriceStreams:
             self._mark_stale(self._streams.pop(key), reason)
         for key in keys:
             if key not in self._streams:
-                price = Price(
+                price = PriceUpdate(
                     **key._asdict(),
                     epoch=self._new_epoch(),
                     seq=0,
@@ -141,7 +141,7 @@ class PriceStreams:
         if (stream.price.status, stream.price.reason) != (STALE, reason):
             self._send(stream, replace(stream.price, status=STALE, reason=reason))
 
-    def _send(self, stream: _PriceState, price: Price) -> None:
+    def _send(self, stream: _PriceState, price: PriceUpdate) -> None:
         stream.price, stream.sent_at = replace(price, sent_us=self._clock.wall_us()), self._clock.now()
         self._publish(stream.price)
 

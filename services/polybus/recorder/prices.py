@@ -10,7 +10,7 @@ from polybus.recording.format import Line, check
 from polybus.runtime.log import Log
 from polybus.runtime.ports import Clock
 from polybus.wire.books import LIVE, STALE
-from polybus.wire.prices import SILENT_SECS, Price, PriceGap, PriceMessage
+from polybus.wire.prices import SILENT_SECS, PriceGap, PriceMessage, PriceUpdate
 
 _decode = msgspec.json.Decoder(PriceMessage).decode
 
@@ -22,7 +22,7 @@ class PriceWriter:
         self, write: Callable[[Line], None], now_us: Callable[[], int], clock: Clock, losses: Counter[str]
     ) -> None:
         self._write, self._now_us, self._clock, self._losses = write, now_us, clock, losses
-        self._last: dict[tuple[str, str, int], Price] = {}
+        self._last: dict[tuple[str, str, int], PriceUpdate] = {}
         self._heard_at: dict[tuple[str, str, int], float] = {}
 
     def on_price(self, subject: str, payload: bytes, reply: str = "") -> None:
@@ -58,6 +58,6 @@ class PriceWriter:
     def state(self, at_us: int) -> list[Line]:
         return [Line(at_us, price=price) for price in self._last.values()]
 
-    def _keep(self, price: Price) -> None:
+    def _keep(self, price: PriceUpdate) -> None:
         self._last[price.key] = price
         self._write(Line(self._now_us(), price=price))

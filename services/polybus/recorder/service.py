@@ -6,9 +6,9 @@ from collections import Counter
 
 import msgspec
 
+from polybus.client.requests import FAILURES, ask_once
 from polybus.client.retries import RetryQueue
 from polybus.client.snapshots import fetch_snapshot
-from polybus.client.requests import FAILURES, ask_once
 from polybus.recorder.archive import Archive
 from polybus.recorder.rotation import Rotation
 from polybus.recorder.writer import LineBuffer, Writer

@@ -11,7 +11,7 @@ from polybus.recording.format import ALIVE_US, ENDINGS, MAX_LINE_BYTES, Header, 
 from polybus.runtime.log import Log
 from polybus.runtime.messages import feed
 from polybus.runtime.ports import Clock
-from polybus.wire.books import CLOSED, STALE, BookMessage, Snapshot, Status, Trade
+from polybus.wire.books import CLOSED, STALE, BookMessage, Snapshot, Status, TradeMessage
 from polybus.wire.health import Health
 from polybus.wire.market import Lifecycle, Market
 
@@ -193,7 +193,7 @@ FORGET_FEED_US = 600_000_000
 
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 _decode_book = msgspec.json.Decoder(BookMessage).decode
-_decode_trade = msgspec.json.Decoder(Trade).decode
+_decode_trade = msgspec.json.Decoder(TradeMessage).decode
 _decode_lifecycle = msgspec.json.Decoder(Lifecycle).decode
 _decode_health = msgspec.json.Decoder(Health).decode
 

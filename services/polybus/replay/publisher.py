@@ -8,11 +8,11 @@ from polybus.replay.history import Moment, ReplayHistory
 from polybus.runtime.config.trading import AccountSettings, StrategySettings, TraderSettings
 from polybus.trading import Backtest
 from polybus.wire import replay, subjects
-from polybus.wire.books import LIVE, Snapshot, Status, Top, Trade, Update
+from polybus.wire.books import LIVE, Snapshot, Status, Top, TradeMessage, Update
 from polybus.wire.catalogue import CLOSED, RESOLVED
 from polybus.wire.health import OFFLINE, Health
 from polybus.wire.market import Lifecycle, Market
-from polybus.wire.prices import Price, PriceGap
+from polybus.wire.prices import PriceGap, PriceUpdate
 
 HEALTH_LASTS_US = 3_000_000
 _STATES = (Update, Snapshot, Status, Market)
@@ -98,10 +98,10 @@ class ReplayPublisher:
                     backtest.removed(market, at_us)
             elif isinstance(message, Top):
                 self._publish(subjects.top(markets[message.market].record.group, message.market), message)
-            elif isinstance(message, Trade):
+            elif isinstance(message, TradeMessage):
                 self._publish(subjects.trade(markets[message.market].record.group, message.market), message)
                 backtest.traded(message)
-            elif isinstance(message, Price | PriceGap):
+            elif isinstance(message, PriceUpdate | PriceGap):
                 self._publish(subjects.price(message.symbol), message)
             elif isinstance(message, Health):
                 self._publish_health(message, at_us)

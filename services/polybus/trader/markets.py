@@ -11,7 +11,7 @@ from polybus.client.requests import FAILURES, ask_once
 from polybus.runtime.bus.connection import Bus, Subscription
 from polybus.runtime.ports import Clock
 from polybus.wire import subjects
-from polybus.wire.books import Trade
+from polybus.wire.books import TradeMessage
 from polybus.wire.catalogue import Found, MarketReply, MarketRequest
 from polybus.wire.errors import NOT_READY, UNKNOWN_MARKET, RequestError
 from polybus.wire.ids import canonical_id
@@ -22,7 +22,7 @@ KEEP_SECS = 60.0
 """How long a market is followed after the last order in it was asked for."""
 WAIT_SECS = 2.0
 
-_decode_trade = msgspec.json.Decoder(Trade).decode
+_decode_trade = msgspec.json.Decoder(TradeMessage).decode
 
 
 class TradedMarkets:
@@ -34,7 +34,7 @@ class TradedMarkets:
         clock: Clock,
         heartbeat_secs: float,
         on_change: Callable[[MarketBook], None],
-        on_trade: Callable[[Trade], None],
+        on_trade: Callable[[TradeMessage], None],
         on_record: Callable[[Market], None],
         on_end: Callable[[Market], None],
     ) -> None:

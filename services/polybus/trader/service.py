@@ -36,7 +36,7 @@ from polybus.trading.system import TradingSystem, subject_of
 from polybus.wire import subjects
 from polybus.wire.accounts import AccountUpdate
 from polybus.wire.arb import Opportunity
-from polybus.wire.books import Trade
+from polybus.wire.books import TradeMessage
 from polybus.wire.errors import RequestError
 from polybus.wire.health import Health
 from polybus.wire.market import Market
@@ -245,7 +245,7 @@ class Trader:
             for engine in system.engines.values():
                 engine.advance()
 
-    def _traded(self, trade: Trade) -> None:
+    def _traded(self, trade: TradeMessage) -> None:
         if system := self.system:
             system.paper_executor.traded(trade)
 

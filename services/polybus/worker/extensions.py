@@ -15,7 +15,7 @@ from polybus.strategy import Engine, Proposal, StrategyKind, load_strategies
 from polybus.strategy.strategies import BUILT_IN, load_class
 from polybus.wire import subjects
 from polybus.wire.arb import Opportunity
-from polybus.wire.books import BookMessage, Snapshot, Status, Trade, Update
+from polybus.wire.books import BookMessage, Snapshot, Status, TradeMessage, Update
 from polybus.wire.subjects import PREFIX, is_part
 from polybus.worker.guard import Guard
 
@@ -143,7 +143,7 @@ class Extensions:
         except Exception:
             self._note_failure()
 
-    def trade(self, trade: Trade) -> None:
+    def trade(self, trade: TradeMessage) -> None:
         for guard, method in self._hooks["on_trade"]:
             guard.call(method, trade)
 

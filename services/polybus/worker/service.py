@@ -18,7 +18,7 @@ from polybus.runtime.messages.reports import Report
 from polybus.runtime.service.http_client import http_session
 from polybus.runtime.service.runner import Service
 from polybus.wire import subjects
-from polybus.wire.books import Trade
+from polybus.wire.books import TradeMessage
 from polybus.worker import telemetry
 from polybus.worker.extensions import Extensions
 from polybus.worker.guard import watchdog
@@ -58,7 +58,7 @@ async def run(service: Service) -> None:
 
     def pass_trade(subject: str, payload: bytes, reply: str) -> None:
         if subject.rpartition(".")[2] in worker.markets:
-            extensions.trade(msgspec.json.decode(payload, type=Trade))
+            extensions.trade(msgspec.json.decode(payload, type=TradeMessage))
 
     def tick() -> None:
         """A move is reported at once, or the governor would count its books twice, or not at all."""

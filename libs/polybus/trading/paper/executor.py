@@ -29,7 +29,7 @@ from polybus.trading.paper.orders import MarketOrders, PaperOrder
 from polybus.trading.paper.queue_position import QueuePosition
 from polybus.trading.paper.transactions import PaperTransactions
 from polybus.wire.accounts import Block, Order, OrderState
-from polybus.wire.books import LIVE, Trade
+from polybus.wire.books import LIVE, TradeMessage
 from polybus.wire.market import Market
 
 NO_LIQUIDITY: Final = "no_liquidity"
@@ -147,7 +147,7 @@ class PaperExecutor:
                 self._fill_as_maker(paper, total(size for _, size in taken))
 
     @exact
-    def traded(self, trade: Trade) -> None:
+    def traded(self, trade: TradeMessage) -> None:
         book = self._context.book(trade.market)
         if book is None or trade.size is None or trade.side not in ("BUY", "SELL"):
             return
