@@ -298,6 +298,6 @@ class ScheduledTrader:
 
 def free_cash(venue, wallet):
     """What the venue would let the wallet spend, leaving out the fees of orders that rest."""
-    owed = sum(-trade.cash for trade in wallet.unsettled if trade.order.side == "BUY")
+    owed = sum(-trade.cash for trade in wallet.unconfirmed if trade.order.side == "BUY")
     bids = (order for order in venue.orders.open.values() if order.side == "BUY" and order.key == KEY)
     return wallet.cash - owed - sum(order.amount or order.remaining * Decimal(order.price) / ONE for order in bids)

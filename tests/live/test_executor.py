@@ -115,7 +115,7 @@ async def test_a_taker_pays_each_level_and_its_fee_exactly(rig, wanted):
     assert await rig.end(order) == "filled"
     fills = rig.fills(order)
     assert [(str(fill.price), fill.size) for fill in fills] == [("0.5", 10), ("0.52", 5)]
-    await until(lambda: not rig.wallet.unsettled)
+    await until(lambda: not rig.wallet.unconfirmed)
     assert before - rig.wallet.cash == sum(fill.price * fill.size + fill.fee for fill in fills)
     assert order.venue_id in rig.venue.orders.orders
 
@@ -125,7 +125,7 @@ async def test_a_fill_or_kill_buy_spends_its_amount_and_the_shares_can_be_sold(r
     bought = await rig.place(market, price="0.52", size="10", amount=Decimal("5.2"), time_in_force="FOK")
     assert await rig.end(bought) == "filled"
     assert sum(fill.size for fill in rig.fills(bought)) == Decimal("10.384615")
-    await until(lambda: not rig.wallet.unsettled)
+    await until(lambda: not rig.wallet.unconfirmed)
     sold = await rig.place(market, side="SELL", price="0.4", size="10", time_in_force="FAK")
     assert await rig.end(sold) == "filled"
     killed = await rig.place(market, price="0.45", size="10", amount=Decimal("4.5"), time_in_force="FOK")

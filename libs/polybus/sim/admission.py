@@ -81,14 +81,14 @@ class Admission:
             raise OrderRefused(503, message, code="post_only_mode", retry_after_seconds=2)
 
     def _available(self, order: UserOrder, open_orders: Iterable[UserOrder]) -> Decimal:
-        """Cash for a buy and shares for a sale, less what open orders and unsettled trades will take."""
+        """Cash for a buy and shares for a sale, less what open orders and unconfirmed trades will take."""
         wallet, buying = order.wallet, order.side == "BUY"
 
         def competes(other: UserOrder) -> bool:
             return other.wallet is wallet and other.side == order.side and (buying or other.token == order.token)
 
         held = wallet.cash if buying else self._balances.sellable(wallet, order.token)
-        owed = sum(-(trade.cash if buying else trade.shares) for trade in wallet.unsettled if competes(trade.order))
+        owed = sum(-(trade.cash if buying else trade.shares) for trade in wallet.unconfirmed if competes(trade.order))
         reserved = sum(_needs(other) for other in open_orders if competes(other))
         return held - owed - reserved
 

@@ -106,11 +106,11 @@ class Channel:
     def broadcast(self, market: str, event: Frame) -> None:
         self._deliver(market, event, list(self.connections.values()))
 
-    def settle(self, market: SimMarket) -> None:
+    def note_resolved(self, market: SimMarket) -> None:
         """Close the sockets that now hold only resolved tokens."""
         for connection in self.listeners.pop(market.id, ()):
-            connection.settled.update(connection.tokens.intersection(market.tokens))
-            self._close_if_settled(connection)
+            connection.resolved.update(connection.tokens.intersection(market.tokens))
+            self._close_if_all_resolved(connection)
 
     def _deliver(self, market: str, event: Frame, sockets: list[Connection]) -> dict[Connection, str]:
         """Send one event, and return its text for each socket that got it. It is numbered before it can be lost."""
@@ -200,7 +200,7 @@ class Channel:
         for market, outcome in wanted:
             connection.silenced.discard(market.id)
             if market.winner is not None and not market.closed_quietly:
-                connection.settled.add(market.tokens[outcome])
+                connection.resolved.add(market.tokens[outcome])
             elif connection not in self.listeners.setdefault(market.id, []):
                 self.listeners[market.id].append(connection)
         if connection.holds_only_resolved:
@@ -224,7 +224,7 @@ class Channel:
         frozen = any(each.fault.market is None for each in self._faults.covering("freeze", connection.id))
         if not frozen:
             connection.send(f"[{','.join(books)}]\n", first=bool(self._faults.trigger("eager_book", connection.id)))
-        self._close_if_settled(connection)
+        self._close_if_all_resolved(connection)
 
     def _opening(self, connection: Connection, market: SimMarket, outcome: int) -> str | None:
         token, faults = market.tokens[outcome], self._faults
@@ -244,7 +244,7 @@ class Channel:
     def _unsubscribe(self, connection: Connection, tokens: list[str]) -> None:
         if not self._faults.trigger("ignore_unsubscribe", connection.id):
             connection.tokens.difference_update(tokens)
-            connection.settled.difference_update(tokens)
+            connection.resolved.difference_update(tokens)
             self._stop_listening(connection, tokens, connection.tokens)
 
     def _forget(self, connection: Connection) -> None:
@@ -266,7 +266,7 @@ class Channel:
         market = self._catalogue.find(token)
         return market if market and token in market.tokens else None
 
-    def _close_if_settled(self, connection: Connection) -> None:
+    def _close_if_all_resolved(self, connection: Connection) -> None:
         if connection.holds_only_resolved:
             connection.close_after_queue(1000, "all subscribed assets resolved")
 

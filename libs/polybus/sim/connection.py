@@ -30,7 +30,7 @@ class Connection:
         self.id = number
         self.opened_ms = self.active_ms = timeline.ms
         self.tokens: set[str] = set()
-        self.settled: set[str] = set()
+        self.resolved: set[str] = set()
         """The held tokens that have resolved."""
         self.silenced: set[str] = set()
         """Markets that send nothing here until they are subscribed again."""
@@ -61,7 +61,7 @@ class Connection:
 
     @property
     def holds_only_resolved(self) -> bool:
-        return bool(self.tokens) and self.settled == self.tokens
+        return bool(self.tokens) and self.resolved == self.tokens
 
     def receive(self, text: str) -> None:
         """Take a text frame from the client."""

@@ -111,7 +111,7 @@ class MarketLifecycle:
             if not quietly:
                 news = frames.market_resolved(member, member.winner, self._timeline.timestamp)
                 self._engine.channel.publish(member.id, [news])
-                self._engine.channel.settle(member)
+                self._engine.channel.note_resolved(member)
         delay = self._settings.close_delay_secs * 1000 if close_ms is None else close_ms
         if quietly or not delay:
             self._catalogue.close(event)

@@ -37,24 +37,24 @@ class Settlement:
         self._numbers = itertools.count(1)
 
     def begin(self, order: UserOrder, matches: list[Match], *, maker: bool) -> None:
-        """Make one trade of these matches, announce it, and settle it in due course."""
+        """Make one trade of these matches, announce it, and confirm or fail it in due course."""
         trade = self._trade(order, matches, maker=maker)
         order.trades.append(trade)
         order.wallet.trades.append(trade)
-        order.wallet.unsettled.append(trade)
+        order.wallet.unconfirmed.append(trade)
         trade.announced_ms = self._channel.publish_trade(trade)
         holding = self._faults.trigger("hold_settlement", market=order.market.id)
         failing = self._faults.trigger("fail_settlement", market=order.market.id)
 
-        def settle() -> None:
+        def conclude() -> None:
             if holding and holding.fault in self._faults:
-                self._timeline.after(HELD_CHECK_MS, settle)
+                self._timeline.after(HELD_CHECK_MS, conclude)
             elif failing:
                 self._fail(trade, failing.fault)
             else:
                 self._confirm(trade)
 
-        self._timeline.after(self._settings.settlement_ms, settle)
+        self._timeline.after(self._settings.settlement_ms, conclude)
 
     def _trade(self, order: UserOrder, matches: list[Match], *, maker: bool) -> WalletTrade:
         shares, money = total_size(matches), total_money(matches)
@@ -119,8 +119,8 @@ class Settlement:
 
     def _end(self, trade: WalletTrade, **changes: str) -> None:
         wallet = trade.order.wallet
-        if trade in wallet.unsettled:
-            wallet.unsettled.remove(trade)
+        if trade in wallet.unconfirmed:
+            wallet.unconfirmed.remove(trade)
         trade.json = trade.json | changes | {"last_update": str(self._timeline.ms // 1000)}
         self._channel.publish_trade(trade)
 

@@ -57,7 +57,7 @@ class UserRows:
         return row
 
     def draw_blank_while_pending(self) -> bool:
-        """Whether a new trade's size and price are withheld until it settles."""
+        """Whether a new trade's size and price are withheld until it is confirmed."""
         return self._happens(BLANK_PENDING_CHANCE)
 
     def spoiled(self, row: Json, variant: str) -> Json:

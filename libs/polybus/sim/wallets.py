@@ -31,7 +31,7 @@ class SimWallet:
     cash: Decimal
     shares: defaultdict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
     trades: list["WalletTrade"] = field(default_factory=list)
-    unsettled: list["WalletTrade"] = field(default_factory=list)
+    unconfirmed: list["WalletTrade"] = field(default_factory=list)
     order_limit: TokenBucket = field(default_factory=lambda: TokenBucket(40, 60))
     cancel_limit: TokenBucket = field(default_factory=lambda: TokenBucket(80, 120))
 

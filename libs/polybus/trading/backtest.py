@@ -124,7 +124,7 @@ class Backtest:
         self.commit()
 
     def resolved(self, record: Market, now_us: int) -> None:
-        """The market has ended. Its positions settle if the record has a final result."""
+        """The market has ended. Its positions are paid out if the record has a final result."""
         self._now_us = max(self._now_us, now_us)
         self.system.resolve(record)
         self.commit()

@@ -335,7 +335,7 @@ def _convert_account(old: _Account, fills: dict[str, FillRow]) -> AccountState:
         realised=to_millionths(old.realised),
         fees=plain(old.fees),
         events=events,
-        settlements=old.settlements,
+        paid_markets=old.settlements,
         fills=latest,
     )
 

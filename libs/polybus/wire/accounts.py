@@ -221,9 +221,9 @@ class Fill(Struct, frozen=True, kw_only=True, tag="fill", gc=False):
     seq: int = 0
     """That of the message that announced it."""
     reversed: bool = False
-    """Its settlement failed, and it is taken back. It may come again."""
+    """It failed on chain, and it is taken back. It may come again."""
     status: FillStatus = "confirmed"
-    """A live fill is `matched` until its settlement on chain is confirmed. No message announces that."""
+    """A live fill is `matched` until it is confirmed on chain. No message announces that."""
     notional: Decimal = Decimal(0)
     """The money that it moved before the fee, in whole millionths."""
     venue_trade_id: str | None = None

@@ -115,7 +115,7 @@ class Settled(Struct, frozen=True, kw_only=True, tag="settled"):
     sent_us: int
     mode: Mode = "paper"
     correction: bool = False
-    """The venue changed a result that was settled. `payout` is the difference, and may be negative."""
+    """The venue changed a result that was paid out. `payout` is the difference, and may be negative."""
 
 
 OrderMessage = Approved | Sent | Rejected | Executed | Settled
@@ -196,7 +196,7 @@ class LedgerReport(Struct, kw_only=True, tag="ledger"):
     counts: dict[str, int]
     """`approved`, `rejected`, `filled`, `partial`, `killed` and `settled`, since the ledger began."""
     realised: str
-    """Profit and loss of settled positions."""
+    """Profit and loss of positions that were sold or paid out."""
     fees: str
     open_cost: str
     """What the open positions cost, with fees."""

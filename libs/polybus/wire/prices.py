@@ -7,7 +7,7 @@ from msgspec import Struct
 
 SPOT: Final = "spot"
 TWAP: Final = "twap"
-"""An average over the last `window_secs`. Windows open and settle on it, and not on the spot price."""
+"""An average over the last `window_secs`. Windows open and resolve by it, and not on the spot price."""
 
 CHAINLINK: Final = "chainlink"
 BINANCE: Final = "binance"

@@ -96,7 +96,7 @@ class BacktestResult(Struct, kw_only=True):
     latency_ms: int
     params: dict[str, str]
     profit: Decimal
-    """After fees. Positions that have not settled count at their last live midpoint, or else at their cost."""
+    """After fees. Positions that were not paid out count at their last live midpoint, or else at their cost."""
     parts: ProfitParts
     realised: Decimal
     worst_case: Decimal

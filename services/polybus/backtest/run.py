@@ -100,7 +100,7 @@ def _fee_of(rate: Decimal | str | float | None) -> Fee | None:
 
 
 async def _run(main: Callable[[Client], Coroutine[Any, Any, object]], cluster: RecordedCluster) -> None:
-    """If the bot returns early the recording plays on, so that its positions settle."""
+    """If the bot returns early the recording plays on, so that its positions are paid out."""
     client = Client(cluster, float("inf"), REQUEST_SECS)
     bot, finished = asyncio.create_task(main(client)), asyncio.create_task(cluster.finished.wait())
     await asyncio.wait([bot, finished], return_when=asyncio.FIRST_COMPLETED)

@@ -139,9 +139,9 @@ class Tally:
             self.due_us = min(self.due_us, self._markouts.due_us)
 
     def _note_payout(self, payout: Payout) -> None:
-        """The ledger has dropped the shares by now, and its settlement has their sizes."""
+        """The ledger has dropped the shares by now, and its record of the payout has their sizes."""
         self._payouts.append(payout)
-        shares = self._engine.ledger.state.accounts[payout.account].settlements[payout.market].shares
+        shares = self._engine.ledger.state.accounts[payout.account].paid_markets[payout.market].shares
         marks = {token: self._mark(payout.market, token) for token in shares}
         if payout.correction or None in marks.values():
             last_worth = payout.cost

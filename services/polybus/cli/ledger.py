@@ -40,9 +40,9 @@ from polybus.wire.orders import (
     Switch,
 )
 
-ENDED = "A market that has ended settles once its result is final."
+ENDED = "A market that has ended is paid out once its result is final."
 TOTALS = {
-    "realised": "Settled profit",
+    "realised": "Realised profit",
     "open_cost": "Cost of open positions",
     "open_payout": "The least they pay",
     "worst_case": "Profit in the worst case",
@@ -168,4 +168,4 @@ def _order_row(message: OrderMessage) -> tuple[str | None, ...]:
     if isinstance(message, Executed):
         killed = ", ".join(f"{fill.slug}: {fill.reason}" for fill in message.fills if fill.reason)
         return *head, message.result, message.profit, killed + (f"; repair: {message.repair}" if message.repair else "")
-    return *head, "corrected" if message.correction else "settled", message.profit, message.slug
+    return *head, "corrected" if message.correction else "paid out", message.profit, message.slug

@@ -57,7 +57,7 @@ class TraderMetrics:
         self._legs = Counter(dict.fromkeys(("filled", NO_LIQUIDITY, NOT_LIVE, TIMED_OUT), 0))
         self._orders = Counter({("paper", "filled"): 0})
         self._conversions = Counter({("paper", "merge", "confirmed"): 0})
-        self._settlements = self.shortfalls = 0
+        self._payouts = self.shortfalls = 0
 
     def note(self, message: Announcement) -> None:
         if isinstance(message, AccountUpdate):
@@ -82,8 +82,8 @@ class TraderMetrics:
                 "executed", id=message.id, mode=message.mode, profit=message.profit, short=short, repair=message.repair
             )
         else:
-            self._settlements += 1
-            log.info("settled", slug=message.slug, profit=message.profit)
+            self._payouts += 1
+            log.info("paid out", slug=message.slug, profit=message.profit)
 
     def _note_conversion(self, conversion: Conversion) -> None:
         if not conversion.is_open:
@@ -131,7 +131,7 @@ class TraderMetrics:
         metrics.counter("trader_orders", "Orders that have ended", lambda: self._orders, "mode", "state")
         about = "Merges, splits and redemptions that have ended"
         metrics.counter("trader_conversions", about, lambda: self._conversions, "mode", "kind", "state")
-        metrics.counter("trader_settlements", "Markets of baskets settled", lambda: self._settlements)
+        metrics.counter("trader_settlements", "Markets of baskets paid out", lambda: self._payouts)
         _export_accounts(service, writer)
 
 

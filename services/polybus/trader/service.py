@@ -49,7 +49,7 @@ SIGNING_SECS = 0.01
 POSTING_SECS = 0.002
 """An order leaves for the venue first. Waking NATS and the bot in the middle of that would delay it."""
 LOOKUP_PAUSE_SECS = 0.1  # each may cost discovery a request to Gamma
-SETTLED_LOOKUPS = 5
+PAID_LOOKUPS = 5
 LAST_SYNC_SECS = 2.0
 
 _decode_opportunity = msgspec.json.Decoder(Opportunity).decode
@@ -283,19 +283,19 @@ class Trader:
     async def _look_for_resolutions(self) -> None:
         """A `resolved` message is sent once, and not at all for a market that has left the catalogue.
 
-        A few settled markets are asked about in each round too, in turn, in case a result has been corrected.
+        A few that were paid out are asked about in each round too, in turn, in case a result has been corrected.
         """
-        settled: list[str] = []
+        paid: list[str] = []
         while True:
             if (system := self.system) is None:
                 await asyncio.sleep(SYNC_SECS)
                 continue
             ledgers = system.ledgers.of.values()
             accounts = (account for ledger in ledgers for account in ledger.state.accounts.values())
-            latest = (market for account in accounts for market in reversed(account.settlements))
+            latest = (market for account in accounts for market in reversed(account.paid_markets))
             held = {market for ledger in ledgers for market in ledger.markets}
-            settled = settled[SETTLED_LOOKUPS:] or list(dict.fromkeys(latest))
-            for market in (*sorted(held), *settled[:SETTLED_LOOKUPS]):
+            paid = paid[PAID_LOOKUPS:] or list(dict.fromkeys(latest))
+            for market in (*sorted(held), *paid[:PAID_LOOKUPS]):
                 try:
                     record = await self._markets.look_up(market, 6)
                 except RequestError as error:

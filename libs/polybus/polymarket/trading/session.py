@@ -27,7 +27,7 @@ if TYPE_CHECKING:  # the SDK is optional, and takes seconds to import
 
 MAX_SKEW_SECS = 5
 NEEDED_TO_START = ("hosts", "key", "relayer key", "sdk", "region", "credentials", "wallet")
-"""A trader starts despite any other finding, since it may have orders to cancel and settle."""
+"""A trader starts despite any other finding, since it may have orders to cancel and fills to confirm."""
 
 log = Log(__name__)
 

@@ -306,8 +306,8 @@ class OrderTracker:
                     fill.report = replace(fill.report, status="failed_for_good")
                     self._report(fill.report)
             secs = WATCH_SECS if tracked.may_arrive_until is None else DOUBT_SECS
-            is_settled = not any(fill.report.status in ("matched", "failed") for fill in tracked.fills.values())
-            if tracked.phase is Phase.RELEASED and is_settled and started > tracked.changed_at + secs:
+            fills_are_final = not any(fill.report.status in ("matched", "failed") for fill in tracked.fills.values())
+            if tracked.phase is Phase.RELEASED and fills_are_final and started > tracked.changed_at + secs:
                 ended.append(self._orders.by_venue_id.pop(tracked.venue_id).order.id)
         if ended:
             self._report(WatchEnded(ended))
@@ -323,8 +323,8 @@ class OrderTracker:
             return
         ours = self._ours([trade.taker_order_id, *(part.order_id for part in trade.makers)])
         if not ours:  # a later report of a known trade may leave the orders' ids out
-            unsettled = (each for each in self._orders.by_venue_id.values() if _has_trade(each, trade.id))
-            ours = list(unsettled) if not (trade.taker_order_id and trade.makers) else []
+            unconfirmed = (each for each in self._orders.by_venue_id.values() if _has_trade(each, trade.id))
+            ours = list(unconfirmed) if not (trade.taker_order_id and trade.makers) else []
         for tracked in ours:
             self._book(tracked, trade, now)
         for tracked in ours:

@@ -64,7 +64,7 @@ class ConversionLedger:
         winnings = account.winnings.get(record.market) or Winnings(record=record, since_us=payout.at_us)
         change = max(payout.payout, -winnings.cash)
         if payout.correction:
-            winnings.shares, shares = {}, account.settlements[record.market].shares
+            winnings.shares, shares = {}, account.paid_markets[record.market].shares
         for token, size in shares.items():
             if Decimal(payouts.get(token, 0)):
                 winnings.shares[token] = winnings.shares.get(token, ZERO) + size

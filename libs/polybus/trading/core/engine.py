@@ -31,7 +31,7 @@ from polybus.trading.core.blocks import HALTED, SendingChecks, halts
 from polybus.trading.core.context import EngineSettings, TradingContext
 from polybus.trading.core.converter import Converter
 from polybus.trading.core.fill_states import PENDING, steps_to
-from polybus.trading.core.ledger import MAX_SETTLEMENTS, Ledger
+from polybus.trading.core.ledger import MAX_REMEMBERED, Ledger
 from polybus.trading.core.limits import DAILY_LOSS, NOT_ENOUGH_CASH, Intent, LimitChecks
 from polybus.trading.core.redemption import RedemptionPolicy
 from polybus.trading.core.retired_ids import digest
@@ -398,14 +398,14 @@ class Engine:
         self._results.pop(record.market, None)
         has_pending = any(fill.market == record.market for fill in self.ledger.pending_fills())
         if is_converting or has_pending or record.market in self.ledger.markets_that_may_fill():
-            remember(self._results, record.market, record, MAX_SETTLEMENTS)
+            remember(self._results, record.market, record, MAX_REMEMBERED)
 
     def _has_unpaid(self, record: Market) -> bool:
         """Whether this final result would pay shares, or correct a payout."""
         payouts = record.final_payouts() or {}
         for name, account in self.ledger.state.accounts.items():
-            settlement, position = account.settlements.get(record.market), self.ledger.position(name, record)
-            if settlement and settlement.worth(payouts) != settlement.paid:
+            paid_market, position = account.paid_markets.get(record.market), self.ledger.position(name, record)
+            if paid_market and paid_market.worth(payouts) != paid_market.paid:
                 return True
             if any(position.certain(token).size for token in self.ledger.lots_in(name, record.market)):
                 return True

@@ -22,7 +22,8 @@ from polybus.wire.history import AdjustmentKind, AdjustmentRow, FillRow
 from polybus.wire.market import Market
 
 MAX_CLOSED: Final = 2000
-MAX_SETTLEMENTS: Final = 500
+MAX_REMEMBERED: Final = 500
+"""Of paid markets in an account, and of outside splits and outside shares in the wallet."""
 MAX_FILLS: Final = 200
 RECENT_US: Final = 600_000_000
 """The longest that a transfer can be allowed to take to show in a balance."""
@@ -309,11 +310,11 @@ class Ledger:
     def _pay(self, name: str, record: Market, at_us: int) -> None:
         """Pay the shares that are certain, and the difference if earlier ones were paid by another result."""
         account, payouts = self.state.accounts[name], record.final_payouts() or {}
-        settlement = account.settlements.get(record.market)
-        correction = settlement.worth(payouts) - settlement.paid if settlement else ZERO
+        paid_market = account.paid_markets.get(record.market)
+        correction = paid_market.worth(payouts) - paid_market.paid if paid_market else ZERO
         account.closed_loss += max(ZERO, -correction)
         event = self._events[name].get(record.market) or (
-            settlement.event if settlement else self.event_of(name, record)
+            paid_market.event if paid_market else self.event_of(name, record)
         )
         paid = {}
         if position := account.events.get(event):
@@ -322,33 +323,33 @@ class Ledger:
                 position.contenders = None
             self.reassess(name, event)
         for token, (lot, shares) in paid.items():
-            settlement = settlement or PaidMarket(event, lot.group, lot.slug, {})
-            settlement.shares[token] = settlement.shares.get(token, ZERO) + shares.size
-        if settlement is None or not (paid or correction):
+            paid_market = paid_market or PaidMarket(event, lot.group, lot.slug, {})
+            paid_market.shares[token] = paid_market.shares.get(token, ZERO) + shares.size
+        if paid_market is None or not (paid or correction):
             return
-        remember(account.settlements, record.market, settlement, MAX_SETTLEMENTS)
+        remember(account.paid_markets, record.market, paid_market, MAX_REMEMBERED)
         payout = Payout(
             account=name,
             mode=self.state.mode,
             market=record.market,
-            slug=settlement.slug,
+            slug=paid_market.slug,
             cost=plain(total(shares.cost for _, shares in paid.values())),
-            payout=plain(settlement.worth(payouts) - settlement.paid),
+            payout=plain(paid_market.worth(payouts) - paid_market.paid),
             at_us=at_us,
             correction=bool(correction),
             size=plain(total(shares.size for _, shares in paid.values())),
             winner=next((each.name for each in record.outcomes if payouts.get(each.token) == "1"), None),
             seq=account.seq + 1,
         )
-        settlement.paid += payout.payout
-        settlement.payouts += 1
+        paid_market.paid += payout.payout
+        paid_market.payouts += 1
         account.cash += payout.payout
         account.realised += payout.payout - payout.cost
         if self.state.wallet:
             sizes = {token: shares.size for token, (_, shares) in paid.items()}
             self.conversions.add_winnings(record, payout, sizes)
         self.note_loss(name)
-        key = f"{account.opened_us}/{name}/{record.market}/{settlement.payouts}"
+        key = f"{account.opened_us}/{name}/{record.market}/{paid_market.payouts}"
         self.state.unarchived.append(rows.payout_row(payout, key))
         unpaid = [rows.position_of(token, lot) for token, lot in self.lots_in(name, record.market).items() if lot.size]
         self.announce(name, record.source, payout=payout, unpaid=unpaid)
@@ -403,7 +404,7 @@ class Ledger:
             wallet.cash = entry.cash
         elif isinstance(entry, entries.OutsideSplitFound):
             split = entry.split
-            remember(wallet.outside_splits, split.id, split.at_us, MAX_SETTLEMENTS)
+            remember(wallet.outside_splits, split.id, split.at_us, MAX_REMEMBERED)
             self.note_transfer(Transfer(entry.at_us, "", -split.size, ZERO))
             amounts = {"cash": plain(-split.size), "size": plain(split.size)}
             self._note_adjustment("outside_split", entry.at_us, None, split.id, market=split.market, **amounts)
@@ -411,7 +412,7 @@ class Ledger:
             change = entry.size - wallet.outside_shares.pop(entry.token, ZERO)
             self._note_adjustment("shares", entry.at_us, None, entry.token, token=entry.token, size=plain(change))
             if entry.size:
-                remember(wallet.outside_shares, entry.token, entry.size, MAX_SETTLEMENTS)
+                remember(wallet.outside_shares, entry.token, entry.size, MAX_REMEMBERED)
         elif entry.detail is None:
             del wallet.shortfalls[entry.asset]
         else:

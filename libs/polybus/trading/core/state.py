@@ -81,7 +81,7 @@ class AccountState(Struct, kw_only=True):
     deepest_loss: Decimal = ZERO
     """The most that its loss has been today."""
     events: dict[str, EventPosition] = {}
-    settlements: dict[str, PaidMarket] = {}
+    paid_markets: dict[str, PaidMarket] = field(default_factory=dict, name="settlements")
     """The latest, by market."""
     fills: list[Fill] = []
     """The latest, oldest first."""

@@ -27,7 +27,7 @@ CANDIDATES_PER_READ: Final = 10
 LISTING_US: Final = 5_000_000
 """How long missing cash waits for the venue to list a split that explains it."""
 OUTSIDE_PURCHASE_US: Final = 120_000_000
-"""How long someone else's purchase may take to settle, after which it explains nothing."""
+"""How long someone else's purchase may take to be confirmed, after which it explains nothing."""
 
 
 class WalletCheck:

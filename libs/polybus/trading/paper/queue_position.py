@@ -13,7 +13,7 @@ CANCEL_US: Final = 1_000_000
 
 
 class QueuePosition:
-    """The feed shows levels and not orders, so each doubt is settled against the order.
+    """The feed shows levels and not orders, so whatever it leaves open is assumed to go against the order.
 
     It joins behind all that its level shows. Cancels are taken to be behind it for as long as the level allows that.
     """

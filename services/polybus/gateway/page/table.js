@@ -75,8 +75,8 @@ export class Table {
     const store = this.#store;
     const view = JSON.stringify([route.q, route.sort, route.show]);
     const before = this.#arranged;
-    const settled = Date.now() - Math.max(before.at, this.#pointerAt) < RESORT_MS && before.names === watchlist.names;
-    if (settled && before.view === view && before.shape === store.shape && before.trusted === store.trusted) return;
+    const keepsOrder = Date.now() - Math.max(before.at, this.#pointerAt) < RESORT_MS && before.names === watchlist.names;
+    if (keepsOrder && before.view === view && before.shape === store.shape && before.trusted === store.trusted) return;
     const terms = route.q.toLowerCase().split(/\s+/).filter(Boolean);
     const shown = (row) =>
       route.show === "watched" ? watchlist.has(row) : route.show !== (store.status(row) === "live" ? "not-live" : "live");
