@@ -58,14 +58,16 @@ def bids(account, book, size, half_spread, max_inventory):
         return []
 
     orders = []
-    for outcome, other in (book.outcomes, reversed(book.outcomes)):
+    yes, no = book.outcomes
+    for outcome, other in [(yes, no), (no, yes)]:
         unpaired = account.position(outcome) - account.position(other)
         if outcome.midpoint is None or unpaired + size > max_inventory:
             continue
         # At the largest inventory, the skew moves both bids by a whole half spread.
         skew = half_spread * unpaired / max_inventory
-        wanted = (outcome.midpoint - half_spread - skew) // book.tick_size * book.tick_size
-        price = min(wanted, outcome.best_ask.price - book.tick_size)
+        wanted = outcome.midpoint - half_spread - skew
+        wanted_on_tick = wanted // book.tick_size * book.tick_size
+        price = min(wanted_on_tick, outcome.best_ask.price - book.tick_size)
         if price > 0:
             orders.append(Bid(outcome, price, max(size, book.min_order_size), post_only=True))
     return orders

@@ -57,7 +57,8 @@ def bids(feed, account, book, size, max_inventory):
         return []
 
     orders = []
-    for outcome, other in (book.outcomes, reversed(book.outcomes)):
+    up, down = book.outcomes
+    for outcome, other in [(up, down), (down, up)]:
         unpaired = account.position(outcome) - account.position(other)
         if outcome.best_bid is None or unpaired + size > max_inventory:
             continue

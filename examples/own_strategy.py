@@ -15,9 +15,10 @@ class TwoFavourites:
     scope = "event"
 
     def __init__(self):
-        self.asks = {}
+        self.asks = {}  # by market: the best ask of No, the market and the token
 
     def screen(self, view, usable):
+        """Is called whenever one market changes. Returns whether `find` is worth calling for its event."""
         token = next((outcome.token for outcome in view.record.outcomes if outcome.name == "No"), None)
         ask = view.books[token].ask if usable and token else None
         if ask:
@@ -27,6 +28,7 @@ class TwoFavourites:
         return len(self.asks) > 1 and sum(price for price, _, _ in self.cheapest()) < 1
 
     def find(self, views):
+        """Proposes the two legs at the size that earns most, or nothing."""
         ladders = [Ladder(views[market], token) for _, market, token in self.cheapest()]
         size = best_size(ladders)
         return Proposal(ladders, size, payout=Decimal(1)) if size else None

@@ -16,7 +16,9 @@ HEARTBEAT_SECS = 5
 
 
 async def ask(nc, subject, body=None):
-    reply = json.loads((await nc.request(subject, json.dumps(body).encode() if body else b"", timeout=5)).data)
+    payload = json.dumps(body).encode() if body else b""
+    response = await nc.request(subject, payload, timeout=5)
+    reply = json.loads(response.data)
     if "error" in reply:
         raise LookupError(reply["error"])
     return reply
@@ -41,12 +43,14 @@ async def states(nc, subscription, market):
     Messages of a smaller epoch count as silence. The next call then accepts that epoch, which a cluster has after it
     restarts with an earlier clock.
     """
-    books, last = {}, await ask(nc, f"pm.v1.get.book.{market}")
+    books = {}
+    last = await ask(nc, f"pm.v1.get.book.{market}")
     apply(books, last)
     deadline = time.monotonic() + HEARTBEAT_SECS
     yield last, books
     while True:
-        message = json.loads((await subscription.next_msg(deadline - time.monotonic())).data)
+        received = await subscription.next_msg(deadline - time.monotonic())
+        message = json.loads(received.data)
         if message["type"] not in ("snapshot", "update", "status"):
             continue
         if message["source"] != last["source"]:
@@ -54,10 +58,12 @@ async def states(nc, subscription, market):
         position, held = (message["epoch"], message["seq"]), (last["epoch"], last["seq"])
         if position < held or (position == held and message["type"] != "status"):
             continue  # the snapshot already has it, or it is of a smaller epoch
-        expected = (last["epoch"], last["seq"] + (message["type"] == "update"))
-        if message["type"] != "snapshot" and position != expected:
+        # An update takes the next number, and a status repeats the last one.
+        next_seq = last["seq"] + 1 if message["type"] == "update" else last["seq"]
+        if message["type"] != "snapshot" and position != (last["epoch"], next_seq):
             return
-        apply(books, last := message)
+        apply(books, message)
+        last = message
         deadline = time.monotonic() + HEARTBEAT_SECS
         yield message, books
 

@@ -11,8 +11,11 @@ import polars as pl
 
 from polybus.recording import Recording
 
-recording = Recording(*sys.argv[1:] or ["recordings"])
-trades, tops, gaps = recording.trades(), recording.tops(), recording.table("gaps")
+paths = sys.argv[1:] or ["recordings"]
+recording = Recording(*paths)
+trades = recording.trades()
+tops = recording.tops()
+gaps = recording.table("gaps")
 
 # Prices and sizes are decimal columns, so these sums and differences are exact.
 outcome = ["market", "outcome"]
@@ -24,8 +27,6 @@ holes = gaps.group_by("market").agg(gaps=pl.len())
 summary = volume.join(spread, on=outcome).join(names, on="market").join(holes, on="market", how="left")
 for row in summary.drop("market").fill_null(0).sort("slug", "outcome").iter_rows(named=True):
     # The venue chooses slugs and outcomes, and `!a` keeps them from driving the terminal.
-    print(
-        "{slug!a} {outcome!a}: {trades} trades, {shares} shares, spread up to {widest_spread}, {gaps} gaps".format(
-            **row
-        )
-    )
+    name = f"{row['slug']!a} {row['outcome']!a}"
+    traded = f"{row['trades']} trades, {row['shares']} shares"
+    print(f"{name}: {traded}, spread up to {row['widest_spread']}, {row['gaps']} gaps")

@@ -19,4 +19,4 @@ async def main(name: str) -> None:
                 print(book.source, book.slug, "is", book.status)
 
 
-asyncio.run(main(sys.argv[1] if sys.argv[1:] else "btc-updown-5m"))
+asyncio.run(main(sys.argv[1] if len(sys.argv) > 1 else "btc-updown-5m"))

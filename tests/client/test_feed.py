@@ -32,7 +32,7 @@ async def test_the_next_window_is_given_as_it_opens_on_a_replays_clock_too(nats_
         books = feed.books()
         assert len({(await next_where(books)).slug for _ in range(3)}) == 3
         assert (feed.current.slug, feed.current.seconds_left) == ("market-2", 240)
-        await until(lambda: feed._trackers[False]._entries[f"0x{3:064x}"].awaits_opening)
+        await until(lambda: feed._trackers["books"]._entries[f"0x{3:064x}"].awaits_opening)
         await set_clock(10**12 + 240_000)
         assert (await next_where(books, lambda book: book.slug == "market-3")) is feed.current
         assert feed.current.seconds_left == 300

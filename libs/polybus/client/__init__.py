@@ -1,4 +1,7 @@
-"""Exact, current books from a polybus cluster.
+"""Exact, current books from a polybus cluster, and accounts to trade on them.
+
+`connect` gives a `Client`. It opens a `Feed`, whose streams yield each market's `MarketBook`, and an `Account`, which
+places orders. The same program runs on a cluster, in a replay and in a backtest.
 
 async with connect() as client:
     feed = await client.follow("btc-updown-5m")

@@ -57,7 +57,8 @@ class Account:
         self.streams = link.streams
         """They get each `Order`, `Fill`, `Payout` and `Conversion`, and a `Gap` where some may be missing."""
         self._timeline, self._link, self._state, self._is_followed = timeline, link, link.state, is_followed
-        self._ids = (f"{began:x}-{number}" for began in [timeline.now_us()] for number in count(1))
+        opened_us = timeline.now_us()
+        self._ids = (f"{opened_us:x}-{number}" for number in count(1))
         self._quoters: dict[str, MarketQuoter] = {}
         link.on_fill = self._note_fill
 
@@ -111,7 +112,8 @@ class Account:
     def pairs(self, book: MarketBook) -> Decimal:
         """The pairs of both outcomes that it holds in a market, less those that are being merged."""
         _require_book("pairs", book)
-        return max(ZERO, min(map(self.position, book.outcomes), default=ZERO) - self._merging(book))
+        held = min((self.position(outcome) for outcome in book.outcomes), default=ZERO)
+        return max(ZERO, held - self._merging(book))
 
     async def buy(
         self,
@@ -168,7 +170,7 @@ class Account:
         listed, quoter = list(orders), self._quoters.get(book.market)
         if quoter and quoter.is_resting(listed):
             return NOTHING_SENT
-        self._session()
+        self._require_session()
         wanted = [order.terms("") for order in _checked_quote(book, listed)]
         if quoter is None:
             self._quoters = {market: each for market, each in self._quoters.items() if not each.is_idle}
@@ -196,9 +198,9 @@ class Account:
         await self._link.wait_until(is_free, CANCEL_SECS)
         if (size := round_down(self.position(outcome) - self._merging(outcome.market), LOT)) <= 0:
             return None
-        return await self.sell(
-            outcome, price=_worst_price(outcome) if price is None else price, size=size, time_in_force="FAK"
-        )
+        if price is None:
+            price = _worst_price(outcome)
+        return await self.sell(outcome, price=price, size=size, time_in_force="FAK")
 
     async def merge(
         self, book: MarketBook, size: Number | None = None, *, client_id: str | None = None
@@ -231,7 +233,7 @@ class Account:
         if isinstance(order, Order) and order.account != self.name:
             raise ValueError(f"{order.id} is not an order of {self.name}")
         client_id = order.client_id if isinstance(order, Order) else order
-        await self._cancel(CancelOrders(account=self.name, client_id=client_id, session=self._session()))
+        await self._cancel(CancelOrders(account=self.name, client_id=client_id, session=self._require_session()))
 
     async def cancel_all(self, market: MarketBook | None = None) -> None:
         """Cancel the account's orders in one market or in all, whichever program placed them."""
@@ -239,7 +241,7 @@ class Account:
             raise TypeError(f"cancel_all takes a market's book, and not {market!r:.80}")
         name = market.market if market else None
         self._withdraw_quotes(name)
-        await self._cancel(CancelOrders(account=self.name, market=name, session=self._session()))
+        await self._cancel(CancelOrders(account=self.name, market=name, session=self._require_session()))
 
     async def report(self, fills: int = 20) -> AccountReport:
         """Cash, profit, limits, positions with their marks, open orders, and up to 200 of the latest fills."""
@@ -248,44 +250,47 @@ class Account:
         return found.accounts[0]
 
     async def _place(self, orders: Sequence[OrderTerms]) -> list[Order]:
-        session = self._session()
+        session = self._require_session()
         terms = [replace(each, client_id=each.client_id or next(self._ids)) for each in orders]
         if not terms:
             return []
-        send_by_us, names = self._timeline.now_us() + SEND_WITHIN_US, {each.client_id for each in terms}
-        self._link.placing |= names
+        client_ids = {each.client_id for each in terms}
+        self._link.placing |= client_ids
         try:
-            if len(terms) == 1:
-                request = PlaceOrder(account=self.name, session=session, send_by_us=send_by_us, **asdict(terms[0]))
-                placed: list[Order] = [await self._link.ask(accounts.PLACE, request, Order)]
-            else:
-                batch = PlaceBatch(account=self.name, orders=terms, session=session, send_by_us=send_by_us)
-                placed = (await self._link.ask(accounts.PLACE_BATCH, batch, Placed)).orders
-            for order in placed:  # its message comes before the reply, unless it was lost
-                if (
-                    order.client_id in self._link.placing
-                    and order.is_open
-                    and order.client_id not in self._state.orders
-                ):
+            placed = await self._send(terms, session)
+            for order in placed:
+                # An order's message comes before the reply, unless the message was lost.
+                is_unannounced = order.client_id in self._link.placing and order.client_id not in self._state.orders
+                if order.is_open and is_unannounced:
                     self._state.note_order(order)
-                    self._link.check()
+                    self._link.read_again()
         except (Unavailable, RequestError) as error:
-            if not isinstance(error, RequestError) or error.code == NOT_READY:  # the orders may exist
-                self._link.check()
+            orders_may_exist = not isinstance(error, RequestError) or error.code == NOT_READY
+            if orders_may_exist:
+                self._link.read_again()
             raise
         finally:
-            self._link.placing -= names
+            self._link.placing -= client_ids
         return placed
+
+    async def _send(self, terms: list[OrderTerms], session: Session) -> list[Order]:
+        send_by_us = self._timeline.now_us() + SEND_WITHIN_US
+        if len(terms) == 1:
+            request = PlaceOrder(account=self.name, session=session, send_by_us=send_by_us, **asdict(terms[0]))
+            return [await self._link.ask(accounts.PLACE, request, Order)]
+        batch = PlaceBatch(account=self.name, orders=terms, session=session, send_by_us=send_by_us)
+        placed: Placed = await self._link.ask(accounts.PLACE_BATCH, batch, Placed)
+        return placed.orders
 
     async def _cancel(self, request: CancelOrders) -> None:
         await self._link.ask(accounts.CANCEL, request, Cancelling)
 
     async def _cancel_orders(self, orders: Sequence[Order]) -> None:
         client_ids = [order.client_id for order in orders]
-        await self._cancel(CancelOrders(account=self.name, client_ids=client_ids, session=self._session()))
+        await self._cancel(CancelOrders(account=self.name, client_ids=client_ids, session=self._require_session()))
 
     async def _convert(self, subject: str, book: MarketBook, size: Number | None, client_id: str | None) -> Conversion:
-        self._session()
+        self._require_session()
         request = Convert(
             account=self.name,
             client_id=client_id or next(self._ids),
@@ -310,7 +315,8 @@ class Account:
         if quoter := self._quoters.get(fill.market):
             quoter.note_fill(fill)
 
-    def _session(self) -> Session:
+    def _require_session(self) -> Session:
+        """An account that only reads has none."""
         if self._link.session is None:
             raise RequestError("read_only", f"{self.name} was opened with read_only=True")
         return self._link.session

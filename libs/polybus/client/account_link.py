@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from polybus.client.account_state import AccountState, Booking, News, announced_in
+from polybus.client.account_replica import AccountReplica, Booking, News, announced_in
 from polybus.client.requests import FAILURES, ask, ask_once, typed_handler
 from polybus.client.streams import BufferedStream, Streams
 from polybus.client.timeline import ClientTimeline
@@ -32,6 +32,8 @@ log = logging.getLogger("polybus.client")
 
 
 class AccountLink:
+    """Keeps `state` equal to the account on the trader, and tells the trader that the bot is alive."""
+
     def __init__(
         self,
         timeline: ClientTimeline,
@@ -44,7 +46,7 @@ class AccountLink:
         self.name, self.session = name, session
         self.streams = Streams[object]()
         self._missed = asyncio.Event()
-        self.state = AccountState(self._tell, self._missed.set)
+        self.state = AccountReplica(self._tell, self._missed.set)
         self.on_fill: Callable[[Fill], None] = lambda fill: None
         self.placing: set[str] = set()
         """Orders whose request is under way, and of which no message has come."""
@@ -54,13 +56,19 @@ class AccountLink:
         self._changed = asyncio.Event()
         self.state.on_change = self._changed.set
 
+    @property
+    def _cancel_after_secs(self) -> float | None:
+        return self.session.cancel_after_secs if self.session else None
+
     async def open(self, opening: OpenAccount) -> AccountReport:
         subject, receive = accounts.account_subject(self.name), typed_handler(AccountUpdate, self._take)
         self._subscription = self._timeline.subscribe(subject, receive, lambda reason: self._missed.set())
         try:
-            report: AccountReport = await (
-                self.ask(accounts.OPEN_ACCOUNT, opening, AccountReport) if self.session else self._report(0)
-            )
+            report: AccountReport
+            if self.session:
+                report = await self.ask(accounts.OPEN_ACCOUNT, opening, AccountReport)
+            else:
+                report = await self._report(0)
         except BaseException:
             self._timeline.unsubscribe(self._subscription)
             raise
@@ -76,7 +84,8 @@ class AccountLink:
         for task in tasks:
             task.cancel()
         self._timeline.unsubscribe(self._subscription)
-        if self.session and self.session.cancel_after_secs is not None and (self.state.orders or self.placing):
+        may_have_orders = self.state.orders or self.placing
+        if may_have_orders and self._cancel_after_secs is not None:
             request = CancelOrders(account=self.name, session=self.session, only_session=True)
             with contextlib.suppress(*FAILURES):  # the trader does so itself before long
                 await ask_once(self._timeline, accounts.CANCEL, request, Cancelling, 1)
@@ -102,8 +111,8 @@ class AccountLink:
                     await self._changed.wait()
         return done()
 
-    def check(self) -> None:
-        """A message may have been lost."""
+    def read_again(self) -> None:
+        """Read the whole account from the trader, because a message may have been lost."""
         self.state.hold()
         self._missed.set()
 
@@ -113,14 +122,15 @@ class AccountLink:
         self.streams.put(news)
 
     def _take(self, update: AccountUpdate) -> None:
-        if update.order and not self.state.is_behind and update.seq == self.state.seq + 1:
+        comes_next = not self.state.is_behind and update.seq == self.state.seq + 1
+        if update.order and comes_next:
             self.placing.discard(update.order.client_id)
         self.state.take(update)
 
     async def _keep_alive(self, opening: OpenAccount) -> None:
         """Each repeat of the opening is a heartbeat, and its reply shows whether a message was lost."""
-        limit = self.session.cancel_after_secs if self.session else None
-        secs = min(HEARTBEAT_SECS, (limit or 60) / 4)
+        limit = self._cancel_after_secs
+        secs = min(HEARTBEAT_SECS, limit / 4) if limit else HEARTBEAT_SECS
         was_stalled = False
         while True:
             await self._timeline.next_tick(lambda: secs, lambda: bool(self.state.orders) and self._is_stalled())
@@ -143,8 +153,10 @@ class AccountLink:
                 self.state.note(report)
 
     def _is_stalled(self) -> bool:
-        limit = self.session.cancel_after_secs if self.session else None
-        return limit is not None and self._timeline.now() - self._asked_at >= limit and self._idle_secs() >= limit
+        """Whether the program has neither made a request nor read an event for `cancel_after_secs`."""
+        if (limit := self._cancel_after_secs) is None:
+            return False
+        return self._timeline.now() - self._asked_at >= limit and self._idle_secs() >= limit
 
     def _idle_secs(self) -> float:
         """Since the program last read a stream or made a request. It is 0 for one that has no stream to read."""

@@ -30,10 +30,12 @@ def load_bot(
     With `convert_all` every parameter does, since a configuration file cannot say that a number is a `Decimal`.
     """
     main = bot if callable(bot) else _main_of(Path(bot))
-    if not inspect.iscoroutinefunction(main) or not (taken := inspect.signature(main, eval_str=True).parameters):
+    if not inspect.iscoroutinefunction(main) or not inspect.signature(main).parameters:
         raise BotError(f"{bot} must define `async def main(client)`")
-    named = {name: each for name, each in list(taken.items())[1:] if each.kind != each.VAR_KEYWORD}
-    if (unknown := params.keys() - named.keys()) and len(named) == len(taken) - 1:
+    _client, *others = inspect.signature(main, eval_str=True).parameters.values()
+    named = {each.name: each for each in others if each.kind != each.VAR_KEYWORD}
+    takes_any_name = len(named) < len(others)
+    if (unknown := params.keys() - named.keys()) and not takes_any_name:
         raise BotError(f"the bot has no parameter {min(unknown)!a}; it has {', '.join(named) or 'none'}")
     if missing := [name for name, each in named.items() if each.default is each.empty and name not in params]:
         raise BotError(f"the bot needs a value for {missing[0]}")
@@ -52,7 +54,8 @@ def _main_of(path: Path) -> Any:
         sys.path.insert(0, folder)
     module = sys.modules[MODULE] = ModuleType(MODULE)
     module.__file__ = str(path)
-    exec(SourceFileLoader(MODULE, str(path)).source_to_code(path.read_bytes(), path), module.__dict__)
+    code = SourceFileLoader(MODULE, str(path)).source_to_code(path.read_bytes(), path)
+    exec(code, module.__dict__)
     return getattr(module, "main", None)
 
 

@@ -57,6 +57,7 @@ def _names(names: Names) -> list[str]:
 
 
 def _targets(markets: Sequence[str], event: Names, series: Names) -> list[dict[str, Any]]:
+    """Each name as the one field of a request, such as `{"series": "btc-updown-5m"}`."""
     given = {"market": markets, "event": _names(event), "series": _names(series)}
     return [{kind: name} for kind, names in given.items() for name in dict.fromkeys(names)]
 
@@ -75,7 +76,8 @@ class Client:
         self._links: list[AccountLink] = []
         self.on_account: Callable[[Account], None] = lambda account: None
         self._streams = Streams[Any]()
-        bus.streams, bus.joined = self._all_streams, lambda: all(feed.joined for feed in self._feeds)
+        bus.streams = self._all_streams
+        bus.joined = lambda: all(feed.joined for feed in self._feeds)
 
     @property
     def now_us(self) -> int:
@@ -106,12 +108,14 @@ class Client:
         """
         session = Session(id=secrets.token_hex(8), cancel_after_secs=cancel_after_secs)
         opening = OpenAccount(account=name, cash=None if cash is None else as_decimal("cash", cash), session=session)
-        msgspec.convert(msgspec.to_builtins(opening), OpenAccount)  # the name is about to stand in a subject
+        # Only decoding checks a struct's constraints, and the name must be valid before it goes into a subject.
+        msgspec.convert(msgspec.to_builtins(opening), OpenAccount)
         if read_only and cash is not None:
             raise ValueError("cash cannot be given with read_only")
         link = AccountLink(self._bus, name, None if read_only else session, self._timeout, self._all_streams)
-        if note := (await link.open(opening)).note:
-            log.warning("%s: %s", name, note)
+        report = await link.open(opening)
+        if report.note:
+            log.warning("%s: %s", name, report.note)
         self._links.append(link)
         account = Account(self._bus, link, lambda token: any(feed.has_token(token) for feed in self._feeds))
         self.on_account(account)
@@ -178,7 +182,8 @@ class Client:
         tops or trades. An unknown name raises `RequestError`.
         """
         scope = Scope()
-        for target in (targets := _targets(markets, event, series)):
+        targets = _targets(markets, event, series)
+        for target in targets:
             found = await self._find(MarketRequest(**target))
             if isinstance(found, EventReply):
                 windows = any(record.series for record in found.markets)  # their group is the whole series
@@ -187,7 +192,8 @@ class Client:
                 scope.add(found.group, filter(None, (found.current, found.next)))
             else:
                 scope.add(None, [found])
-            scope.names[next(iter(target.values()))] = own_name(found)
+            [name] = target.values()
+            scope.names[name] = own_name(found)
         if not targets:
             scope.add("*", ())
             # The list only saves time: every market announces itself within a heartbeat.
@@ -222,7 +228,8 @@ class Client:
         With `once`, it is sent a single time, and its answer is awaited for as long.
         """
         secs = self._timeout if timeout is None else timeout
-        answer: T = await (ask_once if once else ask)(self._bus, subject, body, reply, secs)
+        send = ask_once if once else ask
+        answer: T = await send(self._bus, subject, body, reply, secs)
         return answer
 
     def listen(self, subject: str, shape: type[T], *, limit: int = MAX_QUEUED) -> AsyncIterator[T | Gap]:
@@ -255,7 +262,9 @@ class Client:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
-        self._connection = self._connection or asyncio.create_task(self._bus.run(await self._bus.dial()))
+        if self._connection is None:
+            first_connection = await self._bus.dial()
+            self._connection = asyncio.create_task(self._bus.run(first_connection))
         await self._bus.connected()
         return self
 

@@ -30,6 +30,7 @@ from polybus.wire.prices import PriceMessage
 LOOK_UP_SECS = 2.0
 
 T = TypeVar("T")
+Detail = Literal["books", "tops"]
 
 _decode_trade = msgspec.json.Decoder(Trade).decode
 
@@ -66,8 +67,10 @@ class Scope:
             self.groups.add(group)
 
     def covers(self, found: Found) -> bool:
-        if isinstance(found, EventReply | SeriesReply):
-            records = found.markets if isinstance(found, EventReply) else [*filter(None, (found.current, found.next))]
+        if isinstance(found, EventReply):
+            records = found.markets
+        elif isinstance(found, SeriesReply):
+            records = [window for window in (found.current, found.next) if window]
         else:
             records = [found]
         return any(
@@ -97,7 +100,7 @@ class Feed:
         self._bus, self._scope, self._heartbeat_secs = bus, scope, heartbeat_secs
         self._listeners: list[Subscription] = []
         self._tasks: list[asyncio.Task[None]] = []
-        self._trackers: dict[bool, Tracker] = {}
+        self._trackers: dict[Detail, Tracker] = {}
         self._trades, self._lifecycle = Streams[Trade | Gap](), Streams[Lifecycle | Gap]()
         self._changes = Streams[MarketChange]()
         self._hears_trades = self._closed = False
@@ -109,7 +112,7 @@ class Feed:
         for record in self.records:
             self._hear_prices_of(record)
         if books:
-            self._start_tracker(tops=False)
+            self._start_tracker("books")
 
     @property
     def records(self) -> list[Market]:
@@ -161,7 +164,8 @@ class Feed:
         if (record := market.record) is None or record.underlying is None:
             return None
         self._hear_prices_of(record)
-        price = self._prices.latest((record.underlying, kind, (record.twap_secs or 0) if kind == "twap" else 0))
+        window_secs = (record.twap_secs or 0) if kind == "twap" else 0
+        price = self._prices.latest((record.underlying, kind, window_secs))
         if price is None or price.value is None:
             return price
         if kind == "twap":
@@ -186,7 +190,7 @@ class Feed:
         if timer_secs is not None and not timer_secs >= 0.001:
             raise ValueError(f"timer_secs must be at least 0.001, and is {timer_secs}")
         stream = Events(self._bus, limit)
-        self._watch(stream, tops=False)
+        self._watch(stream, "books")
         self._hear_trades(stream)
         self._changes.add(stream)
         self._prices.streams.add(stream)
@@ -202,7 +206,7 @@ class Feed:
         A slow reader skips to the latest state. With `every` it gets a copy of each state instead, and `FellBehind`
         if more than `limit` are left unread.
         """
-        return self._watch(Every(self._bus, limit) if every else Latest(self._bus), tops=False)
+        return self._watch(Every(self._bus, limit) if every else Latest(self._bus), "books")
 
     def tops(self, *, every: bool = False, limit: int = MAX_QUEUED) -> AsyncIterator[MarketBook]:
         """Like `books`, with only the best level of each side and no `verified_ms`.
@@ -210,7 +214,7 @@ class Feed:
         In a feed without `books`, that is far less traffic.
         """
         self._stop_unwanted_books()
-        return self._watch(Every(self._bus, limit) if every else Latest(self._bus), tops=True)
+        return self._watch(Every(self._bus, limit) if every else Latest(self._bus), "tops")
 
     def trades(self, *, limit: int = MAX_QUEUED) -> AsyncIterator[Trade | Gap]:
         """Every trade from now on, and a `Gap` wherever some may be missing.
@@ -231,7 +235,7 @@ class Feed:
 
         The book of an ended or dropped market leaves after a minute, unless you named that market.
         """
-        return self._tracker(tops=False).books
+        return self._tracker("books").books
 
     async def book(self, market: str | None = None, *, timeout: float = 10) -> MarketBook:
         """Wait until a market is live. A series means its open window, and an event or no name any of the markets.
@@ -245,7 +249,8 @@ class Feed:
                 async for book in self.books():
                     if book.live and self._is_meant(book, name):
                         return book
-        raise TimeoutError(f"{market or 'no market'} {'was not' if market else 'was'} live within {timeout} s")
+        what = f"{market} was not" if market else "no market was"
+        raise TimeoutError(f"{what} live within {timeout} s")
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run `work` until the feed is closed."""
@@ -310,13 +315,15 @@ class Feed:
         names = () if self._closed else self._scope.subjects(subject)
         self._listeners += [self._bus.subscribe(name, on_message, on_loss) for name in names]
 
-    def _tracker(self, *, tops: bool) -> Tracker:
-        self._books_asked_for |= not tops
-        return self._trackers.get(tops) or self._start_tracker(tops=tops)
+    def _tracker(self, detail: Detail) -> Tracker:
+        if detail == "books":
+            self._books_asked_for = True
+        return self._trackers.get(detail) or self._start_tracker(detail)
 
-    def _start_tracker(self, *, tops: bool) -> Tracker:
-        bus, pinned = self._bus, self._scope.markets.__contains__
-        tracker = self._trackers[tops] = Tracker(bus, bus, self._heartbeat_secs, tops=tops, pinned=pinned)
+    def _start_tracker(self, detail: Detail) -> Tracker:
+        bus, tops = self._bus, detail == "tops"
+        tracker = Tracker(bus, bus, self._heartbeat_secs, tops=tops, pinned=lambda name: name in self._scope.markets)
+        self._trackers[detail] = tracker
         for record in self.records:
             tracker.join(record.market, record)
         if self._closed:
@@ -332,12 +339,12 @@ class Feed:
         return tracker
 
     def _any_tracker(self) -> Tracker:
-        return next(iter(self._trackers.values()), None) or self._tracker(tops=True)
+        return next(iter(self._trackers.values()), None) or self._tracker("tops")
 
     def _stop_unwanted_books(self) -> None:
         """A reader of the whole cluster's tops or trades could not keep up with all of its books too."""
-        if "*" in self._scope.groups and not self._books_asked_for and False in self._trackers:
-            del self._trackers[False]
+        if "*" in self._scope.groups and not self._books_asked_for and "books" in self._trackers:
+            del self._trackers["books"]
             for stop in self._stop_books:
                 stop()
 
@@ -359,7 +366,8 @@ class Feed:
         at_us = 0
         while True:
             now_us = self._bus.now_us()
-            after_us = max(now_us, at_us if at_us - now_us < step_us else 0)  # it can wake early
+            woke_early = 0 < at_us - now_us < step_us
+            after_us = at_us if woke_early else now_us
             at_us = (after_us // step_us + 1) * step_us
             await self._bus.sleep((at_us - now_us) / 1e6)
             if (stream := events()) is None or stream.ended or self._bus.replay_end:
@@ -368,8 +376,8 @@ class Feed:
                 stream.put(Timer(at_us))
             del stream
 
-    def _watch(self, stream: BufferedStream[Any], *, tops: bool) -> BufferedStream[Any]:
-        tracker = self._tracker(tops=tops)
+    def _watch(self, stream: BufferedStream[Any], detail: Detail) -> BufferedStream[Any]:
+        tracker = self._tracker(detail)
         tracker.streams.add(self._register(stream))
         for book in tracker.books.values():
             stream.put(book)

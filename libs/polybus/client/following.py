@@ -33,8 +33,10 @@ class FollowBatch:
 
         async def try_one(request: FollowRequest) -> None:
             nonlocal shortage
+            # Once the room has run out, the cluster adds up what the requests of one batch lack.
+            sent = replace(request, batch=batch) if shortage else request
             try:
-                self.followed.append((request, await ask(replace(request, batch=batch) if shortage else request)))
+                self.followed.append((request, await ask(sent)))
             except RequestError as error:
                 if error.code == OVER_LIMIT:
                     self.without_room.append(request)
@@ -47,6 +49,7 @@ class FollowBatch:
         for request in requests:
             await try_one(request)
         if self.without_room and len(requests) > 1:
-            await try_one(self.without_room.pop(0))  # the batch began after it, and its total must come last
+            # The first that was refused is not in the batch yet. Its refusal will now give the total of all.
+            await try_one(self.without_room.pop(0))
         if self.without_room and shortage:
             raise shortage

@@ -13,6 +13,7 @@ from polybus.wire.books import STALE
 from polybus.wire.prices import SILENT_SECS, PriceGap
 
 Key = tuple[str, str, int]
+"""The symbol, the kind, and the seconds of a TWAP's window."""
 
 
 class PriceTracker:
@@ -54,15 +55,26 @@ class PriceTracker:
 
     def _take(self, message: wire.PriceUpdate) -> None:
         last = self._prices.get(message.key)
-        if last and last.seq and message.seq > (last.seq + 1 if message.epoch == last.epoch else 1):
-            self._put(message.gap_since(last.event_ms, "this client missed a message"))
+        if last and last.seq:
+            next_seq = last.seq + 1 if message.epoch == last.epoch else 1
+            if message.seq > next_seq:
+                self._put(message.gap_since(last.event_ms, "this client missed a message"))
         self._heard_at[message.key] = self._bus.now()
-        value = None if message.value is None else Decimal(message.value)
-        about = message.source, *message.key, message.provider
-        self._keep(
-            message.key,
-            Price(*about, value, message.status, message.reason, message.epoch, message.seq, message.event_ms),
+        symbol, kind, window_secs = message.key
+        price = Price(
+            source=message.source,
+            symbol=symbol,
+            kind=kind,
+            window_secs=window_secs,
+            provider=message.provider,
+            value=None if message.value is None else Decimal(message.value),
+            status=message.status,
+            reason=message.reason,
+            epoch=message.epoch,
+            seq=message.seq,
+            event_ms=message.event_ms,
         )
+        self._keep(message.key, price)
 
     def _keep(self, key: Key, price: Price) -> None:
         if self._prices.get(key) != price:

@@ -12,7 +12,7 @@ from polybus.wire.accounts import Order, OrderTerms, Side
 
 Direction = tuple[str, Side]
 """A token, and whether it is bought or sold."""
-Level = tuple[str, Side, Decimal]
+DirectionAndPrice = tuple[str, Side, Decimal]
 
 
 class QuotePlan(NamedTuple):
@@ -20,6 +20,10 @@ class QuotePlan(NamedTuple):
     place: list[OrderTerms]
     waiting: list[OrderTerms]
     """What is missing, and can be placed only once other orders have ended."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.cancel or self.place or self.waiting)
 
 
 def direction_of(order: Order | OrderTerms) -> Direction:
@@ -47,14 +51,17 @@ def plan_quote(
     for order in may_fill:
         room[direction_of(order)] -= order.remaining
 
-    cancel, kept = [], set[Level]()
+    cancel, kept = [], set[DirectionAndPrice]()
     for order in resting:
         room[direction_of(order)] -= order.remaining
-        match = missing.get(_level_of(order))
-        if match and match.size and not order.cancel_requested and order.remaining <= match.size:
-            missing[_level_of(order)] = replace(match, size=match.size - order.remaining)
-            kept.add(_level_of(order))
-        elif not order.cancel_requested:
+        if order.cancel_requested:
+            continue
+        level = _level_of(order)
+        match = missing.get(level)
+        if match and match.size and order.remaining <= match.size:
+            missing[level] = replace(match, size=match.size - order.remaining)
+            kept.add(level)
+        else:
             cancel.append(order)
 
     place, waiting = [], []
@@ -70,10 +77,10 @@ def plan_quote(
     return QuotePlan(cancel, place, waiting)
 
 
-def _by_level(wanted: Sequence[OrderTerms]) -> dict[Level, OrderTerms]:
+def _by_level(wanted: Sequence[OrderTerms]) -> dict[DirectionAndPrice, OrderTerms]:
     """Orders at one price are added up. One for no shares stands for none."""
-    levels: dict[Level, OrderTerms] = {}
-    sizes = defaultdict[Level, Decimal](Decimal)
+    levels: dict[DirectionAndPrice, OrderTerms] = {}
+    sizes = defaultdict[DirectionAndPrice, Decimal](Decimal)
     for terms in wanted:
         sizes[_level_of(terms)] += terms.size or ZERO
         if size := sizes[_level_of(terms)]:
@@ -81,5 +88,5 @@ def _by_level(wanted: Sequence[OrderTerms]) -> dict[Level, OrderTerms]:
     return levels
 
 
-def _level_of(order: Order | OrderTerms) -> Level:
+def _level_of(order: Order | OrderTerms) -> DirectionAndPrice:
     return order.token, order.side, order.price

@@ -72,9 +72,10 @@ class MarketQuoter:
 
     async def quote(self, orders: list[NewOrder], wanted: Sequence[OrderTerms], min_size: Decimal) -> Quoted:
         """`wanted` has the terms of `orders`."""
-        self._wanted, self._min_size, self._quoted_at, self._resting = wanted, min_size, self._now(), None
+        self._wanted, self._min_size = wanted, min_size
+        self._quoted_at, self._resting = self._now(), None
         self._filled.clear()
-        if self._lock.locked() or any(self._plan()):
+        if self._lock.locked() or not self._plan().is_empty:
             return await self._apply()
         self._resting = orders, self._link.state.seq
         return NOTHING_SENT
@@ -101,7 +102,7 @@ class MarketQuoter:
 
     async def _apply(self, *, cancels: bool = True) -> Quoted:
         async with self._lock:
-            cancelled, placed = self._plan().cancel if cancels else [], []
+            cancelled = self._plan().cancel if cancels else []
             try:
                 if cancelled:
                     await self._requests.cancel(cancelled)
@@ -132,7 +133,8 @@ class MarketQuoter:
         return placed
 
     def _note(self, refusal: RequestError) -> RequestError:
-        if self._now() >= self._logged_at.get(refusal.code, -LOG_SECS) + LOG_SECS:
+        logged_at = self._logged_at.get(refusal.code)
+        if logged_at is None or self._now() >= logged_at + LOG_SECS:
             self._logged_at[refusal.code] = self._now()
             log.warning("the quote of %s in %s is refused: %s: %s", self._link.name, self._slug, refusal.code, refusal)
         self._refusal = refusal

@@ -83,9 +83,11 @@ class Replica(BookState[Book]):
         return self.status != before
 
     def _mark(self) -> tuple[int, int, str, bool]:
+        """It differs after any change that a subscriber must hear of."""
         return self.epoch, self.seq, self.status, bool(self.books)
 
     def _admit(self, message: BookMessage, now: float) -> bool:
+        """Returns whether the message is from the publisher that we follow, and if so notes that it has spoken."""
         if message.epoch < self._newest_epoch:
             return False
         if message.source != self.source:
@@ -98,7 +100,8 @@ class Replica(BookState[Book]):
         return True
 
     def _take_snapshot(self, snapshot: Snapshot, now: float, reply_us: int = 0) -> None:
-        if snapshot.epoch == self.epoch and (snapshot.seq < self.seq or (snapshot.seq == self.seq and self._joined)):
+        is_known = snapshot.seq < self.seq or (snapshot.seq == self.seq and self._joined)
+        if snapshot.epoch == self.epoch and is_known:
             self._repeat(snapshot)
             return
         self._joined = True
@@ -121,7 +124,9 @@ class Replica(BookState[Book]):
             self._hold(message)
 
     def _hold(self, message: Update | Status) -> None:
-        self._joined, self.status = False, CLOSED if message.status == CLOSED else STALE
+        """Keep a message that cannot be applied until a snapshot has come."""
+        self._joined = False
+        self.status = CLOSED if message.status == CLOSED else STALE
         self.reason = message.reason if isinstance(message, Status) else None
         self._held.append(message)
 

@@ -95,7 +95,8 @@ class Messages(BufferedStream[T | Gap]):
     def put(self, item: T | Gap) -> None:
         if len(self._items) >= self._limit:
             item = Gap("overflow")
-        if not (isinstance(item, Gap) and self._items and next(reversed(self._items.values())) == item):
+        repeats_a_gap = isinstance(item, Gap) and item == next(reversed(self._items.values()), None)
+        if not repeats_a_gap:
             super().put(item)
 
 

@@ -83,6 +83,7 @@ class ClientTimeline(Bus, ClientClock):
         self._at_us: int | None = None
         self._name = f"client-{secrets.token_hex(6)}"
         self._local = LocalSubscriptions()
+        # When each message arrived, its subject and its body. An empty subject stands for a loss, with its reason.
         self._behind: deque[tuple[float, str, bytes]] = deque()
         self._arrived = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -167,6 +168,7 @@ class ClientTimeline(Bus, ClientClock):
             self._arrived.set()
 
     def _begin(self, payload: bytes) -> None:
+        """A replay has been heard. From now on, the feed passes through the queue."""
         if (first := _read(payload)) is None:
             return
         for subject in (*(f"{prefix}>" for prefix in _ORDERED), subjects.HEALTH):
@@ -174,7 +176,8 @@ class ClientTimeline(Bus, ClientClock):
         for subscription in list(self._keys):
             if subscription.on_message != self._receive:
                 self._make_local(subscription)
-        if self._local.all and not (isinstance(first, ReplayClock) and first.step == 0):
+        is_its_start = isinstance(first, ReplayClock) and first.step == 0
+        if self._local.all and not is_its_start:
             self._enqueue_loss("replay")
         self._at_us, self._line = first.at_us, getattr(first, "line", 0)
         self._task = asyncio.create_task(self._hand_out())
@@ -214,6 +217,7 @@ class ClientTimeline(Bus, ClientClock):
         self._behind.popleft()
 
     async def _keep_time(self, body: ReplayTime | ReplayClock | ReplayEnd) -> None:
+        """Move the clock to the replay's time, and wake each sleeper on the way at the time that it asked for."""
         if isinstance(body, ReplayClock):
             self.lossless, self.replay_end = body.lossless, None
         waits = isinstance(body, ReplayClock) and body.wants_ack
@@ -224,7 +228,8 @@ class ClientTimeline(Bus, ClientClock):
             if not woken.done():
                 self._at_us = min(at_us, body.at_us)
                 woken.set_result(None)
-                self.replay_end = body if isinstance(body, ReplayEnd) and at_us > body.at_us else self.replay_end
+                if isinstance(body, ReplayEnd) and at_us > body.at_us:
+                    self.replay_end = body
                 await asyncio.sleep(0)
                 await self._until_idle()
         self._at_us, self._line = body.at_us, getattr(body, "line", self._line)
@@ -236,6 +241,7 @@ class ClientTimeline(Bus, ClientClock):
             self.publish(replay.ACK, msgspec.json.encode(Ack(replay=body.replay, step=body.step, consumer=self._name)))
 
     async def _until_idle(self, *, for_reader: bool = False) -> None:
+        """Wait until the program has dealt with all that it was given, and with `for_reader` until it wants more."""
         began = time.monotonic()
         for polls in count():
             busy = [stream for stream in self.streams() if not stream.ended and self._is_busy(stream)]

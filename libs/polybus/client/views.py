@@ -37,7 +37,9 @@ class Depth(NamedTuple):
 
 
 def is_open(window: Market, now_us: int) -> bool:
-    return (window.start_ms or 0) <= now_us // 1000 and (window.end_ms is None or now_us // 1000 < window.end_ms)
+    now_ms = now_us // 1000
+    has_ended = window.end_ms is not None and now_ms >= window.end_ms
+    return now_ms >= (window.start_ms or 0) and not has_ended
 
 
 @lru_cache(maxsize=4096)
@@ -88,8 +90,9 @@ class OutcomeBook:
         """The best `levels` of each side, or all of them. Raises `ValueError` if `levels` is negative."""
         if levels is not None and levels < 0:
             raise ValueError(f"levels must not be negative, and is {levels}")
-        sides = self._book.bid_levels(), self._book.ask_levels()
-        return Depth(*([_level(level) for level in side[:levels]] for side in sides))
+        bids = [_level(level) for level in self._book.bid_levels()[:levels]]
+        asks = [_level(level) for level in self._book.ask_levels()[:levels]]
+        return Depth(bids, asks)
 
     def total_size(self, levels: int | None = None) -> tuple[Decimal, Decimal]:
         """The shares bid and the shares asked, in the best `levels` of each side or in all."""

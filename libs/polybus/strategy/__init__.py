@@ -1,4 +1,4 @@
-"""Strategies: books and a time go in, opportunities come out."""
+"""Strategies, which find arbitrage opportunities in books. They do no I/O, and are given the time."""
 
 from polybus.strategy.engine import Engine
 from polybus.strategy.ladder import Ladder, best_size, best_subset

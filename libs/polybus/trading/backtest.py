@@ -101,7 +101,8 @@ class Backtest:
             self._now_us = now_us
         views = tuple(views)
         for view in views:
-            self._views[market := view.record.market] = view
+            market = view.record.market
+            self._views[market] = view
             if market in self._ordered or market in self._used:
                 self._executor.note_record(view.record)
                 self._executor.observe(market, _Recorded(view))

@@ -51,7 +51,7 @@ def account_report(engine: Engine, name: str, marks: Marks, fills: int = 0) -> A
         worst_case=plain(account.realised + exposure.payout - exposure.cost),
         positions=positions,
         orders=[kept.order for kept in ledger.open_orders(name).values()],
-        fills=account.fills[: -fills - 1 : -1],
+        fills=list(islice(reversed(account.fills), fills)),
         budget=plain(account.budget),
         limits=engine.settings.limits_of(name),
         daily_loss=plain(ledger.exposures.loss(name)),
@@ -183,7 +183,8 @@ def _blocks(ledger: Ledger, settings: EngineSettings) -> Iterator[Block]:
     yield from filter(None, (account_halt(state, name) for name in state.accounts))
     for name in (None, *state.accounts):
         if limits.breaker_tripped(name):
-            cause = f"the daily loss of {name or f'the {state.mode} accounts'} has reached its limit"
+            owner = name or f"the {state.mode} accounts"
+            cause = f"the daily loss of {owner} has reached its limit"
             remedy = "it ends at midnight UTC; orders that close positions still pass"
             yield Block(mode=state.mode, code=DAILY_LOSS, cause=cause, remedy=remedy, account=name)
     for kept in islice(ledger.unknown.values(), MAX_UNKNOWN_BLOCKS):
@@ -192,7 +193,9 @@ def _blocks(ledger: Ledger, settings: EngineSettings) -> Iterator[Block]:
 
 def _positions(ledger: Ledger, only: str | None) -> Iterator[Position]:
     for name, account in ledger.state.accounts.items():
-        for token, lot in account.lots.items() if only in (None, name) else ():
+        if only not in (None, name):
+            continue
+        for token, lot in account.lots.items():
             yield Position(
                 account=name,
                 group=lot.group,

@@ -151,7 +151,8 @@ class AccountRequests:
 
     async def _history(self, system: TradingSystem, payload: bytes) -> HistoryPage:
         request = parse_request(payload, HistoryRequest)
-        name, mode = request.account, request.account and system.ledgers.mode_of(request.account)
+        name = request.account
+        mode = system.ledgers.mode_of(name) if name else None
         if name and mode and request.after_seq is not None:  # an earlier account of that name had the same numbers
             opened_us = system.ledgers.of[mode].state.accounts[name].opened_us
             request = replace(request, from_us=max(request.from_us or 0, opened_us))

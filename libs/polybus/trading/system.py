@@ -51,8 +51,10 @@ class TradingSystem:
             "live": Engine(journals.of["live"], settings.of["live"], context, venue or (lambda report: NoVenue())),
             "paper": Engine(journals.of["paper"], settings.of["paper"], context, on_paper),
         }
-        shared = journals.baskets, settings.trader, context, self.engines, self._liquidity
-        self.baskets, self._repair = BasketTrader(*shared, settings.live_strategies), BasketRepair(*shared)
+        self.baskets = BasketTrader(
+            journals.baskets, settings.trader, context, self.engines, self._liquidity, settings.live_strategies
+        )
+        self._repair = BasketRepair(journals.baskets, settings.trader, context, self.engines, self._liquidity)
         for engine in self.engines.values():
             engine.on_payout = self.baskets.note_payout
         self.advance()
@@ -122,7 +124,7 @@ class TradingSystem:
 
     def halt(self, reason: str, account: str | None = None) -> None:
         if account is not None:
-            self.engine_of(account)
+            self.engine_of(account)  # raises for an unknown account
         self.journals.halt(reason, account)
         self.cancel_if_halted()
 
@@ -133,7 +135,8 @@ class TradingSystem:
         self.advance()
 
     def resume(self, account: str | None = None) -> None:
-        for engine in self.engines.values() if account is None else [self.engine_of(account)]:
+        engines = self.engines.values() if account is None else [self.engine_of(account)]
+        for engine in engines:
             engine.resume(account)
 
     def resolve(self, record: Market) -> None:

@@ -23,7 +23,7 @@ from polybus.wire.books import LIVE, TradeMessage
 from polybus.wire.prices import FROM_CATALOGUE, SILENT_SECS, PriceMessage, PriceUpdate
 
 MAX_TAIL_US = 600_000_000
-"""The recording goes on past the input for results that come within this time, so that its last windows are paid out."""
+"""The recording goes on past the input for results that come within this time, so that its last windows resolve."""
 FIRST, LAST = -1, 2**62
 """Before and after the messages of the same instant."""
 

@@ -35,7 +35,9 @@ class LiveSettings(Section):
         None, gt=0, description="Required. The most that a day's live trades may put at risk or lose"
     )
     reconcile_secs: float = Field(15, ge=0.5, le=300, description="Between reads of orders, trades and balances")
-    balance_lag_secs: float = Field(30, ge=1, le=600, description="How long a confirmed fill may take to show in a balance")
+    balance_lag_secs: float = Field(
+        30, ge=1, le=600, description="How long a confirmed fill may take to show in a balance"
+    )
     unknown_wait_secs: float = Field(
         5, ge=1, le=120, description="The least wait for an unknown order to show; a longer taker delay extends it"
     )

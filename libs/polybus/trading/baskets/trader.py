@@ -147,7 +147,8 @@ class BasketTrader:
                 self._journal.append_and_announce(entry)
             return
         # Users' own executors send every `approved` message, so a basket that we send ourselves is never one.
-        decision = (Sent if mode == "live" else Approved)(**about, **verdict)
+        decision_type = Sent if mode == "live" else Approved
+        decision = decision_type(**about, **verdict)
         self._journal.append(BasketDecided(opportunity.key, decision))
         legs = [_terms(decision, number) for number in range(len(decision.legs))]
         try:
@@ -178,7 +179,9 @@ class BasketTrader:
     def _offers(self, leg: Leg, mode: Mode) -> list[Offer]:
         """The leg's levels, less what paper fills have used and what legs under way will take."""
         state, open_orders = self._ledger.state, self._engines[mode].ledger.state.open
-        shown = {Decimal(price): Decimal(size) for price, size in [*leg.levels, (leg.levels[-1][0], leg.displayed)]}
+        shown = {Decimal(price): Decimal(size) for price, size in leg.levels}
+        last_price = Decimal(leg.levels[-1][0])
+        shown[last_price] = Decimal(leg.displayed)  # the leg may take only a part of its last level
         for basket in state.baskets.values():
             for other, order in zip(basket.decision.legs, basket.orders, strict=False):
                 if other.token == leg.token and order in open_orders:
@@ -199,6 +202,7 @@ class BasketTrader:
         if sizing.largest < Decimal(opportunity.size):
             reason = Refusal("liquidity_taken", "earlier orders leave")
         if lots and refusal(lots):
+            # The number of sizes below the first that is refused is the largest size that passes.
             lots = bisect_left(range(1, lots + 1), True, key=lambda each: refusal(each) is not None)
             reason = Refusal((refusal(lots + 1) or reason).code, "the limit leaves room for")
         size = lots * LOT

@@ -73,7 +73,8 @@ class SendingChecks:
         """Without `needs_books`, a book that is still on its way is left to the checks at sending."""
         if refusal := self.size_refusal(len(batch)):
             return refusal
-        for order in {(each.order.token, each.order.source): each.order for each in batch}.values():
+        one_for_each_book = {(each.order.token, each.order.source): each.order for each in batch}
+        for order in one_for_each_book.values():
             if refusal := self._market_refusal(order, needs_books):
                 return refusal
         return self._executor.refusal(batch)

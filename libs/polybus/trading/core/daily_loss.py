@@ -31,12 +31,12 @@ class EventLoss:
 
     def today(self, commitments: Sequence[Commitment]) -> Decimal:
         """Negative if today's trades are certain to gain."""
-        position, doubt = self._position, self._worst(commitments)
+        position, uncertain = self._position, self._worst(commitments)
         if self._carried_cost:
-            self._add_losing_sales(doubt, commitments)
+            self._add_losing_sales(uncertain, commitments)
         alone, with_carried = [], []
-        for result in results_of(position.exclusive, position.contenders, self._today, doubt):
-            profit = position.cash_today + self._today[result] + doubt[result]
+        for result in results_of(position.exclusive, position.contenders, self._today, uncertain):
+            profit = position.cash_today + self._today[result] + uncertain[result]
             unrealised = self._carried[result] - self._carried_cost
             counted_before = min(position.carried_risk, max(ZERO, -unrealised))
             alone.append(profit)
@@ -54,26 +54,27 @@ class EventLoss:
     def _is_covered(self, order: Commitment, commitments: Sequence[Commitment]) -> bool:
         """Whether all trades in the order's direction together do no more than close its market."""
 
-        def lean(token: str, shares: Decimal) -> Decimal:
+        def in_its_direction(token: str, shares: Decimal) -> Decimal:
             """Shares in the order's direction. A share of one outcome offsets a share of the other."""
             return shares if (token == order.token) == order.is_purchase else -shares
 
         lots = self._position.lots
-        held = total(lean(token, size) for token, size in self._confirmed.items() if lots[token].market == order.market)
-        coming = (lean(each.token, each.shares) for each in commitments if each.market == order.market)
+        in_market = {token: size for token, size in self._confirmed.items() if lots[token].market == order.market}
+        held = total(in_its_direction(token, size) for token, size in in_market.items())
+        coming = (in_its_direction(each.token, each.shares) for each in commitments if each.market == order.market)
         return held + total(shares for shares in coming if shares > 0) <= 0
 
     def _least_worth(self, commitments: Sequence[Commitment]) -> Decimal:
-        position, doubt = self._position, self._worst(commitments)
-        results = results_of(position.exclusive, position.contenders, self._today, doubt)
-        return min(self._today[result] + self._carried[result] + doubt[result] for result in results)
+        position, uncertain = self._position, self._worst(commitments)
+        results = results_of(position.exclusive, position.contenders, self._today, uncertain)
+        return min(self._today[result] + self._carried[result] + uncertain[result] for result in results)
 
     def _worst(self, commitments: Sequence[Commitment]) -> Payoff:
         payoff = Payoff(self._position.exclusive)
         payoff.add_worst(commitments)
         return payoff
 
-    def _add_losing_sales(self, doubt: Payoff, commitments: Sequence[Commitment]) -> None:
+    def _add_losing_sales(self, uncertain: Payoff, commitments: Sequence[Commitment]) -> None:
         """A sale of carried shares below their cost realises a loss even in the results in which they are worthless."""
         for token, lot in self._position.lots.items():
             sales = [each for each in commitments if each.token == token and not each.is_purchase]
@@ -81,4 +82,4 @@ class EventLoss:
             bought_today = self._confirmed[token] - lot.carried.size
             if (carried_sold := min(selling.size - bought_today, lot.carried.size)) > 0:
                 loss = lot.carried.cost_of(carried_sold) - selling.cost_of(carried_sold)
-                doubt.add(lot.market, lot.outcome, ZERO, -max(ZERO, round_up(loss, MICRO)))
+                uncertain.add(lot.market, lot.outcome, ZERO, -max(ZERO, round_up(loss, MICRO)))

@@ -180,7 +180,8 @@ class Engine:
         state = self.ledger.state
         if account is None and state.halt_reason is not None:
             self.journal.append(entries.HaltChanged(None))
-        for name in list(state.accounts) if account is None else [account]:
+        names = list(state.accounts) if account is None else [account]
+        for name in names:
             if state.accounts[name].halt_reason is not None:
                 self.journal.append(entries.HaltChanged(None, name))
 
@@ -251,12 +252,15 @@ class Engine:
         account = request.account
         self.sessions.heard(account, request.session, self._context.now_us())
         chosen: Iterable[OrderRecord] = self.ledger.open_orders(account).values()
-        if client_ids := dict.fromkeys(filter(None, (request.client_id, *(request.client_ids or ())))):
+        named = [request.client_id, *(request.client_ids or ())]
+        if client_ids := dict.fromkeys(client_id for client_id in named if client_id):
             chosen = [kept for client_id in client_ids if (kept := self._order_to_cancel(account, client_id))]
         if request.only_session:
             own = {kept.order.id for kept in self.sessions.orders_of(account, request.session)}
             chosen = (kept for kept in chosen if kept.order.id in own)
-        return self.sender.cancel((kept for kept in chosen if request.market in (None, kept.order.market)), "requested")
+        if request.market is not None:
+            chosen = (kept for kept in chosen if kept.order.market == request.market)
+        return self.sender.cancel(chosen, "requested")
 
     def about_to_be_released(self) -> list[OrderRecord]:
         """The orders that have just been cancelled, and stay reserved until the executor is sure of their fills."""
@@ -352,7 +356,8 @@ class Engine:
     def _set_budget(self, name: str, asked: Decimal | None, otherwise: Decimal) -> None:
         """The lower of the bot's figure and the configured one."""
         account = self.ledger.state.accounts[name]
-        budget = min((each for each in (asked, self.settings.budgets.get(name)) if each is not None), default=otherwise)
+        given = [each for each in (asked, self.settings.budgets.get(name)) if each is not None]
+        budget = min(given, default=otherwise)
         if (budget, asked) != (account.budget, account.asked_budget):
             self.journal.append(entries.BudgetSet(name, plain(budget), asked, self._context.now_us()))
 
@@ -420,4 +425,5 @@ def _digest_of(account: str, terms: OrderTerms) -> str:
     """A retry may spell a number in another way."""
     numbers = {name: getattr(terms, name) for name in ("price", "size", "amount")}
     spelled = {name: number.normalize() for name, number in numbers.items() if number and in_range(number)}
-    return digest(msgspec.json.encode({"account": account, **msgspec.to_builtins(replace(terms, **spelled))})).hex()
+    request = {"account": account, **msgspec.to_builtins(replace(terms, **spelled))}
+    return digest(msgspec.json.encode(request)).hex()

@@ -100,7 +100,8 @@ class Exposures:
         new = NOTHING
         if position:
             new = self._in_event[account, event] = _exposure(position, self.orders(account, event))
-        self._of_account[account] = Exposure(*map(add, map(sub, self._of_account[account], old), new))
+        without_old = map(sub, self._of_account[account], old)
+        self._of_account[account] = Exposure(*map(add, without_old, new))
 
     def reassess_all(self) -> None:
         self._in_event.clear()

@@ -28,5 +28,6 @@ def steps_to(reported: FillStatus, known: FillStatus | None) -> list[FillStatus]
     passed = _FAILING[: _FAILING.index(reported)] if reported in _FAILING else ()
     for status in (*passed, reported):
         if status in NEXT_STATUSES[known]:
-            steps.append(known := status)
+            steps.append(status)
+            known = status
     return steps

@@ -135,8 +135,9 @@ class Ledger:
                 for name in state.accounts:
                     self._pay(name, entry.record, entry.at_us)
             case entries.MarketEnded():
-                for lot in (lot for name in state.accounts for lot in self.lots_in(name, entry.market).values()):
-                    lot.ended = entry.ended
+                for name in state.accounts:
+                    for lot in self.lots_in(name, entry.market).values():
+                        lot.ended = entry.ended
             case entries.AccountOpened():
                 state.accounts[entry.account] = AccountState(opened_us=entry.at_us)
             case entries.SilenceSet():
@@ -146,7 +147,8 @@ class Ledger:
             case entries.AccountDeleted():
                 self._delete(entry)
             case entries.HaltChanged():
-                (state if entry.account is None else state.accounts[entry.account]).halt_reason = entry.reason
+                halted = state if entry.account is None else state.accounts[entry.account]
+                halted.halt_reason = entry.reason
             case entries.DayBegun():
                 self._begin_day(entry.day)
             case entries.SharesWrittenOff():
@@ -189,8 +191,8 @@ class Ledger:
         before = kept.order
         order = replace(before, state=entry.state, reason=entry.reason, detail=entry.detail, updated_us=entry.at_us)
         kept.is_reserved = order.is_open or entry.may_fill
-        self._update(kept, order if order.state != before.state else before)
         changed = order if order.state != before.state else None
+        self._update(kept, changed or before)
         self.announce(order.account, order.source, order=changed, may_fill=_if_it_may_fill(kept))
 
     def _update(self, kept: OrderRecord, order: Order) -> None:
@@ -244,7 +246,8 @@ class Ledger:
         account, position = self.state.accounts[kept.order.account], self._position(kept)
         self._events[kept.order.account][kept.order.market] = kept.event
         known = kept.fills.get(report.id)
-        sign = (report.status in BOOKED) - (known is not None and known.status in BOOKED)
+        was_booked = known is not None and known.status in BOOKED
+        sign = int(report.status in BOOKED) - int(was_booked)  # 1 books it, -1 takes it back, and 0 moves no money
         fill = known or rows.fill_row(report, kept.order, entry.at_us)
         seqs = (*fill.seqs, account.seq + 1) if sign else fill.seqs
         fill = replace(fill, status=report.status, transaction=report.transaction or fill.transaction, seqs=seqs)
@@ -291,7 +294,8 @@ class Ledger:
         )
         if sign > 0 and (state := state_after_fill(order)) != order.state:
             order = replace(order, state=state, reason=None, detail=None)
-        kept.is_reserved &= order.state != "filled"
+        if order.state == "filled":
+            kept.is_reserved = False
         lot = self._position(kept).lots.get(fill.token) or Lot(kept.group, fill.market, fill.slug, fill.outcome)
         self._update(kept, order)
         position, may_fill = rows.position_of(fill.token, lot), _if_it_may_fill(kept)
@@ -458,7 +462,8 @@ class Ledger:
 
     def _forget_markets(self, name: str, event: str, exclusive: bool) -> None:
         events = self._events[name]
-        for market in [market for market, each in events.items() if each == event] if exclusive else [event]:
+        markets = [market for market, each in events.items() if each == event] if exclusive else [event]
+        for market in markets:
             events.pop(market, None)
 
     def announce(self, name: str, source: str, **news: Any) -> None:

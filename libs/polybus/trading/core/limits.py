@@ -89,7 +89,7 @@ class LimitChecks:
         """The open orders that must go, because a loss on earlier positions or a lower limit has taken their room."""
         mode = self._mode()
         scopes = [self._account(name) for name in self.settings.account_limits if name in mode.accounts]
-        over = {name: None for scope in (mode, *scopes) if self._is_over(scope) for name in scope.accounts}
+        over = dict.fromkeys(name for scope in (mode, *scopes) if self._is_over(scope) for name in scope.accounts)
         return [kept for name in over for kept in self._orders_that_add_risk(name)]
 
     def _account(self, name: str) -> _Scope:
@@ -113,7 +113,8 @@ class LimitChecks:
                 if _selling(sales, token) > (free := self.free_shares(account, intents[0].record, token)):
                     detail = f"the account has {spell(free)} shares that no order is selling and no merge is taking"
                     position = self._ledger.position(account, intents[0].record)
-                    if (lot := position.lots.get(token)) and lot.size > (certain := position.certain(token).size):
+                    lot, certain = position.lots.get(token), position.certain(token).size
+                    if lot and lot.size > certain:
                         detail += f", and {spell(lot.size - certain)} whose purchase is not confirmed yet"
                     return Refusal("not_enough_shares", detail)
         return None
@@ -132,16 +133,14 @@ class LimitChecks:
         self, scopes: Sequence[_Scope], intents: Sequence[Intent], by_event: dict[str, list[Intent]]
     ) -> Refusal | None:
         """Of the limits that the orders pass, it names the one that they pass by most."""
-        passed = [
-            (cost - max(room, ZERO), code, cost, scope.owner)
-            for scope in scopes
-            for code, cost, room in self._rooms(scope, intents, by_event)
-            if cost > max(room, ZERO)
-        ]
-        if not passed:
-            return None
-        excess, code, cost, owner = max(passed, key=lambda each: each[0])
-        return Refusal(code, f"it can cost {spell(cost)}, and {owner} leaves {spell(cost - excess)}")
+        worst, worst_excess = None, ZERO
+        for scope in scopes:
+            for code, cost, room in self._rooms(scope, intents, by_event):
+                left = max(room, ZERO)
+                if cost - left > worst_excess:
+                    worst = Refusal(code, f"it can cost {spell(cost)}, and {scope.owner} leaves {spell(left)}")
+                    worst_excess = cost - left
+        return worst
 
     def _rooms(
         self, scope: _Scope, intents: Sequence[Intent], by_event: dict[str, list[Intent]]

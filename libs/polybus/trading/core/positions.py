@@ -13,15 +13,20 @@ from polybus.wire.history import FillRow
 from polybus.wire.market import Market
 
 
+def _part_of(amount: Decimal, part: Decimal, whole: Decimal) -> Decimal:
+    """That much of an amount of money as `part` is of `whole`, rounded down."""
+    if whole <= 0:
+        return ZERO
+    return amount if part >= whole else round_down(amount * part / whole, MICRO)
+
+
 class Shares(NamedTuple):
     size: Decimal
     cost: Decimal
 
     def cost_of(self, size: Decimal) -> Decimal:
         """Of some of them, at their average cost."""
-        if self.size <= 0:
-            return ZERO
-        return self.cost if size >= self.size else round_down(self.cost * size / self.size, MICRO)
+        return _part_of(self.cost, size, self.size)
 
 
 class Lot(Struct, omit_defaults=True):
@@ -121,11 +126,12 @@ class EventPosition(Struct, omit_defaults=True):
     def merge(self, tokens: Sequence[str], size: Decimal, proceeds: Decimal) -> Decimal:
         """Take out that many shares of each token, and return their cost. The proceeds are divided by cost."""
         costs = {token: self.certain(token).cost_of(size) for token in tokens}
-        left = Shares(total(costs.values()), proceeds)
+        cost_left, proceeds_left = total(costs.values()), proceeds
         for token, cost in costs.items():
-            part = left.cost if token == tokens[-1] else left.cost_of(cost)
+            part = proceeds_left if token == tokens[-1] else _part_of(proceeds_left, cost, cost_left)
             self.remove(token, Shares(size, cost), part)
-            left = Shares(left.size - cost, left.cost - part)
+            cost_left -= cost
+            proceeds_left -= part
         return total(costs.values())
 
     def split(self, record: Market, size: Decimal) -> None:
@@ -214,7 +220,7 @@ class EventPosition(Struct, omit_defaults=True):
         carried_sold = min(lot.carried.size - self.confirmed(token).size, lot.carried.size, size)
         if carried_sold > 0:
             cost = lot.carried.cost_of(carried_sold)
-            their_part = Shares(size, proceeds).cost_of(carried_sold)
+            their_part = _part_of(proceeds, carried_sold, size)
             lot.carried = Shares(lot.carried.size - carried_sold, lot.carried.cost - cost)
             self.carried_profit += their_part - cost
             proceeds -= their_part

@@ -13,6 +13,7 @@ from polybus.wire.history import FillRow
 from polybus.wire.market import Fee, Market
 
 FEE_STEP: Final = Decimal("0.00001")
+LOWEST_PRICE: Final = Decimal("0.0001")
 MIN_MARKETABLE_BUY: Final = ONE
 MAX_QUANTITY: Final = Decimal(10**9)
 GTD_AHEAD_MS: Final = 180_000
@@ -27,7 +28,8 @@ def taker_fee(fee: Fee, price: Decimal, shares: Decimal) -> Decimal:
 
 def shares_for(amount: Decimal, price: Decimal, tick: Decimal) -> Decimal:
     """What an amount of money buys, to two more decimals than the tick has."""
-    return round_down(amount / price, min(LOT * ONE.scaleb(int(tick.normalize().as_tuple().exponent)), LOT))
+    last_digit_of_tick = ONE.scaleb(int(tick.normalize().as_tuple().exponent))
+    return round_down(amount / price, min(LOT * last_digit_of_tick, LOT))
 
 
 def make_order(request: OrderTerms, record: Market, account: str, mode: Mode, source: str, now_us: int) -> Order:
@@ -80,11 +82,18 @@ def commitment(order: Order, fee: Fee | None, fills: Iterable[FillRow] = ()) -> 
         cost = shares * order.price + left * fee_per_share(fee, order.price)
     else:
         # At a lower price the amount buys more shares, and each is charged.
-        left, exponent = max(order.amount - total(fill.notional for fill in fills), ZERO), Decimal(fee.exponent)
-        peak = (exponent - 1) / (2 * exponent - 1) if exponent > 1 else ZERO
-        dearest = min(max(round_up(peak, MICRO), Decimal("0.0001")), order.price)
-        shares, cost = round_down(left / order.price, MICRO), left + left * fee_per_share(fee, dearest) / dearest
+        left = max(order.amount - total(fill.notional for fill in fills), ZERO)
+        dearest = min(_price_of_highest_fee(fee), order.price)
+        shares = round_down(left / order.price, MICRO)
+        cost = left + left * fee_per_share(fee, dearest) / dearest
     return Commitment(order.market, order.token, order.outcome, shares, round_up(cost, MICRO))
+
+
+def _price_of_highest_fee(fee: Fee) -> Decimal:
+    """The price at which the fee on each dollar spent is highest."""
+    exponent = Decimal(fee.exponent)
+    peak = (exponent - 1) / (2 * exponent - 1) if exponent > 1 else ZERO
+    return max(round_up(peak, MICRO), LOWEST_PRICE)
 
 
 def in_range(value: Decimal) -> bool:

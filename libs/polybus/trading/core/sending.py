@@ -89,7 +89,8 @@ class Sender:
 
     def cancel(self, orders: Iterable[OrderRecord], reason: str) -> list[Order]:
         """It does not wait for storage. Returns those that were open."""
-        chosen, now_us, to_send = [kept for kept in orders if kept.order.is_open], self._context.now_us(), []
+        chosen = [kept for kept in orders if kept.order.is_open]
+        now_us, to_send = self._context.now_us(), []
         for kept in chosen:
             if kept.order.id in self._unsent:
                 self.change_state(kept, StateChanged(kept.order.id, "cancelled", reason))
@@ -102,9 +103,14 @@ class Sender:
     def advance(self) -> None:
         for unsent in dict.fromkeys(self._unsent.values()):
             self._send(unsent)
-        cancels, now_us, again = self._cancels, self._context.now_us(), []
-        while cancels and (cancels[0][0] <= now_us or cancels[0][1] not in self._state.open):
-            if kept := self._state.open.get(cancels.popleft()[1]):
+        now_us, again = self._context.now_us(), []
+        while self._cancels:
+            due_us, name = self._cancels[0]
+            kept = self._state.open.get(name)
+            if kept and due_us > now_us:
+                break
+            self._cancels.popleft()
+            if kept:
                 again.append(kept.order)
         self._send_cancels(again)
 

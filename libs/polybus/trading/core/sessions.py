@@ -22,7 +22,7 @@ class Sessions:
 
     def heard(self, account: str, session: Session | None, now_us: int) -> None:
         key = account, _id_of(session)
-        secs = (session or self._ledger.state.accounts[account]).cancel_after_secs
+        secs = session.cancel_after_secs if session else self._ledger.state.accounts[account].cancel_after_secs
         if secs is None or not self.can_fall_silent or not self._ledger.open_orders(account):
             self._silent_at_us.pop(key, None)
         else:

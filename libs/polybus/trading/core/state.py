@@ -162,5 +162,6 @@ def remember(memory: dict[str, Any], name: str, value: object, most: int) -> str
     memory[name] = value
     if len(memory) <= most:
         return None
-    del memory[oldest := next(iter(memory))]
+    oldest = next(iter(memory))
+    del memory[oldest]
     return oldest

@@ -67,7 +67,8 @@ class WalletCheck:
 
     def advance(self) -> None:
         if self._next_read:
-            (tokens, at_once), self._next_read = self._next_read, None
+            tokens, at_once = self._next_read
+            self._next_read = None
             self._executor.read_wallet(tokens, at_once=at_once)
         if self._wants_splits:
             self._wants_splits = False
@@ -173,7 +174,8 @@ class WalletCheck:
             self._book_outside_splits(wallet, reading)
             reading = read.reading(CASH) or reading
         before, now_us = self._readings.get(CASH), self._context.now_us()
-        if not (before and ((reading.surplus and before.surplus) or (reading.missing and before.missing))):
+        differs_as_before = before and ((reading.surplus and before.surplus) or (reading.missing and before.missing))
+        if not differs_as_before:
             self._cash_differs_us = None
         if wallet.cash is None:
             self._journal.append(entries.WalletCashSet(reading.corrected, now_us))

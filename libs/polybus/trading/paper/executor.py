@@ -120,11 +120,8 @@ class PaperExecutor:
     @exact
     def lowest_relevant_bid(self, market: str, token: str) -> Decimal | None:
         """A lower bid for the token, and its mirror image, need not be observed. With None, no bid need be."""
-        orders = (
-            (paper.order for paper in self.markets[market].by_id.values() if paper.rank)
-            if market in self.markets
-            else ()
-        )
+        papers = self.markets[market].by_id.values() if market in self.markets else ()
+        orders = (paper.order for paper in papers if paper.rank)
         prices = [order.price if order.token == token else 1 - order.price for order in orders]
         for used_token, asks in self._liquidity.used.get(market, {}).items():
             prices += [1 - Decimal(price) for price in asks if used_token != token]
@@ -153,8 +150,11 @@ class PaperExecutor:
             return
         price, size = Decimal(trade.price), Decimal(trade.size)
         for paper in self._resting(trade.market, book):
-            same_token = trade.token == paper.bought(book)
-            sold_to_it = same_token == (trade.side == "SELL") and (price if same_token else 1 - price) <= paper.limit
+            # A purchase of the other outcome is a sale of the one that the order buys, at the mirrored price.
+            if trade.token == paper.bought(book):
+                sold_to_it = trade.side == "SELL" and price <= paper.limit
+            else:
+                sold_to_it = trade.side == "BUY" and 1 - price <= paper.limit
             if sold_to_it and paper.queue:
                 shares = min(paper.remaining, paper.queue.reach(size, trade.event_ms, self._context.now_us()))
                 self._fill_as_maker(paper, shares)
@@ -278,6 +278,7 @@ class PaperExecutor:
 
 
 def _walk(asks: Iterator[Offer], shares: Decimal) -> list[Offer]:
+    """What buying that many shares takes from each level, best first."""
     taken = []
     for price, size in asks:
         if shares:
@@ -292,7 +293,9 @@ def _spend(asks: Iterator[Offer], amount: Decimal, tick: Decimal) -> tuple[list[
     for price, size in asks:
         if size * price >= amount:
             last = shares_for(amount, price, tick)
-            return [*taken, (price, last)] if last else taken, True
+            if last:
+                taken.append((price, last))
+            return taken, True
         taken.append((price, size))
         amount -= size * price
     return taken, False

@@ -43,8 +43,9 @@ class QueuePosition:
         if now_us < self._joined_us + REPORT_US or event_ms <= self._joined_ms:
             return ZERO
         size = max(ZERO, size - self._better - total(size for _, size in self._removed))
-        passed, self.ahead = max(ZERO, size - self.ahead), max(ZERO, self.ahead - size)
-        return passed
+        taken_ahead = min(size, self.ahead)
+        self.ahead -= taken_ahead
+        return size - taken_ahead
 
     def _expire(self, now_us: int) -> None:
         levels, removed = self._levels, self._removed

@@ -17,7 +17,9 @@ def announced_in(rows: Iterable[Row]) -> list[Booking]:
     found: list[Booking] = []
     for row in rows:
         if isinstance(row, FillRow):
-            found += [row.as_fill(seq, row.at_us, reversed=bool(turn % 2)) for turn, seq in enumerate(row.seqs)]
+            # A fill's messages alternate: it is booked, taken back, and booked again.
+            for turn, seq in enumerate(row.seqs):
+                found.append(row.as_fill(seq, row.at_us, reversed=turn % 2 == 1))
         elif isinstance(row, PayoutRow):
             found.append(row.as_payout())
         elif isinstance(row, ConversionRow):
@@ -25,7 +27,9 @@ def announced_in(rows: Iterable[Row]) -> list[Booking]:
     return sorted(found, key=lambda each: each.seq)
 
 
-class AccountState:
+class AccountReplica:
+    """It applies messages in the order of their `seq`. After a missed one, it holds the rest back until `adopt`."""
+
     def __init__(self, on_news: Callable[[News], None], on_missed: Callable[[], None]) -> None:
         self._on_news, self._on_missed = on_news, on_missed
         self.report: AccountReport
@@ -106,10 +110,12 @@ class AccountState:
         held, self._held = self._held or [], None
         if missed is not None:
             self._catch_up(report, held, missed)
-        self.report, self.seq, self.cash, self.realised = report, report.seq, report.cash, report.realised
-        self.orders, self._by_market = {order.client_id: order for order in report.orders}, None
+        self.report, self.seq = report, report.seq
+        self.cash, self.realised, self.due = report.cash, report.realised, report.due
+        self.orders = {order.client_id: order for order in report.orders}
+        self._by_market = None
         self.may_fill = {order.client_id: order for order in report.may_fill}
-        self.conversions, self.due = {each.client_id: each for each in report.conversions}, report.due
+        self.conversions = {each.client_id: each for each in report.conversions}
         self.positions = {each.token: each for each in report.positions}
         for update in held:
             if update.seq > report.seq:
@@ -117,12 +123,14 @@ class AccountState:
         self.on_change()
 
     def _catch_up(self, report: AccountReport, held: list[AccountUpdate], missed: Sequence[Booking]) -> None:
+        """Pass on what happened between our `seq` and the report's."""
         for update in held:
-            if update.seq == self.seq + 1 <= report.seq:
+            if update.seq == self.seq + 1 and update.seq <= report.seq:
                 self.take(update)
-        if self.seq != report.seq:
-            self._on_news(Gap("account"))
-            changed: list[News] = [order for order in report.orders if order != self.orders.get(order.client_id)]
-            changed += [each for each in report.conversions if each != self.conversions.get(each.client_id)]
-            for item in (*(each for each in missed if self.seq < each.seq <= report.seq), *changed):
-                self._on_news(item)
+        if self.seq == report.seq:
+            return
+        bookings = [each for each in missed if self.seq < each.seq <= report.seq]
+        orders = [each for each in report.orders if each != self.orders.get(each.client_id)]
+        conversions = [each for each in report.conversions if each != self.conversions.get(each.client_id)]
+        for item in (Gap("account"), *bookings, *orders, *conversions):
+            self._on_news(item)
