@@ -56,7 +56,7 @@ def _overload(load: Load, settings: Settings) -> Recommendation | None:
     for name, most in (("p99", targets.max_p99_ms), ("p95", most_p95)):
         if load.latency and (found := getattr(load.latency, name)) > most:
             slow = _over({member: getattr(each, name) for member, each in load.worker_latency.items()}, most)
-            return Recommendation(CONTRACT, name, f"{name} is {found:.3g} ms, over {most:g} ms", slow)
+            return Recommendation(CONTRACT, name, f"{name} is {found:,.1f} ms, over {most:g} ms", slow)
     for name, usage, target in _resources(load, settings):
         if members := _over(usage, target):
             return Recommendation(CONTRACT, name, f"{name} is at {max(usage.values()):.0%}, over {target:.0%}", members)
@@ -86,7 +86,7 @@ def _headroom(load: Load, settings: Settings, shed_for: str | None) -> Recommend
     targets = settings.governor.latency
     least_p95 = targets.target_p95_ms * settings.governor.scaling.expand_threshold
     found = load.latency
-    figures = ", ".join(f"{name} {value:.3g} ms" for name, value in zip(Quantiles._fields, found, strict=True))
+    figures = ", ".join(f"{name} {value:,.1f} ms" for name, value in zip(Quantiles._fields, found, strict=True))
     if found.p95 < least_p95 and found.p50 <= targets.target_p50_ms and found.p99 <= targets.target_p99_ms:
         return Recommendation(EXPAND, "headroom", figures)
     return Recommendation(HOLD, "near_target", figures)
