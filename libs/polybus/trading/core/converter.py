@@ -111,7 +111,10 @@ class Converter:
         for kept in list(self._waiting()):
             if refusal := self._waiting_refusal(kept):
                 self.withdraw(kept, refusal)
-        while not self._unsent and self._sender.is_ready() and (batch := self._redemptions() or self._next_batch()):
+        while not self._unsent and self._sender.is_ready():
+            batch = self._redemptions() or self._next_batch()
+            if not batch:
+                break
             self._begin(batch)
         for name in list(self._unsent):
             self._send(name)
@@ -217,7 +220,8 @@ class Converter:
 
     def _begin(self, batch: Sequence[ConversionRecord]) -> None:
         send_by_us = self._context.now_us() + SEND_WITHIN_US
-        names, expires_us = [kept.conversion.id for kept in batch], send_by_us + int(self._sender.valid_secs * 1e6)
+        expires_us = send_by_us + int(self._sender.valid_secs * 1e6)
+        names = [kept.conversion.id for kept in batch]
         self._journal.append(entries.TransactionBegun(names[0], names, expires_us))
         self._unsent[names[0]] = self._journal.queue.length, send_by_us
 

@@ -90,9 +90,10 @@ class ConversionRecognition:
             may_be_redeemed = market not in trading and _are_gone(read, tokens)
             if len(tokens) == 2 and not may_be_redeemed:
                 self._examine_pairs(market, tokens, read)
-            lacking = [bool(each.may_lack) for each in _readings(read, tokens)]
+            lacking = [each for each in _readings(read, tokens) if each.may_lack]
+            may_lack_pairs = len(lacking) == 2
             self._undecided.discard(market)
-            if lacking == [True, True] or (market not in trading and any(lacking)):
+            if may_lack_pairs or (lacking and market not in trading):
                 self._undecided.add(market)
         known = lots.keys() | winning.keys()
         self._undecided &= known
@@ -267,8 +268,9 @@ class ConversionRecognition:
         """The tokens that any account holds or has just sold, by market."""
         tokens = defaultdict[str, dict[str, None]](dict)
         for account in self._state.accounts.values():
-            for token, lot in (item for position in account.events.values() for item in position.lots.items()):
-                tokens[lot.market][token] = None
+            for position in account.events.values():
+                for token, lot in position.lots.items():
+                    tokens[lot.market][token] = None
         return {market: list(each) for market, each in tokens.items()}
 
     def _winning_tokens(self) -> dict[str, list[str]]:
@@ -297,7 +299,9 @@ def _is_ruled_out(kept: ConversionRecord, read: WalletRead) -> bool:
     if conversion.kind == "merge":
         changes = [each.may_lack for each in shares]
     else:
-        changes = [*(each.may_exceed for each in shares), *([cash.may_lack] if cash else [])]
+        changes = [each.may_exceed for each in shares]
+        if cash:
+            changes.append(cash.may_lack)
     return any(change < conversion.size - TOLERANCE for change in changes)
 
 
