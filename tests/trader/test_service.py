@@ -14,9 +14,10 @@ from polybus.cli.main import app
 from polybus.cli.terminal import CommandError
 from polybus.client import RequestError, connect
 from polybus.runtime.cluster.membership import TICK_SECS
+from polybus.trader.markets import KEEP_SECS
 from polybus.trader.service import run
 from polybus.wire import subjects
-from polybus.wire.books import Snapshot, Update
+from polybus.wire.books import Levels, Snapshot, Update
 from polybus.wire.errors import Failure
 from polybus.wire.health import Coverage, Health
 from polybus.wire.market import Lifecycle
@@ -32,8 +33,9 @@ encode = msgspec.json.encode
 
 
 class Stage:
-    def __init__(self, nc):
-        self.nc, self.heard, self.views = nc, [], {}
+    def __init__(self, nc, service):
+        self.nc, self.service, self.heard, self.views = nc, service, [], {}
+        self.most_books = 0
 
     async def open(self):
         await self.nc.subscribe(subjects.order(), cb=self.hear)
@@ -44,6 +46,7 @@ class Stage:
         self.heard.append(msgspec.json.decode(message.data, type=OrderMessage))
 
     async def answer(self, message):
+        self.most_books = max(self.most_books, self.service.stats()["books"])
         if view := self.views.get(message.subject.rpartition(".")[2]):
             levels = [book.levels(token) for token, book in view.books.items()]
             await message.respond(encode(Snapshot("sim", view.record.market, 7, view.seq, "live", 0, 0, 0, levels)))
@@ -67,7 +70,8 @@ class Stage:
     async def empty_books(self):
         for market, view in self.views.items():
             gone = [
-                replace(book.levels(token), bids=[], asks=[(book.best_ask, "0")]) for token, book in view.books.items()
+                Levels(token, [(price, "0") for price in book.bids], [(price, "0") for price in book.asks])
+                for token, book in view.books.items()
             ]
             update = Update("sim", market, 7, view.seq + 1, "live", 0, 0, 0, gone)
             await self.nc.publish(subjects.book(view.record.group, market), encode(update))
@@ -79,7 +83,7 @@ async def test_the_trader_on_the_bus(nats_url, nc, tmp_path):
         # The trader reviews its markets while each basket is under way, and must keep them once it has filled.
         settings = make_settings(values | {"trader.fill_delay_ms": int(2000 * TICK_SECS)})
         async with running("trader", settings, run) as service, connect(nats_url, timeout=30) as client:
-            stage = await Stage(nc).open()
+            stage = await Stage(nc, service).open()
             assert not (await client.request(GET_LEDGER, None, LedgerReport)).halted
             assert (await stage.offer(1, level=None)).reason == "health_unknown"
             assert (await stage.offer(2, level=3)).reason == "degraded"
@@ -87,9 +91,10 @@ async def test_the_trader_on_the_bus(nats_url, nc, tmp_path):
 
             assert (await stage.offer(3, messages=2)).result == "filled"
             assert [fill.reason for fill in (await stage.offer(4, served=1, messages=2)).fills] == ["not_live"] * 2
+            assert stage.most_books == 4, "the markets of the basket that filled are still watched"
             await until(lambda: service.stats()["books"] == 2)
             await stage.empty_books()
-            await until(lambda: service.stats()["books"] == 0)
+            await until(lambda: service.stats()["books"] == 0, KEEP_SECS / 2)
             assert b'polybus_trader_dollars{kind="open_cost"} 90.0' in service.metrics.render()
 
             split = replace(stage.views[stage.heard[-3].fills[0].market].record, state="resolved")
