@@ -94,14 +94,18 @@ async def test_a_bad_request_is_refused(cluster, subject, body):
 
 @shared
 async def test_a_search_is_paged_under_the_payload_limit(cluster):
-    rows, offset, pages = [], 0, 0
-    while offset is not None:
-        page = await cluster.ask("get.markets", {"offset": offset, "limit": 1000})
-        rows, offset, pages = rows + page["markets"], page["next_offset"], pages + 1
-    assert pages > 5
-    assert len({row["record"]["market"] for row in rows}) == len(rows) == page["total"]
-    ranks = [row["rank"] for row in rows if row["record"]["state"] == "subscribed"]
-    assert ranks == sorted(ranks) == [row["rank"] for row in rows[: len(ranks)]]
+    async def read_in_order_of_rank():
+        """The first page fixes the order, but each row has its rank of the moment, which changes every second here."""
+        rows, offset, pages = [], 0, 0
+        while offset is not None:
+            page = await cluster.ask("get.markets", {"offset": offset, "limit": 1000})
+            rows, offset, pages = rows + page["markets"], page["next_offset"], pages + 1
+        assert pages > 5
+        assert len({row["record"]["market"] for row in rows}) == len(rows) == page["total"]
+        ranks = [row["rank"] for row in rows if row["record"]["state"] == "subscribed"]
+        return ranks == sorted(ranks) == [row["rank"] for row in rows[: len(ranks)]] and rows
+
+    rows = await until(read_in_order_of_rank)
     assert all(row["record"]["reason"] for row in rows)
 
     market = singles(cluster)[0]
