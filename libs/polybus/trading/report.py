@@ -185,7 +185,7 @@ def _blocks(ledger: Ledger, settings: EngineSettings) -> Iterator[Block]:
         if limits.breaker_tripped(name):
             owner = name or f"the {state.mode} accounts"
             cause = f"the daily loss of {owner} has reached its limit"
-            remedy = "it ends at midnight UTC; orders that close positions still pass"
+            remedy = "it ends at midnight UTC, or when the limit is raised; orders that close positions still pass"
             yield Block(mode=state.mode, code=DAILY_LOSS, cause=cause, remedy=remedy, account=name)
     for kept in islice(ledger.unknown.values(), MAX_UNKNOWN_BLOCKS):
         yield unknown_order_block(state.mode, kept.order)
