@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 SYSTEM := sh scripts/system-packages.sh
 
-.PHONY: help demo up test lint test-docker bench soak smoke-live docs constraints servers
+.PHONY: help demo up test lint test-docker bench soak smoke-live docs constraints servers test-programs test-images
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -16,9 +16,9 @@ demo: $(VENV)/.run servers ## Run the cluster on a simulated venue
 up: $(VENV)/.run servers ## Run the cluster on Polymarket
 	@exec $(BIN)/polybus up $(ARGS)
 
-test: $(VENV)/.dev ## Run the tests; they need no Docker and no network
-	@$(SYSTEM) nats-server redis-server chromium prometheus prometheus-alertmanager
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+# By default xdist begins with the files that have most tests, which leaves all the slow ones for the end.
+test: $(VENV)/.dev test-programs ## Run the tests; they need no Docker and no network
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.dev ## Check style, types and layering
 	$(BIN)/ruff check .
@@ -26,8 +26,7 @@ lint: $(VENV)/.dev ## Check style, types and layering
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-docker: $(VENV)/.dev ## Test the compose stack on a real Docker engine
-	@$(SYSTEM) nats-server redis-server mmdebstrap
+test-docker: test-images ## Test the compose stack on a real Docker engine
 	$(BIN)/pytest -m docker tests/docker $(ARGS)
 
 bench: $(VENV)/.dev servers ## Measure speed and memory
@@ -52,6 +51,13 @@ constraints: ## Pin the dependencies again; needs uv
 
 servers:
 	@$(SYSTEM) nats-server redis-server
+
+test-programs:
+	@$(SYSTEM) nats-server redis-server chromium prometheus prometheus-alertmanager
+
+test-images: $(VENV)/.dev test-programs
+	@$(SYSTEM) mmdebstrap
+	$(BIN)/python -m tests.docker.images
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \

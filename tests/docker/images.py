@@ -95,3 +95,7 @@ def _fetch_wheels(folder):
         run(pip, "wheel", pins, "--no-deps", "--wheel-dir", folder, "nkeys")  # it is published only as source
         for_debian = f"--python-version={PYTHON}", "--only-binary=:all:", f"--find-links={folder}"
         run(pip, "download", pins, *for_debian, "--dest", folder, *_requirements())
+
+
+if __name__ == "__main__":
+    print(*stand_ins().values(), sep="\n")
