@@ -43,6 +43,7 @@ nav:
       - docs/reference/gateway.md
   - Trading:
       - docs/reference/orders.md
+      - docs/reference/live.md
       - docs/reference/bots.md
       - docs/reference/backtests.md
       - docs/reference/history.md

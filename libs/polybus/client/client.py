@@ -101,8 +101,9 @@ class Client:
         `cash` is its budget, on paper and live. For an account that exists, another value than before moves its cash by
         the difference, and is logged. A budget in the configuration caps it.
 
-        The orders that this client places are cancelled when it closes, and once the program has been silent or has
-        read none of its events for `cancel_after_secs`. With None they stay.
+        The orders that this client places are cancelled when it closes. They are also cancelled after
+        `cancel_after_secs` in which the trader has not heard from the program, or in which the program has left its
+        events unread and made no request. With None they stay.
 
         With `read_only`, the account must exist, and nothing about it is changed. That needs no right to trade.
         """

@@ -58,7 +58,7 @@ class AccountSettings(Section):
     max_trade_cost: Amount | None = Field(None, gt=0, description="The most that one of its orders may cost with fees")
     max_event_cost: Amount | None = Field(None, gt=0, description="The most in its positions and orders in one event")
     max_total_cost: Amount | None = Field(None, gt=0, description="The most in all its positions and orders")
-    max_daily_loss: Amount | None = Field(None, gt=0, description="The most that it may lose in a day")
+    max_daily_loss: Amount | None = Field(None, gt=0, description="The most that its trades of a day may put at risk or lose")
 
 
 def check_account_names(names: T) -> T:
@@ -79,7 +79,7 @@ class TraderSettings(Section):
     max_total_cost: Amount = Field(Decimal(10_000), gt=0, description="The most in all positions and orders")
     min_profit: Amount = Field(Decimal("0.1"), ge=0, description="The least that an order must make at its final size")
     max_daily_loss: Amount = Field(
-        Decimal(250), gt=0, description="The most that all paper accounts may lose in a day, open orders included"
+        Decimal(250), gt=0, description="The most that a day's paper trades may put at risk or lose"
     )
     max_repair_loss: Amount = Field(
         Decimal(25), ge=0, description="The most that a basket may lose by completing or unwinding its legs"
