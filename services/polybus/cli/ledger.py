@@ -132,7 +132,7 @@ def _show_ledger(found: LedgerReport) -> None:
         counts = [(each.account, each.kind, each.code, str(each.count), _time(each.last_us)) for each in found.refusals]
         tables.append(table(["account", "what", "cause", ">times", "last, UTC"], counts, "Refusals and rejections"))
         latest = [
-            (_time(each.at_us), each.account, each.request, f"{each.code}: {each.detail}")
+            (_time(each.at_us), each.account, each.request, f"{each.code}: {each.detail}" if each.detail else each.code)
             for each in found.latest_refusals
         ]
         tables.append(table(["UTC", "account", "request", "why"], latest, "The latest of them"))
