@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import shlex
 import subprocess
 import sys
 
@@ -13,6 +12,7 @@ import pytest
 from polybus.client import connect
 from polybus.wire.accounts import GET_ACCOUNTS, Accounts
 from tests.support.cluster import FEED, ROOT, Cluster
+from tests.support.guides import blocks, commands
 from tests.support.waiting import until
 
 # Runs the cells in one namespace and one event loop, with `await` allowed at the top level, as a notebook does.
@@ -26,15 +26,6 @@ async def main(namespace):
 
 asyncio.run(main({}))
 """
-
-
-def blocks(guide, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / f"docs/guides/{guide}.md").read_text(), re.DOTALL)
-
-
-def commands(guide, program):
-    lines = "".join(blocks(guide, "sh")).splitlines()
-    return [shlex.split(line.removeprefix(program)) for line in lines if line.startswith(program)]
 
 
 @pytest.fixture(scope="module")

@@ -17,6 +17,8 @@ from polybus.runtime.processes import landlock
 from polybus.trader.store import Store
 from tests.cli.test_up import POLYBUS, Up
 from tests.live.rig import GUARD, live_values
+from tests.support.cluster import ROOT
+from tests.support.guides import blocks, commands
 from tests.support.settings import environment, make_settings
 from tests.support.waiting import until
 
@@ -50,11 +52,17 @@ async def main(client):
 """
 
 
-async def test_up_makes_the_logins_and_the_trader_goes_live(tmp_path, monkeypatch):
+async def test_the_rehearsal_of_the_guide_makes_the_logins_and_trades_live(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(GUARD))
-    values = live_values(tmp_path) | {"sim.markets": 4, "sim.rate": 10, "sim.port": 0, "gateway.port": 0}
-    with Up(tmp_path, "up", "--demo", "--workers", "1", "--no-record", values=values) as up:
-        await up.says("LIVE orders, at the simulator: maker")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    _install, make_keys = blocks("going-live", "sh")[0].splitlines()
+    await (await asyncio.create_subprocess_shell(make_keys)).wait()
+    (tmp_path / "polybus.toml").write_text(blocks("going-live", "toml")[0])
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    start, doctor, run_bot = commands("going-live", "polybus ")
+    values = {"config": tmp_path / "polybus.toml", "sim.markets": 4, "sim.rate": 10, "sim.port": 0, "gateway.port": 0}
+    with Up(tmp_path, *start, "--workers", "1", "--no-record", values=values) as up:
+        await up.says("LIVE orders, at the simulator: real-maker")
 
         async def can_trade():
             asking = await asyncio.create_subprocess_exec(
@@ -63,7 +71,18 @@ async def test_up_makes_the_logins_and_the_trader_goes_live(tmp_path, monkeypatc
             output, _ = await asking.communicate()
             return output and json.loads(output)["refusal"] is None
 
+        def has_an_order():
+            return any(wallet["orders"] for wallet in up.sim("wallets").values())
+
         await until(can_trade)
+        assert "orders go to the simulator" in await up.command(*doctor)
+        bot = await asyncio.create_subprocess_exec(*POLYBUS, *run_bot, env=up.environ, cwd=tmp_path)
+        try:
+            await until(has_an_order)
+        finally:
+            bot.terminate()
+        assert await bot.wait() == 0
+
         data = tmp_path / "polybus-data"
         private = [data / "up.json", *(data / "demo" / name for name in ("logins.json", "nats.conf", "redis.conf"))]
         assert {stat.S_IMODE(path.stat().st_mode) for path in private} == {0o600}

@@ -58,7 +58,9 @@ class AccountSettings(Section):
     max_trade_cost: Amount | None = Field(None, gt=0, description="The most that one of its orders may cost with fees")
     max_event_cost: Amount | None = Field(None, gt=0, description="The most in its positions and orders in one event")
     max_total_cost: Amount | None = Field(None, gt=0, description="The most in all its positions and orders")
-    max_daily_loss: Amount | None = Field(None, gt=0, description="The most that its trades of a day may put at risk or lose")
+    max_daily_loss: Amount | None = Field(
+        None, gt=0, description="The most that its trades of a day may put at risk or lose"
+    )
 
 
 def check_account_names(names: T) -> T:
