@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.live.loopback.sitecustomize import VARIABLE
+from tests.live.trading_rig import open_rig
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -16,3 +17,10 @@ def left_loopback(tmp_path_factory):
             patch.delenv(name)  # a proxy on loopback would lead anywhere
         yield path
     assert path.read_text() == ""
+
+
+@pytest.fixture
+async def rig(cluster):
+    """For a module that has a `cluster` fixture."""
+    async with open_rig(cluster) as rig:
+        yield rig

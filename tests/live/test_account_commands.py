@@ -20,12 +20,6 @@ def cluster(tmp_path_factory, left_loopback):
         yield cluster
 
 
-@pytest.fixture
-async def rig(cluster):
-    async with open_rig(cluster) as rig:
-        yield rig
-
-
 async def test_halting_one_account_cancels_and_refuses_only_its_orders(rig):
     bot, other, outcome = await rig.account(), await rig.account("other"), await rig.outcome()
     first, second = [await rig.reaches(await each.buy(outcome, size=10, price="0.4"), "open") for each in (bot, other)]

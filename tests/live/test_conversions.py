@@ -11,7 +11,7 @@ from polybus.client import RequestError, Unavailable, connect
 from polybus.wire.history import GET_HISTORY, HistoryPage, HistoryRequest
 from polybus.wire.live import GET_WALLET, REDEEM, Redemptions, Wallet
 from tests.live.cluster import LiveCluster
-from tests.live.trading_rig import STILL_VENUE, holds, once_taken, open_rig
+from tests.live.trading_rig import STILL_VENUE, holds, once_taken
 from tests.support.cluster import FEED
 from tests.support.waiting import until
 
@@ -31,12 +31,6 @@ def cluster(tmp_path_factory, left_loopback):
         cluster.start(*FEED)
         cluster.start("trader", "trader", module=PAUSING)
         yield cluster
-
-
-@pytest.fixture
-async def rig(cluster):
-    async with open_rig(cluster) as rig:
-        yield rig
 
 
 async def with_pairs(rig, pairs):

@@ -6,7 +6,7 @@ import contextlib
 import pytest
 
 from tests.live.cluster import LiveCluster
-from tests.live.trading_rig import STILL_VENUE, holds, open_rig, paused, refusal
+from tests.live.trading_rig import STILL_VENUE, holds, paused, refusal
 from tests.support.cluster import FEED
 from tests.support.waiting import until
 
@@ -22,12 +22,6 @@ def cluster(tmp_path_factory, left_loopback):
     with LiveCluster(tmp_path_factory.mktemp("cash"), VALUES) as cluster:
         cluster.start(*FEED, "trader", "trader")
         yield cluster
-
-
-@pytest.fixture
-async def rig(cluster):
-    async with open_rig(cluster) as rig:
-        yield rig
 
 
 @contextlib.asynccontextmanager

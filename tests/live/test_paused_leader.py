@@ -9,7 +9,7 @@ import pytest
 
 from polybus.client import RequestError
 from tests.live.cluster import LiveCluster
-from tests.live.trading_rig import STILL_VENUE, holds, open_rig, refusal
+from tests.live.trading_rig import STILL_VENUE, holds, refusal
 from tests.support.cluster import FEED
 from tests.support.waiting import until
 
@@ -23,12 +23,6 @@ def cluster(tmp_path_factory, left_loopback):
         cluster.start(*FEED)
         cluster.start("trader", "trader", module="tests.live.pausing")
         yield cluster
-
-
-@pytest.fixture
-async def rig(cluster):
-    async with open_rig(cluster) as rig:
-        yield rig
 
 
 @contextlib.asynccontextmanager

@@ -9,7 +9,7 @@ import pytest
 from polybus.client import RequestError
 from polybus.wire.live import GET_WALLET, Wallet
 from tests.live.cluster import LiveCluster
-from tests.live.trading_rig import STILL_VENUE, about, holds, once_taken, open_rig, refusal, sell_once_confirmed
+from tests.live.trading_rig import STILL_VENUE, about, holds, once_taken, refusal, sell_once_confirmed
 from tests.support.cluster import FEED
 from tests.support.waiting import until
 
@@ -23,12 +23,6 @@ def cluster(tmp_path_factory, left_loopback):
     with LiveCluster(tmp_path_factory.mktemp("stopping"), VALUES) as cluster:
         cluster.start(*FEED, "trader", "trader")
         yield cluster
-
-
-@pytest.fixture
-async def rig(cluster):
-    async with open_rig(cluster) as rig:
-        yield rig
 
 
 async def adjustments(rig):

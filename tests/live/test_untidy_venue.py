@@ -7,7 +7,7 @@ import pytest
 
 from polybus.client import Bid, RequestError
 from tests.live.cluster import LiveCluster
-from tests.live.trading_rig import STILL_VENUE, about, holds, once_taken, open_rig, sell_once_confirmed
+from tests.live.trading_rig import STILL_VENUE, about, holds, once_taken, sell_once_confirmed
 from tests.support.cluster import FEED
 from tests.support.waiting import until
 
@@ -28,11 +28,10 @@ def cluster(tmp_path_factory, left_loopback):
 
 
 @pytest.fixture
-async def rig(cluster):
-    async with open_rig(cluster) as rig:
-        yield rig
-        assert await rig.halt_reason() is None
-        assert (await cluster.samples(rig.traders[0], "trader_discrepancies"))[0].value == 0
+async def rig(rig):
+    yield rig
+    assert await rig.halt_reason() is None
+    assert (await rig.cluster.samples(rig.traders[0], "trader_discrepancies"))[0].value == 0
 
 
 async def first_outcome(rig):
