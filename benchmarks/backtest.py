@@ -60,6 +60,8 @@ async def once_a_second(client: Client) -> None:
 
 
 LEAST_RATIOS = {idle: 1, at_the_best_bid: 0.3, once_a_second: 2}
+JUDGED_ONLY_ON_REAL_BOOKS = (at_the_best_bid,)
+"""On the simulated books this bot places ten times as many orders, and the idle peer places none."""
 
 
 def settings_with(cache: Path) -> Settings:
@@ -87,7 +89,7 @@ def peer_runs(python: Path, folder: Path, scratch: Path) -> Iterator[Callable[[]
         yield run_once
 
 
-def compare_speed(folder: Path, scratch: Path, peer_python: Path | None) -> bool:
+def compare_speed(folder: Path, scratch: Path, peer_python: Path | None, *, is_real: bool) -> bool:
     events, _, first_secs, _ = measure(run, idle, folder, scratch / "cache")
     secs = defaultdict(list)
     with peer_runs(peer_python, folder, scratch) if peer_python else contextlib.nullcontext() as run_peer:
@@ -105,18 +107,25 @@ def compare_speed(folder: Path, scratch: Path, peer_python: Path | None) -> bool
     ratios = {bot: median(secs["peer"]) / median(secs[bot]) for bot in LEAST_RATIOS}
     for bot, ratio in ratios.items():
         print(f"  {bot.__name__:<18} {events / median(secs[bot]):>9,.0f}  {ratio:.2f} times the peer")
-    return all(ratios[bot] >= least for bot, least in LEAST_RATIOS.items())
+    judged = [bot for bot in LEAST_RATIOS if is_real or bot not in JUDGED_ONLY_ON_REAL_BOOKS]
+    return all(ratios[bot] >= LEAST_RATIOS[bot] for bot in judged)
 
 
-def compare_sweep(folder: Path, scratch: Path) -> bool:
-    settings, began = settings_with(scratch / "cache"), time.monotonic()
+def sweep_share(folder: Path, settings: Settings) -> float:
+    """The time of a sweep of eight on two cores, as a share of that of eight single runs."""
+    began = time.monotonic()
     for _ in range(8):
         backtest(idle, folder, settings=settings)
     one_by_one, began = time.monotonic() - began, time.monotonic()
     sweep(idle, folder, grid={"unused": range(8)}, jobs=2, settings=settings)
-    share = (time.monotonic() - began) / one_by_one
-    print(f"A sweep of eight on two cores takes {share:.0%} of the {one_by_one:.1f} s of eight runs")
-    return share <= MOST_SWEEP_SHARE
+    return (time.monotonic() - began) / one_by_one
+
+
+def compare_sweep(folder: Path, scratch: Path) -> bool:
+    shares = [sweep_share(folder, settings_with(scratch / "cache")) for _ in range(ROUNDS)]
+    spread = f"{min(shares):.0%} to {max(shares):.0%}"
+    print(f"A sweep of eight on two cores takes {median(shares):.0%} of the time of eight runs ({spread})")
+    return median(shares) <= MOST_SWEEP_SHARE
 
 
 def compare_memory(scratch: Path) -> bool:
@@ -142,10 +151,11 @@ def show_one_market(scratch: Path) -> None:
 def compare(peer_python: Path | None, recording: Path | None = None) -> bool:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
+        is_real = recording is not None
         if recording is None:
             (recording := scratch / "recording").mkdir()
             measure(generate, recording, 50, SIZE_BYTES)
-        passed = [compare_speed(recording, scratch, peer_python), compare_sweep(recording, scratch)]
+        passed = [compare_speed(recording, scratch, peer_python, is_real=is_real), compare_sweep(recording, scratch)]
         passed.append(compare_memory(scratch))
         show_one_market(scratch)
     return all(passed)
