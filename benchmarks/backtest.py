@@ -60,8 +60,6 @@ async def once_a_second(client: Client) -> None:
 
 
 LEAST_RATIOS = {idle: 1, at_the_best_bid: 0.3, once_a_second: 2}
-JUDGED_ONLY_ON_REAL_BOOKS = (at_the_best_bid,)
-"""On the simulated books this bot places ten times as many orders, and the idle peer places none."""
 
 
 def settings_with(cache: Path) -> Settings:
@@ -89,7 +87,7 @@ def peer_runs(python: Path, folder: Path, scratch: Path) -> Iterator[Callable[[]
         yield run_once
 
 
-def compare_speed(folder: Path, scratch: Path, peer_python: Path | None, *, is_real: bool) -> bool:
+def compare_speed(folder: Path, scratch: Path, peer_python: Path | None) -> bool:
     events, _, first_secs, _ = measure(run, idle, folder, scratch / "cache")
     secs = defaultdict(list)
     with peer_runs(peer_python, folder, scratch) if peer_python else contextlib.nullcontext() as run_peer:
@@ -107,8 +105,7 @@ def compare_speed(folder: Path, scratch: Path, peer_python: Path | None, *, is_r
     ratios = {bot: median(secs["peer"]) / median(secs[bot]) for bot in LEAST_RATIOS}
     for bot, ratio in ratios.items():
         print(f"  {bot.__name__:<18} {events / median(secs[bot]):>9,.0f}  {ratio:.2f} times the peer")
-    judged = [bot for bot in LEAST_RATIOS if is_real or bot not in JUDGED_ONLY_ON_REAL_BOOKS]
-    return all(ratios[bot] >= LEAST_RATIOS[bot] for bot in judged)
+    return all(ratios[bot] >= least for bot, least in LEAST_RATIOS.items())
 
 
 def sweep_share(folder: Path, settings: Settings) -> float:
@@ -151,11 +148,10 @@ def show_one_market(scratch: Path) -> None:
 def compare(peer_python: Path | None, recording: Path | None = None) -> bool:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        is_real = recording is not None
         if recording is None:
             (recording := scratch / "recording").mkdir()
             measure(generate, recording, 50, SIZE_BYTES)
-        passed = [compare_speed(recording, scratch, peer_python, is_real=is_real), compare_sweep(recording, scratch)]
+        passed = [compare_speed(recording, scratch, peer_python), compare_sweep(recording, scratch)]
         passed.append(compare_memory(scratch))
         show_one_market(scratch)
     return all(passed)
